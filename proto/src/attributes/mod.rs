@@ -1,0 +1,119 @@
+//! One table for each kind of object defines its attributes: name, type and who may set it.
+//! The commands, the server, the store and the reference manual all read these tables.
+//! A table's order is the order in which Torque prints.
+
+mod job;
+mod node;
+mod queue;
+mod server;
+mod settings;
+mod value;
+
+use std::fmt::{Debug, Display};
+
+pub use job::JobAttribute;
+pub use node::NodeAttribute;
+pub use queue::QueueAttribute;
+pub use server::ServerAttribute;
+pub use settings::Settings;
+pub use value::{Kind, Value};
+
+use crate::{Code, Refusal};
+
+/// Who may set an attribute. Each role may also do what those before it may.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Access {
+    Owner,
+    Operator,
+    Manager,
+    ReadOnly,
+}
+
+#[derive(Debug)]
+pub struct Definition {
+    pub name: &'static str,
+    pub kind: Kind,
+    pub access: Access,
+    pub description: &'static str,
+}
+
+/// The description of settings that tune parts of Torque which Torsion does not have.
+pub const NO_EFFECT: &str = "Accepted for Torque's sake; has no effect";
+
+pub trait Attribute: Copy + Eq + Debug + Display + 'static {
+    const ALL: &'static [Self];
+    const UNKNOWN: Code;
+
+    fn definition(self) -> &'static Definition;
+
+    /// Advice about a name that is not in the table, but that users are known to try.
+    fn hint(name: &str) -> Option<&'static str>;
+
+    fn name(self) -> &'static str {
+        self.definition().name
+    }
+
+    /// Letter case does not matter.
+    fn named(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|known| known.name().eq_ignore_ascii_case(name))
+    }
+
+    /// As `named`, with advice where there is no such attribute.
+    fn find(name: &str) -> Result<Self, Refusal> {
+        Self::named(name).ok_or_else(|| {
+            let name: String = name.chars().take(64).flat_map(char::escape_debug).collect();
+            let distances = Self::ALL.iter().map(|k| (strsim::osa_distance(k.name(), &name), k));
+            let nearest = distances.min_by_key(|(distance, _)| *distance);
+            let advice = match (Self::hint(&name), nearest) {
+                (Some(hint), _) => hint.into(),
+                (None, Some((distance, known))) if distance <= 2 && distance * 2 < name.len() => {
+                    format!("did you mean {known}?")
+                }
+                _ => String::new(),
+            };
+            Self::UNKNOWN.because(advice).about(name)
+        })
+    }
+}
+
+macro_rules! table {
+    (
+        $(#[$doc:meta])*
+        pub enum $table:ident {
+            $($variant:ident = $name:literal, $kind:expr, $access:expr, $description:expr;)*
+        }
+        unknown: $unknown:ident, hint: $hint:expr
+    ) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum $table { $($variant),* }
+
+        impl $crate::attributes::Attribute for $table {
+            const ALL: &'static [Self] = &[$(Self::$variant),*];
+            const UNKNOWN: $crate::Code = $crate::Code::$unknown;
+
+            fn definition(self) -> &'static $crate::attributes::Definition {
+                static TABLE: &[$crate::attributes::Definition] = &[$(
+                    $crate::attributes::Definition {
+                        name: $name,
+                        kind: $kind,
+                        access: $access,
+                        description: $description,
+                    }
+                ),*];
+                &TABLE[self as usize]
+            }
+
+            fn hint(name: &str) -> Option<&'static str> {
+                $hint(name)
+            }
+        }
+
+        impl std::fmt::Display for $table {
+            fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+                f.write_str($crate::attributes::Attribute::name(*self))
+            }
+        }
+    };
+}
+pub(crate) use table;

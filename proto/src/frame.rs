@@ -1,0 +1,62 @@
+//! Messages on a local socket: a four-byte big-endian length, then that much protobuf.
+
+use std::{
+    io::{self, Read},
+    os::unix::net::UnixStream,
+};
+
+use bytes::Bytes;
+use prost::Message;
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+use crate::{host::socket, limits::MESSAGE_BYTES};
+
+/// A length is only a claim: memory beyond this is taken as the bytes arrive.
+const TRUSTED_LENGTH: usize = 256 << 10;
+
+pub fn encode(message: &impl Message) -> Vec<u8> {
+    let length = message.encoded_len();
+    let mut frame = Vec::with_capacity(4 + length);
+    frame.extend((length as u32).to_be_bytes());
+    // A Vec grows as needed, so this cannot fail.
+    let _ = message.encode(&mut frame);
+    frame
+}
+
+pub fn write(stream: &UnixStream, message: &impl Message) -> io::Result<()> {
+    socket::send_all(stream, &encode(message))
+}
+
+pub fn read<M: Message + Default>(reader: &mut impl Read) -> io::Result<M> {
+    let mut header = [0; 4];
+    reader.read_exact(&mut header)?;
+    let (length, mut body) = prepare(header)?;
+    reader.take(length as u64).read_to_end(&mut body)?;
+    decode(length, body)
+}
+
+pub async fn read_async<M: Message + Default>(
+    reader: &mut (impl AsyncRead + Unpin),
+) -> io::Result<M> {
+    let mut header = [0; 4];
+    reader.read_exact(&mut header).await?;
+    let (length, mut body) = prepare(header)?;
+    reader.take(length as u64).read_to_end(&mut body).await?;
+    decode(length, body)
+}
+
+fn prepare(header: [u8; 4]) -> io::Result<(usize, Vec<u8>)> {
+    let length = u32::from_be_bytes(header) as usize;
+    if length > MESSAGE_BYTES {
+        let complaint = format!("a message of {length} bytes is over the limit of {MESSAGE_BYTES}");
+        return Err(io::Error::new(io::ErrorKind::InvalidData, complaint));
+    }
+    Ok((length, Vec::with_capacity(length.min(TRUSTED_LENGTH))))
+}
+
+fn decode<M: Message + Default>(length: usize, body: Vec<u8>) -> io::Result<M> {
+    if body.len() < length {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    Ok(M::decode(Bytes::from(body))?)
+}

@@ -1,0 +1,47 @@
+//! The host that a program runs on: its homes, files, sockets and accounts.
+
+pub mod accounts;
+pub mod files;
+mod home;
+mod lock;
+pub mod socket;
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+pub use home::{MomHome, ServerHome};
+pub use lock::PidLock;
+
+use crate::Timestamp;
+
+pub fn name() -> String {
+    let name = nix::unistd::gethostname().ok().and_then(|name| name.into_string().ok());
+    name.unwrap_or_else(|| "localhost".into())
+}
+
+/// Whether two names are the same host, where either may lack its domain.
+pub fn is_same(a: &str, b: &str) -> bool {
+    let is_short_for = |short: &str, long: &str| {
+        long.split_at_checked(short.len()).is_some_and(|(head, domain)| {
+            head.eq_ignore_ascii_case(short) && (domain.is_empty() || domain.starts_with('.'))
+        })
+    };
+    is_short_for(a, b) || is_short_for(b, a)
+}
+
+/// Whether `host` fits `pattern`: a name, `*`, or `*.domain`.
+pub fn matches(pattern: &str, host: &str) -> bool {
+    match pattern.strip_prefix('*') {
+        Some(suffix) => host.to_ascii_lowercase().ends_with(&suffix.to_ascii_lowercase()),
+        None => is_same(pattern, host),
+    }
+}
+
+pub fn now() -> Timestamp {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs() as Timestamp)
+}
+
+pub fn random_bytes<const N: usize>() -> std::io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).map_err(|error| std::io::Error::other(error.to_string()))?;
+    Ok(bytes)
+}

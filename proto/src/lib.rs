@@ -1,0 +1,26 @@
+//! The vocabulary that Torsion's programs share: ids, resource requests and their one parser,
+//! the attribute tables, the wire formats, and the few facts about a host that all of them need.
+
+pub mod attributes;
+pub mod exit_status;
+pub mod frame;
+pub mod host;
+mod id;
+mod indices;
+pub mod limits;
+mod refusal;
+pub mod resources;
+pub mod tls;
+pub mod wire;
+
+pub use id::{JobId, JobName, JobNumber, RunId};
+pub use indices::{ArrayRequest, Indices};
+pub use refusal::{Code, Refusal};
+
+/// Seconds since the epoch.
+pub type Timestamp = i64;
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// Raised when a change to the schema would be misread by the other side.
+pub const PROTOCOL: u32 = 1;

@@ -1,0 +1,107 @@
+//! Why a request was refused, with Torque's numbers and words.
+
+use std::fmt;
+
+pub use crate::wire::batch::Refusal;
+
+macro_rules! codes {
+    ($($name:ident = $number:literal, $text:literal;)*) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub enum Code { $($name = $number),* }
+
+        impl Code {
+            pub fn from_number(number: u32) -> Option<Self> {
+                match number { $($number => Some(Self::$name),)* _ => None }
+            }
+
+            /// Scripts match on these, trailing spaces included.
+            pub fn text(self) -> &'static str {
+                match self { $(Self::$name => $text),* }
+            }
+        }
+    };
+}
+
+codes! {
+    UnknownJob = 15001, "Unknown Job Id Error";
+    UnknownAttribute = 15002, "Undefined attribute ";
+    ReadOnly = 15003, "Cannot set attribute, read only or insufficient permission ";
+    InvalidRequest = 15004, "Invalid request";
+    Unauthorized = 15007, "Unauthorized Request ";
+    BadHost = 15010, "Access from host not allowed, or unknown host";
+    System = 15012, "System error: ";
+    BadValue = 15016, "Illegal attribute or resource value for";
+    BadState = 15018, "Request invalid for state of job";
+    UnknownQueue = 15020, "Unknown queue";
+    QueueDisabled = 15023, "Queue is not enabled";
+    QueueAccess = 15024, "No access permission for queue";
+    BadUser = 15025, "Bad UID for job execution";
+    QueueExists = 15027, "Queue already exists";
+    QueueBusy = 15029, "Cannot delete busy queue";
+    QueueNameTooLong = 15030, "Queue name too long";
+    Unsupported = 15031, "No support for requested service";
+    Protocol = 15033, "Batch protocol error";
+    UnknownResource = 15037, "Unknown resource type ";
+    ExceedsLimits = 15038, "Job exceeds queue resource limits";
+    NoDefaultQueue = 15039, "No default queue specified";
+    RouteRejected = 15041, "Job rejected by all possible destinations";
+    BadScript = 15044, "Cannot access script file";
+    Unavailable = 15046, "Resource temporarily unavailable";
+    BadGroup = 15047, "Bad GID for job execution";
+    QueueFull = 15048, "Maximum number of jobs already in queue";
+    UnknownNode = 15064, "Unknown node ";
+    NodeExists = 15068, "Node name already exists";
+    UserQueueFull = 15076, "Maximum number of jobs already in queue for user";
+    BadArray = 15083, "Bad Job Array Request";
+    Syntax = 15131, "Command syntax invalid";
+    Busy = 15134, "Server busy";
+}
+
+impl Code {
+    pub fn because(self, detail: impl Into<String>) -> Refusal {
+        Refusal { detail: detail.into(), ..self.into() }
+    }
+}
+
+impl From<Code> for Refusal {
+    fn from(code: Code) -> Self {
+        Self { code: code as u32, ..Self::default() }
+    }
+}
+
+impl Refusal {
+    pub fn is(&self, code: Code) -> bool {
+        self.code == code as u32
+    }
+
+    pub fn about(self, subject: impl Into<String>) -> Self {
+        Self { subject: subject.into(), ..self }
+    }
+
+    pub fn on(self, target: impl Into<String>) -> Self {
+        Self { target: target.into(), ..self }
+    }
+
+    /// Most of Torque's commands exit with the error number modulo 256.
+    pub fn exit_status(&self) -> u8 {
+        self.code as u8
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match Code::from_number(self.code) {
+            Some(code) => f.write_str(code.text())?,
+            None => write!(f, "Error {}", self.code)?,
+        }
+        if !self.subject.is_empty() {
+            write!(f, " {}", self.subject)?;
+        }
+        if !self.detail.is_empty() {
+            write!(f, " MSG={}", self.detail)?;
+        }
+        Ok(())
+    }
+}
+
+impl std::error::Error for Refusal {}

@@ -1,0 +1,62 @@
+//! The request language of `qsub -l`. It is parsed here and nowhere else: the server, the
+//! scheduler and every listing work from the same [`Request`].
+
+mod nodes;
+mod request;
+mod units;
+
+pub use nodes::{NodeSpec, Part};
+pub use request::{ProcRange, Request, Shape};
+pub use units::{Size, Span};
+
+use crate::attributes::{Access::*, Kind, Settings, table};
+
+pub type ResourceList = Settings<Resource>;
+
+table! {
+    /// What `-l` can ask for, and what a queue can limit or give a default.
+    pub enum Resource {
+        Nodes = "nodes", Kind::Nodes, Owner, "Parts joined by `+`, each on nodes of its own: a count or a host, then `:ppn=N`, `:gpus=N` and `:PROPERTY`";
+        Procs = "procs", Kind::Procs, Owner, "`N` cores anywhere, or `N-M` for as many as are free within that range";
+        Ncpus = "ncpus", Kind::POSITIVE, Owner, "Cores on one node, where neither `nodes` nor `procs` is given";
+        Gpus = "gpus", Kind::COUNT, Owner, "GPUs on each node whose part names none";
+        Feature = "feature", Kind::Word, Owner, "Properties that every node must have, joined by `:`";
+        Host = "host", Kind::Word, Owner, "The node to run on";
+        Mem = "mem", Kind::Size, Owner, "Memory for the whole job, set aside evenly over its cores";
+        Pmem = "pmem", Kind::Size, Owner, "Memory set aside for each core";
+        Walltime = "walltime", Kind::Span, Owner, "The job is ended after running this long";
+        NodeCount = "nodect", Kind::COUNT, Manager, "How many nodes `nodes` comes to";
+        ProcCount = "procct", Kind::COUNT, Manager, "How many cores the request comes to, for a queue's limits";
+        NeedNodes = "neednodes", Kind::Word, Manager, "As a queue's default: properties that its jobs' nodes must have";
+        Cput = "cput", Kind::Span, Owner, RECORDED;
+        Pcput = "pcput", Kind::Span, Owner, RECORDED;
+        Vmem = "vmem", Kind::Size, Owner, RECORDED;
+        Pvmem = "pvmem", Kind::Size, Owner, RECORDED;
+        File = "file", Kind::Size, Owner, RECORDED;
+        Nice = "nice", Kind::Number(-20, 19), Owner, RECORDED;
+        Arch = "arch", Kind::Word, Owner, RECORDED;
+        Opsys = "opsys", Kind::Word, Owner, RECORDED;
+        Software = "software", Kind::Word, Owner, RECORDED;
+        Other = "other", Kind::Word, Owner, RECORDED;
+        Gres = "gres", Kind::Word, Owner, RECORDED;
+        Qos = "qos", Kind::Word, Owner, RECORDED;
+        Advres = "advres", Kind::Word, Owner, RECORDED;
+        Partition = "partition", Kind::Word, Owner, RECORDED;
+        NodeAccessPolicy = "naccesspolicy", Kind::Word, Owner, RECORDED;
+        Flags = "flags", Kind::Word, Owner, RECORDED;
+    }
+    unknown: UnknownResource, hint: spelling_hint
+}
+
+/// The description of whatever is kept and shown, but not acted on.
+pub const RECORDED: &str = "Recorded and shown; not acted on";
+
+fn spelling_hint(name: &str) -> Option<&'static str> {
+    match name {
+        "ppn" => Some("ppn belongs inside nodes, after a colon: -l nodes=1:ppn=2"),
+        "select" | "place" => {
+            Some("this is PBS Pro's spelling; ask with -l nodes=1:ppn=4,mem=2gb or -l procs=4")
+        }
+        _ => None,
+    }
+}
