@@ -1,0 +1,65 @@
+//! Nodes, and amounts of what they have.
+
+use std::sync::Arc;
+
+use torsion_proto::host;
+
+/// Nodes are tried in the order of their ids.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeId(pub u32);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Node {
+    pub name: Arc<str>,
+    pub properties: Vec<String>,
+    pub capacity: Amount,
+    /// Up, and not offline.
+    pub available: bool,
+}
+
+impl Node {
+    pub fn has_labels(&self, labels: &[String]) -> bool {
+        labels
+            .iter()
+            .all(|label| self.properties.contains(label) || host::is_same(label, &self.name))
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Amount {
+    pub cores: u32,
+    pub gpus: u32,
+    /// Bytes.
+    pub memory: u64,
+}
+
+impl Amount {
+    pub fn covers(self, need: Self) -> bool {
+        self.cores >= need.cores && self.gpus >= need.gpus && self.memory >= need.memory
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            cores: self.cores.saturating_add(other.cores),
+            gpus: self.gpus.saturating_add(other.gpus),
+            memory: self.memory.saturating_add(other.memory),
+        }
+    }
+
+    /// Stops at zero: an admin can shrink a node under its jobs.
+    pub fn minus(self, other: Self) -> Self {
+        Self {
+            cores: self.cores.saturating_sub(other.cores),
+            gpus: self.gpus.saturating_sub(other.gpus),
+            memory: self.memory.saturating_sub(other.memory),
+        }
+    }
+
+    pub fn least(self, other: Self) -> Self {
+        Self {
+            cores: self.cores.min(other.cores),
+            gpus: self.gpus.min(other.gpus),
+            memory: self.memory.min(other.memory),
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Where a request can run. If there is any way to place all of it, one is found; a part of a
+//! request is never placed.
+
+mod parts;
+mod procs;
+mod shortfall;
+
+use itertools::Itertools;
+pub use shortfall::Shortfall;
+use torsion_proto::resources::{Part, Request, Shape};
+
+use crate::{Amount, Node, NodeId};
+
+/// What one node can give.
+#[derive(Debug, Clone, Copy)]
+pub struct Offer<'a> {
+    pub id: NodeId,
+    pub node: &'a Node,
+    pub free: Amount,
+}
+
+/// What a job takes from one node.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Share {
+    pub node: NodeId,
+    pub amount: Amount,
+}
+
+/// Shares that cover a whole request, each on a different node, in the order of the request's
+/// parts. The script runs on the first.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Placement(Vec<Share>);
+
+/// Places `request` on the offers, preferring earlier ones.
+pub fn place(request: &Request, offers: &[Offer]) -> Result<Placement, Shortfall> {
+    let taken = match &request.shape {
+        Shape::Parts(parts) => parts::assign(request, parts, offers)?,
+        Shape::Procs { range, labels } => procs::assign(request, *range, labels, offers)?,
+    };
+    let placement = Placement::checked(request, &taken);
+    debug_assert!(placement.is_some(), "{taken:?} does not cover {request:?}");
+    placement.ok_or(Shortfall::TogetherTooMany { wanted: taken.len() as u64 })
+}
+
+impl Placement {
+    /// The only way to make one, so that no search, however it changes, starts a job short.
+    fn checked(request: &Request, taken: &[(&Offer, Amount)]) -> Option<Self> {
+        let cores: u32 = taken.iter().map(|(_, amount)| amount.cores).sum();
+        let wanted = request.cores();
+        let per_core = request.memory_per_core(cores);
+        let is_as_asked = match &request.shape {
+            Shape::Parts(parts) => {
+                let each_node = parts.iter().flat_map(|part| (0..part.nodes).map(move |_| part));
+                each_node.zip(taken).all(|(part, (offer, amount))| {
+                    *amount == need_of(part, per_core) && offer.node.has_labels(&part.labels)
+                })
+            }
+            Shape::Procs { labels, .. } => taken.iter().all(|(offer, amount)| {
+                *amount == cores_with_memory(amount.cores, per_core)
+                    && offer.node.has_labels(labels)
+            }),
+        };
+        let is_whole = is_as_asked
+            && (wanted.least..=wanted.most).contains(&cores)
+            && taken.iter().all(|(offer, amount)| offer.free.covers(*amount))
+            && (taken.len() == 1 || taken.iter().map(|(offer, _)| offer.id).all_unique());
+        let shares = taken.iter().map(|(offer, amount)| Share { node: offer.id, amount: *amount });
+        is_whole.then(|| Self(shares.collect()))
+    }
+
+    pub fn shares(&self) -> &[Share] {
+        &self.0
+    }
+}
+
+fn cores_with_memory(cores: u32, per_core: u64) -> Amount {
+    Amount { cores, gpus: 0, memory: per_core.saturating_mul(cores.into()) }
+}
+
+fn need_of(part: &Part, per_core: u64) -> Amount {
+    Amount { gpus: part.gpus, ..cores_with_memory(part.cores, per_core) }
+}

@@ -1,0 +1,36 @@
+//! `procs=`: as many cores as the range allows, each with its memory, wherever they are.
+
+use torsion_proto::resources::{ProcRange, Request};
+
+use super::{Offer, Shortfall, cores_with_memory};
+use crate::Amount;
+
+pub(super) fn assign<'o, 'n>(
+    request: &Request,
+    range: ProcRange,
+    labels: &[String],
+    offers: &'o [Offer<'n>],
+) -> Result<Vec<(&'o Offer<'n>, Amount)>, Shortfall> {
+    let mut wanted = range.most;
+    loop {
+        let per_core = request.memory_per_core(wanted);
+        let (mut found, mut taken) = (0, Vec::new());
+        for offer in offers.iter().filter(|offer| offer.node.has_labels(labels)) {
+            let with_memory = offer.free.memory.checked_div(per_core).unwrap_or(u64::MAX);
+            let cores = with_memory.min(offer.free.cores.min(wanted - found).into()) as u32;
+            if cores > 0 {
+                taken.push((offer, cores_with_memory(cores, per_core)));
+                found += cores;
+            }
+            if found == wanted {
+                return Ok(taken);
+            }
+        }
+        if found < range.least {
+            let labels = labels.to_vec();
+            return Err(Shortfall::Cores { wanted: range.least, per_core, labels, found });
+        }
+        // On fewer cores each carries more of `mem`, so no count above `found` can fit either.
+        wanted = found;
+    }
+}
