@@ -1,0 +1,206 @@
+//! The commands' connection to the server. It waits out a restart, and sends a change again under
+//! the same id, so that a lost reply neither loses the change nor repeats it.
+//!
+//! It is plain blocking I/O: a command lives for about a millisecond, and starting an async
+//! runtime and HTTP/2 would be a large part of that.
+
+use std::{
+    env,
+    ffi::OsStr,
+    io::{self, BufReader},
+    os::unix::{ffi::OsStrExt, net::UnixStream},
+    path::{Path, PathBuf},
+    thread,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use torsion_proto::{
+    Code, PROTOCOL, Refusal, frame,
+    host::{self, ServerHome, socket},
+    limits,
+    wire::batch::{
+        Change, Describe, Done, ListJobs, Object, Reply, Request, Status, change, reply, request,
+    },
+};
+
+/// Names the home of the server that commands talk to.
+pub const HOME_VARIABLE: &str = "PBS_SERVER_HOME";
+
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(60);
+/// A server that is silent for this long counts as gone.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(120);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Refused(Refusal),
+    /// Nothing was changed.
+    #[error("cannot connect to server {} (errno={}) {source}", socket.display(), Self::UNREACHABLE)]
+    Unreachable { socket: PathBuf, source: io::Error },
+    #[error(
+        "lost the server before it answered, so the request may or may not have been carried \
+         out; check with qstat once it is back ({0})"
+    )]
+    OutcomeUnknown(io::Error),
+}
+
+impl Error {
+    const UNREACHABLE: u8 = 111;
+
+    pub fn exit_status(&self) -> u8 {
+        match self {
+            Self::Refused(refusal) => refusal.exit_status(),
+            Self::Unreachable { .. } | Self::OutcomeUnknown(_) => Self::UNREACHABLE,
+        }
+    }
+}
+
+pub struct Client {
+    home: ServerHome,
+    patience: Duration,
+    connection: Option<BufReader<UnixStream>>,
+}
+
+impl Client {
+    /// For the server named by the environment, else the one whose `bin` this command was started
+    /// from, else the one in Torque's usual place. Connects on first use.
+    pub fn from_environment() -> Self {
+        let beside_command = || {
+            let command = Path::new(OsStr::from_bytes(rustix::param::linux_execfn().to_bytes()));
+            let home = ServerHome::new(command.parent()?.join("../server"));
+            home.private().is_dir().then_some(home)
+        };
+        let named = env::var_os(HOME_VARIABLE).map(ServerHome::new);
+        Self::at(
+            named.or_else(beside_command).unwrap_or_else(|| ServerHome::new(ServerHome::DEFAULT)),
+        )
+    }
+
+    pub fn at(home: ServerHome) -> Self {
+        Self { home, patience: DEFAULT_PATIENCE, connection: None }
+    }
+
+    /// For how long to wait for a server that is restarting.
+    pub fn with_patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+
+    pub fn home(&self) -> &ServerHome {
+        &self.home
+    }
+
+    pub fn change(&mut self, kind: change::Kind) -> Result<Done, Error> {
+        let id = host::random_bytes::<16>().map_err(|source| self.unreachable(source))?;
+        let change = Change { id: Bytes::copy_from_slice(&id), kind: Some(kind) };
+        match self.ask(request::Kind::Change(change))? {
+            reply::Kind::Done(done) => Ok(done),
+            other => Err(refusal_in(other)),
+        }
+    }
+
+    pub fn describe(&mut self, object: Object, name: &str) -> Result<Vec<Status>, Error> {
+        let describe = Describe { object: object.into(), name: name.into() };
+        match self.ask(request::Kind::Describe(describe))? {
+            reply::Kind::Statuses(statuses) => Ok(statuses.statuses),
+            other => Err(refusal_in(other)),
+        }
+    }
+
+    /// Hands each page, and each refusal of one selector, to `consume` as it arrives. If the
+    /// server restarts midway, the listing goes on after the last page that arrived.
+    pub fn list_jobs(
+        &mut self,
+        mut listing: ListJobs,
+        mut consume: impl FnMut(reply::Kind),
+    ) -> Result<(), Error> {
+        let mut page = self.ask_for_reply(request::Kind::ListJobs(listing.clone()))?;
+        loop {
+            listing.resume = page.resume;
+            match page.kind {
+                Some(reply::Kind::Done(_)) => return Ok(()),
+                // Without a place to resume from, it is the whole request that was refused.
+                Some(kind) if listing.resume.is_none() => return Err(refusal_in(kind)),
+                Some(kind) => consume(kind),
+                None => {}
+            }
+            page = match self.receive() {
+                Ok(page) => page,
+                Err(_) => self.ask_for_reply(request::Kind::ListJobs(listing.clone()))?,
+            };
+        }
+    }
+
+    fn ask(&mut self, kind: request::Kind) -> Result<reply::Kind, Error> {
+        self.ask_for_reply(kind)?.kind.ok_or(Error::Refused(Code::Protocol.into()))
+    }
+
+    fn ask_for_reply(&mut self, kind: request::Kind) -> Result<Reply, Error> {
+        let is_change = matches!(kind, request::Kind::Change(_));
+        let request = frame::encode(&Request { protocol: PROTOCOL, kind: Some(kind) });
+        if request.len() > limits::MESSAGE_BYTES {
+            let why = format!("a request has at most {} bytes", limits::MESSAGE_BYTES);
+            return Err(Error::Refused(Code::InvalidRequest.because(why)));
+        }
+        let (began, mut pause) = (Instant::now(), Duration::from_millis(2));
+        let mut first_sent: Option<Instant> = None;
+        loop {
+            let attempt = self.send(&request).and_then(|()| {
+                first_sent.get_or_insert_with(Instant::now);
+                self.receive()
+            });
+            let error = match attempt {
+                // Only the server's record of the first try can tell what became of it.
+                Ok(Reply { kind: Some(reply::Kind::Refusal(busy)), .. }) if busy.is(Code::Busy) => {
+                    io::Error::other(busy)
+                }
+                Ok(reply) => return Ok(reply),
+                Err(error) => error,
+            };
+            self.connection = None;
+            // A socket stays behind when its server stops, so where there is none, none will come.
+            let is_hopeless = first_sent.is_none()
+                && matches!(
+                    error.kind(),
+                    io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied
+                );
+            let may_be_forgotten =
+                first_sent.is_some_and(|at| at.elapsed() > limits::RESEND_WINDOW);
+            if is_hopeless || may_be_forgotten || began.elapsed() >= self.patience {
+                return Err(match is_change && first_sent.is_some() {
+                    true => Error::OutcomeUnknown(error),
+                    false => self.unreachable(error),
+                });
+            }
+            thread::sleep(pause);
+            pause = (pause * 2).min(Duration::from_millis(250));
+        }
+    }
+
+    fn send(&mut self, request: &[u8]) -> io::Result<()> {
+        let connection = match &mut self.connection {
+            Some(connection) => connection,
+            None => {
+                let stream = socket::connect(&self.home.socket())?;
+                stream.set_read_timeout(Some(REPLY_TIMEOUT))?;
+                self.connection.insert(BufReader::new(stream))
+            }
+        };
+        socket::send_all(connection.get_ref(), request)
+    }
+
+    fn receive(&mut self) -> io::Result<Reply> {
+        frame::read(self.connection.as_mut().ok_or(io::ErrorKind::NotConnected)?)
+    }
+
+    fn unreachable(&self, source: io::Error) -> Error {
+        Error::Unreachable { socket: self.home.socket(), source }
+    }
+}
+
+fn refusal_in(reply: reply::Kind) -> Error {
+    Error::Refused(match reply {
+        reply::Kind::Refusal(refusal) => refusal,
+        _ => Code::Protocol.because("the server's answer does not fit the request"),
+    })
+}

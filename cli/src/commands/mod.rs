@@ -1,0 +1,3 @@
+use crate::Program;
+
+pub const PROGRAMS: &[Program] = &[];
