@@ -2,6 +2,7 @@
 
 use std::{
     fmt,
+    hash::{Hash, Hasher},
     ops::{BitAnd, BitOr, Range, Sub},
     str::FromStr,
 };
@@ -60,6 +61,12 @@ impl Indices {
 
     pub fn remove(&mut self, other: &Self) {
         self.0.difference_with(&other.0);
+    }
+}
+
+impl Hash for Indices {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.boundaries().hash(state);
     }
 }
 
@@ -138,7 +145,7 @@ impl FromStr for Indices {
 }
 
 /// The argument of `qsub -t`: `1-10,20%4`.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct ArrayRequest {
     pub members: Indices,
     /// How many members may run at once.

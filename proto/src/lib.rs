@@ -13,6 +13,9 @@ pub mod resources;
 pub mod tls;
 pub mod wire;
 
+/// In a job's environment: a directory of commands to keep on PATH, whatever the login profile does.
+pub const BIN_VARIABLE: &str = "TORSION_BIN";
+
 pub use id::{JobId, JobName, JobNumber, RunId};
 pub use indices::{ArrayRequest, Indices};
 pub use refusal::{Code, Refusal};
@@ -21,6 +24,9 @@ pub use refusal::{Code, Refusal};
 pub type Timestamp = i64;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// Where the server listens for MOMs unless told otherwise.
+pub const DEFAULT_PORT: u16 = 15001;
 
 /// Raised when a change to the schema would be misread by the other side.
 pub const PROTOCOL: u32 = 1;

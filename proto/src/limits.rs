@@ -5,6 +5,8 @@ use std::time::Duration;
 pub const SCRIPT_BYTES: usize = 8 << 20;
 /// Linux refuses to start a program with much more than this.
 pub const VARIABLES_BYTES: usize = 1 << 20;
+/// Linux's limit on one `NAME=value`.
+pub const VARIABLE_BYTES: usize = 128 << 10;
 /// One attribute's value, as text.
 pub const VALUE_BYTES: usize = 64 << 10;
 /// Leaves room for `.o` and a job number in a file name.
@@ -18,6 +20,9 @@ pub const REQUEST_PARTS: usize = 1024;
 pub const MESSAGE_BYTES: usize = 16 << 20;
 /// A user's open connections to the server.
 pub const CONNECTIONS_PER_USER: usize = 256;
+
+/// The server and a MOM ping a quiet connection this often, and wait as long for the answer.
+pub const KEEPALIVE: Duration = Duration::from_secs(30);
 
 /// For how long a command may send a change again.
 pub const RESEND_WINDOW: Duration = Duration::from_secs(300);

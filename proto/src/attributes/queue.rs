@@ -15,7 +15,7 @@ table! {
         UserAclEnabled = "acl_user_enable", Kind::Flag, Manager, "Take jobs only from `acl_users`";
         Users = "acl_users", Kind::List, Manager, "`USER[@HOST]`; a leading `-` shuts that user out";
         FromRouteOnly = "from_route_only", Kind::Flag, Manager, "Take jobs only from a routing queue";
-        ResourcesMax = "resources_max", Kind::Resources, Manager, "Refuse jobs that ask for more; also the default for a time or size without one";
+        ResourcesMax = "resources_max", Kind::Resources, Manager, "Refuse jobs that ask for more; its `walltime` is also the last default";
         ResourcesMin = "resources_min", Kind::Resources, Manager, "Refuse jobs that ask for less";
         ResourcesDefault = "resources_default", Kind::Resources, Manager, "For jobs that do not say";
         GroupAclEnabled = "acl_group_enable", Kind::Flag, Manager, "Take jobs only from `acl_groups`";

@@ -24,6 +24,7 @@ table! {
         ResourcesDefault = "resources_default", Kind::Resources, Manager, "Where neither the job nor its queue says";
         ResourcesMax = "resources_max", Kind::Resources, Manager, "Where the queue sets no limit";
         ResourcesAssigned = "resources_assigned", Kind::Resources, ReadOnly, "`nodect` and `mem` of the running jobs";
+        ResourcesAvailable = "resources_available", Kind::Resources, Manager, NO_EFFECT;
         SchedulerIteration = "scheduler_iteration", Kind::COUNT, Operator, NO_EFFECT;
         NodePingRate = "node_ping_rate", Kind::COUNT, Operator, NO_EFFECT;
         NodeCheckRate = "node_check_rate", Kind::COUNT, Operator, NO_EFFECT;
@@ -39,6 +40,11 @@ table! {
         KillDelay = "kill_delay", Kind::COUNT, Operator, "Seconds between SIGTERM and SIGKILL; by default 2";
         KeepCompleted = "keep_completed", Kind::COUNT, Operator, "Seconds for which qstat lists a finished job; by default 300";
         HistoryDays = "job_history_days", Kind::COUNT, Manager, "Days for which `qstat ID` still answers after that; by default 7";
+        SubmitHosts = "submit_hosts", Kind::List, Manager, NO_EFFECT;
+        AllowNodeSubmit = "allow_node_submit", Kind::Flag, Manager, NO_EFFECT;
+        AutoNodeNp = "auto_node_np", Kind::Flag, Manager, NO_EFFECT;
+        OwnerPurge = "owner_purge", Kind::Flag, Manager, NO_EFFECT;
+        RecordJobInfo = "record_job_info", Kind::Flag, Manager, NO_EFFECT;
         Name = "server_name", Kind::Word, Manager, "The end of every job id; by default the host's name when the store was made";
         LogFileMaxSize = "log_file_max_size", Kind::COUNT, Manager, NO_EFFECT;
         LogFileRollDepth = "log_file_roll_depth", Kind::COUNT, Manager, NO_EFFECT;

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// In the order in which they were last set, which is how Torque lists resources.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Settings<A>(Vec<(A, Value)>);
 
 impl<A> Default for Settings<A> {

@@ -38,7 +38,7 @@ pub enum Kind {
     Resources,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Value {
     Flag(bool),
     Number(i64),

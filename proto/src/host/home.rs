@@ -39,6 +39,8 @@ home!(ServerHome {
     nodes = "server_priv/nodes",
     accounting = "server_priv/accounting",
     store = "server_priv/store",
+    /// How far the store has come, kept apart so that a shortened store is noticed.
+    commit_mark = "server_priv/store.commit",
     tls = "server_priv/tls",
 });
 

@@ -36,6 +36,20 @@ pub fn matches(pattern: &str, host: &str) -> bool {
     }
 }
 
+/// From a list of `VALUE[@HOST]`, the value for `host`, or else the first that names no host.
+pub fn choose_for<'a>(list: &'a [String], host: &str) -> Option<&'a str> {
+    let mut for_hosts = list.iter().filter_map(|item| item.split_once('@'));
+    let own = for_hosts.find(|(_, named)| is_same(named, host)).map(|(value, _)| value);
+    own.or_else(|| list.iter().map(String::as_str).find(|item| !item.contains('@')))
+}
+
+/// Daemons hold a descriptor for each node, command or job, and the usual soft limit is 1024.
+pub fn raise_open_file_limit() -> nix::Result<()> {
+    use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
+    let (_, hard) = getrlimit(RLIMIT_NOFILE)?;
+    setrlimit(RLIMIT_NOFILE, hard, hard)
+}
+
 pub fn now() -> Timestamp {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs() as Timestamp)
 }

@@ -5,7 +5,7 @@ mod nodes;
 mod request;
 mod units;
 
-pub use nodes::{NodeSpec, Part};
+pub use nodes::{NodeSpec, Part, is_label};
 pub use request::{ProcRange, Request, Shape};
 pub use units::{Size, Span};
 

@@ -25,7 +25,7 @@ impl Part {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct NodeSpec {
     text: String,
     parts: Vec<Part>,
@@ -92,14 +92,17 @@ fn number(what: &str, text: &str, least: u32) -> Result<u32, String> {
 }
 
 fn label(text: &str) -> Result<String, String> {
-    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-    match text.chars().next() {
-        None => Err("nothing stands before or after a : or + in nodes=".into()),
-        Some(first) if first.is_ascii_alphanumeric() && text.chars().all(is_allowed) => {
-            Ok(text.into())
-        }
-        Some(_) => Err(format!("{text:?} is not a node count, a host name or a property")),
+    match text {
+        "" => Err("nothing stands before or after a : or + in nodes=".into()),
+        _ if is_label(text) => Ok(text.into()),
+        _ => Err(format!("{text:?} is not a node count, a host name or a property")),
     }
+}
+
+/// Whether a request can name this as a host or a property.
+pub fn is_label(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
 }
 
 impl fmt::Display for NodeSpec {

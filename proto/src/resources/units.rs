@@ -8,7 +8,7 @@ const PREFIXES: [&str; 7] = ["", "k", "m", "g", "t", "p", "e"];
 const WORD_BYTES: u64 = 8;
 
 /// A size, which remembers its unit so that it is shown as it was given.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Size {
     amount: u64,
     power: u8,
@@ -71,7 +71,7 @@ impl fmt::Display for Size {
 }
 
 /// A length of time in seconds, written `[[[DD:]HH:]MM:]SS[.fraction]`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Span(pub u64);
 
 impl Span {

@@ -1,0 +1,129 @@
+//! The files `server_priv/accounting/YYYYMMDD`.
+//!
+//! Lines are first stored in the same commit as the changes that they tell of, with their place in
+//! the file, and only then appended. After a crash, whatever did not arrive is appended; so no
+//! line is lost or repeated, and the log is synced now and then rather than on every commit.
+
+use std::{
+    collections::BTreeSet,
+    fs::{self, File},
+    io::Write,
+    os::unix::fs::OpenOptionsExt,
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result};
+use itertools::Itertools;
+use jiff::tz::TimeZone;
+use torsion_proto::{host::files, wire::store::PendingAccounting};
+
+use super::Record;
+use crate::store::{Batch, Key};
+
+pub struct Log {
+    directory: PathBuf,
+    zone: TimeZone,
+    /// How many pieces are in the store, and the files that they went to.
+    pending: u64,
+    unsynced: BTreeSet<String>,
+}
+
+impl Log {
+    pub fn open(directory: PathBuf, pending: &[PendingAccounting]) -> Result<Self> {
+        files::create_directory(&directory, 0o755)?;
+        let zone = TimeZone::system();
+        let mut log =
+            Self { directory, zone, pending: pending.len() as u64, unsynced: BTreeSet::new() };
+        for piece in pending {
+            let arrived = log.length_of(&piece.file).saturating_sub(piece.offset) as usize;
+            log.append_from(piece, arrived)?;
+        }
+        Ok(log)
+    }
+
+    /// Puts the records into `batch`, and returns what to `append` once that is committed.
+    pub fn stage(&mut self, records: Vec<Record>, batch: &mut Batch) -> Vec<PendingAccounting> {
+        let dated = records.into_iter().map(|record| {
+            let time = jiff::Timestamp::from_second(record.time).unwrap_or_default();
+            (self.zone.to_datetime(time), record)
+        });
+        let mut pieces = Vec::new();
+        for (day, records) in dated.into_group_map_by(|(time, _)| time.date()) {
+            let lines = records.iter().format_with("", |(time, record), write| {
+                let (time, letter) =
+                    (time.strftime("%m/%d/%Y %H:%M:%S"), record.kind as u8 as char);
+                write(&format_args!("{time};{letter};{};{}\n", record.job_id, record.fields))
+            });
+            let file = day.strftime("%Y%m%d").to_string();
+            let offset = self.length_of(&file);
+            let piece = PendingAccounting { file, offset, text: lines.to_string().into() };
+            batch.put(Key::Accounting(self.pending), &piece);
+            self.pending += 1;
+            pieces.push(piece);
+        }
+        pieces
+    }
+
+    pub fn append(&mut self, piece: &PendingAccounting) -> Result<()> {
+        self.append_from(piece, 0)
+    }
+
+    pub fn pending(&self) -> u64 {
+        self.pending
+    }
+
+    /// Syncs the files, and has `batch` drop the store's copies.
+    pub fn settle(&mut self, batch: &mut Batch) -> Result<()> {
+        let files =
+            std::mem::take(&mut self.unsynced).into_iter().map(|file| self.directory.join(file));
+        for path in files.chain([self.directory.clone()]) {
+            // An admin may have moved it away.
+            if let Ok(file) = File::open(&path) {
+                file.sync_all().with_context(|| format!("cannot sync {}", path.display()))?;
+            }
+        }
+        (0..std::mem::take(&mut self.pending))
+            .for_each(|serial| batch.delete(Key::Accounting(serial)));
+        Ok(())
+    }
+
+    fn append_from(&mut self, piece: &PendingAccounting, arrived: usize) -> Result<()> {
+        let path = self.directory.join(&piece.file);
+        self.unsynced.insert(piece.file.clone());
+        (File::options().append(true).create(true).mode(0o644).open(&path))
+            .and_then(|mut file| file.write_all(piece.text.get(arrived..).unwrap_or_default()))
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    fn length_of(&self, file: &str) -> u64 {
+        fs::metadata(self.directory.join(file)).map_or(0, |metadata| metadata.len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::Kind, *};
+
+    #[test]
+    fn after_a_crash_at_any_byte_the_log_is_completed_and_nothing_is_repeated() {
+        let directory = tempfile::tempdir().unwrap();
+        let mut log = Log::open(directory.path().into(), &[]).unwrap();
+        let mut pieces = Vec::new();
+        for job_id in ["1.head", "2.head"] {
+            let (job_id, fields) = (job_id.into(), "queue=batch".into());
+            let record = Record { time: 1_798_883_868, kind: Kind::Queued, job_id, fields };
+            pieces.extend(log.stage(vec![record], &mut Batch::default()));
+            log.append(pieces.last().unwrap()).unwrap();
+        }
+        let path = directory.path().join(&pieces[0].file);
+        let whole = fs::read_to_string(&path).unwrap();
+        let records: Vec<_> = whole.lines().map(|line| line.split_once(';').unwrap().1).collect();
+        assert_eq!(records, ["Q;1.head;queue=batch", "Q;2.head;queue=batch"]);
+
+        for arrived in 0..=whole.len() {
+            fs::write(&path, &whole[..arrived]).unwrap();
+            Log::open(directory.path().into(), &pieces).unwrap();
+            assert_eq!(fs::read_to_string(&path).unwrap(), whole, "cut at {arrived}");
+        }
+    }
+}

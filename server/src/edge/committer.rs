@@ -1,0 +1,119 @@
+//! Group commit. While one step goes to disk, the state machine gathers the next.
+//!
+//! Any error stops the server: memory is then ahead of the disk, and only a restart makes the two
+//! agree. Nothing of that step has been acknowledged, and commands ask again.
+
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use torsion_proto::{
+    host::files,
+    wire::node::{Order, order},
+};
+
+use super::hub::{Hub, Work};
+use crate::{
+    accounting,
+    machine::{Dispatch, Parcel, Step},
+    store::{Batch, Store},
+};
+
+/// For how long accounting records stay in the store before the log itself is synced.
+const ACCOUNTING_SYNC: Duration = Duration::from_secs(1);
+
+pub struct Committer {
+    pub hub: Arc<Hub>,
+    pub store: Store,
+    pub log: accounting::Log,
+    pub nodes_file: PathBuf,
+}
+
+impl Committer {
+    pub fn run(mut self) -> Result<()> {
+        let mut synced = Instant::now();
+        loop {
+            let patience =
+                (self.log.pending() > 0).then(|| ACCOUNTING_SYNC.saturating_sub(synced.elapsed()));
+            let Work { step, waiters, is_last } = self.hub.next_work(patience);
+            let Step { mut batch, accounting, dispatches, nodes_file } = step;
+            // The file is read again at the next start, so it must never be older than the store.
+            if let Some(text) = nodes_file {
+                files::replace(&self.nodes_file, text, 0o644)?;
+            }
+            if self.log.pending() == 0 {
+                synced = Instant::now();
+            }
+            let pieces = self.log.stage(accounting, &mut batch);
+            self.commit(batch)?;
+            self.hub.committed();
+            pieces.iter().try_for_each(|piece| self.log.append(piece))?;
+            self.dispatch(dispatches)?;
+            for waiter in waiters {
+                // Its command may have gone.
+                let _ = waiter.send(());
+            }
+            if self.log.pending() > 0 && (is_last || synced.elapsed() >= ACCOUNTING_SYNC) {
+                let mut batch = Batch::default();
+                self.log.settle(&mut batch)?;
+                self.commit(batch)?;
+            }
+            if is_last {
+                return Ok(());
+            }
+        }
+    }
+
+    fn commit(&mut self, batch: Batch) -> Result<()> {
+        if batch.is_empty() {
+            return Ok(());
+        }
+        self.store.commit(batch).context("cannot write the store")
+    }
+
+    fn dispatch(&self, dispatches: Vec<Dispatch>) -> Result<()> {
+        // The members of an array share these.
+        let (mut scripts, mut environments) = (HashMap::new(), HashMap::new());
+        for Dispatch { session, parcel } in dispatches {
+            let message = match parcel {
+                Parcel::Order(order) => Ok(order),
+                Parcel::Dismissal(why) => Err(tonic::Status::aborted(why)),
+                Parcel::Start { mut start, script, variables } => {
+                    let store = self.store.reader();
+                    let script = cached(&mut scripts, script, |id| store.blob(id))?;
+                    let variables =
+                        variables.map(|id| cached(&mut environments, id, |id| store.variables(id)));
+                    // They are gone only if the job was purged in this very step.
+                    let (Some(script), Some(variables)) =
+                        (script, variables.unwrap_or(Ok(Some(Vec::new())))?)
+                    else {
+                        continue;
+                    };
+                    start.script = script;
+                    start.variables.extend(variables);
+                    Ok(Order { kind: Some(order::Kind::Start(start)) })
+                }
+            };
+            if let Some(outbox) = self.hub.sessions.lock().get(&session) {
+                // If the MOM has gone, it is brought up to date when it joins again.
+                let _ = outbox.send(message);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn cached<K: Copy + Eq + std::hash::Hash, V: Clone>(
+    cache: &mut HashMap<K, V>,
+    key: K,
+    read: impl FnOnce(K) -> Result<V>,
+) -> Result<V> {
+    Ok(match cache.get(&key) {
+        Some(value) => value.clone(),
+        None => cache.entry(key).insert_entry(read(key)?).get().clone(),
+    })
+}

@@ -1,0 +1,132 @@
+//! Where connections meet the state machine, and wait for the committer.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant, SystemTime, UNIX_EPOCH},
+};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use tokio::sync::{mpsc, oneshot};
+use torsion_proto::{Timestamp, host, wire::node::Order};
+
+use crate::{
+    machine::{Machine, Step},
+    state::{SessionId, State},
+    store::Reader,
+};
+
+/// The wall clock can be set while we sleep, so no sleep towards a deadline is longer than this.
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+
+pub type Outbox = mpsc::UnboundedSender<Result<Order, tonic::Status>>;
+
+pub struct Hub {
+    inner: Mutex<Inner>,
+    work: Condvar,
+    pub sessions: Mutex<HashMap<SessionId, Outbox>>,
+    pub store: Reader,
+}
+
+struct Inner {
+    machine: Machine,
+    /// Each is told when all that it saw is durable.
+    waiters: Vec<oneshot::Sender<()>>,
+    has_events: bool,
+    is_committing: bool,
+    is_closed: bool,
+}
+
+/// The server is stopping, and cannot say whether the last changes were stored.
+#[derive(Debug)]
+pub struct Stopping;
+
+pub struct Work {
+    pub step: Step,
+    pub waiters: Vec<oneshot::Sender<()>>,
+    pub is_last: bool,
+}
+
+impl Hub {
+    pub fn new(machine: Machine, store: Reader) -> Self {
+        let inner = Inner {
+            machine,
+            waiters: Vec::new(),
+            has_events: true,
+            is_committing: false,
+            is_closed: false,
+        };
+        Self { inner: Mutex::new(inner), work: Condvar::new(), sessions: Mutex::default(), store }
+    }
+
+    /// An event whose answer, if any, says nothing about what is stored.
+    pub fn tell<T>(&self, event: impl FnOnce(&mut Machine) -> T) -> T {
+        let mut inner = self.inner.lock();
+        let answer = event(inner.machine.at(host::now()));
+        self.wake_committer(inner);
+        answer
+    }
+
+    /// Returns the event's answer once its effects are durable.
+    pub async fn decide<T>(&self, event: impl FnOnce(&mut Machine) -> T) -> Result<T, Stopping> {
+        let (answer, durable) = {
+            let mut inner = self.inner.lock();
+            (event(inner.machine.at(host::now())), self.await_commit(inner))
+        };
+        durable.await.map(|()| answer).map_err(|_| Stopping)
+    }
+
+    /// Returns what was read once it is durable, so that no one sees what a crash could undo.
+    pub async fn read<T>(&self, look: impl FnOnce(&State, Timestamp) -> T) -> Result<T, Stopping> {
+        let (answer, durable) = {
+            let inner = self.inner.lock();
+            let is_ahead = inner.is_committing || inner.machine.has_writes();
+            (look(inner.machine.state(), host::now()), is_ahead.then(|| self.await_commit(inner)))
+        };
+        if let Some(durable) = durable {
+            durable.await.map_err(|_| Stopping)?;
+        }
+        Ok(answer)
+    }
+
+    pub fn close(&self) {
+        let mut inner = self.inner.lock();
+        inner.is_closed = true;
+        self.wake_committer(inner);
+    }
+
+    /// For the committer: blocks until there are events, a deadline has come, or `patience` is out.
+    pub fn next_work(&self, patience: Option<Duration>) -> Work {
+        let mut inner = self.inner.lock();
+        if !inner.has_events {
+            let due = inner.machine.next_deadline().map(|deadline| {
+                let deadline = UNIX_EPOCH + Duration::from_secs(deadline.max(0) as u64);
+                deadline.duration_since(SystemTime::now()).unwrap_or_default().min(LONGEST_SLEEP)
+            });
+            match due.into_iter().chain(patience).min() {
+                Some(wait) => drop(self.work.wait_until(&mut inner, Instant::now() + wait)),
+                None => self.work.wait(&mut inner),
+            }
+        }
+        let step = inner.machine.at(host::now()).conclude();
+        inner.has_events = false;
+        inner.is_committing = !step.batch.is_empty();
+        Work { step, waiters: std::mem::take(&mut inner.waiters), is_last: inner.is_closed }
+    }
+
+    pub fn committed(&self) {
+        self.inner.lock().is_committing = false;
+    }
+
+    fn await_commit(&self, mut inner: MutexGuard<Inner>) -> oneshot::Receiver<()> {
+        let (waiter, durable) = oneshot::channel();
+        inner.waiters.push(waiter);
+        self.wake_committer(inner);
+        durable
+    }
+
+    fn wake_committer(&self, mut inner: MutexGuard<Inner>) {
+        inner.has_events = true;
+        drop(inner);
+        self.work.notify_one();
+    }
+}

@@ -1,0 +1,222 @@
+//! `qdel`, `qhold`, `qrls` and `qrun`.
+
+use itertools::Itertools;
+use torsion_proto::{
+    Code, Indices, JobNumber, Refusal,
+    attributes::Access,
+    exit_status,
+    wire::{
+        batch::{
+            Control, Done,
+            control::{Action, Delete},
+        },
+        node::End,
+        store::run::Stopping,
+    },
+};
+
+use super::{Caller, Machine};
+use crate::{
+    accounting,
+    model::{Cancellation, Job, Run},
+    state::{Entry, JobState, Write},
+};
+
+/// Some members of one job.
+struct Target {
+    number: JobNumber,
+    members: Indices,
+}
+
+impl Machine {
+    pub(super) fn control(&mut self, caller: &Caller, control: Control) -> Result<Done, Refusal> {
+        let action = control.action.ok_or_else(|| Code::Protocol.because("no action"))?;
+        let chosen = (!control.members.is_empty()).then(|| control.members.parse::<Indices>());
+        let chosen = chosen.transpose().map_err(|why| Code::BadArray.because(why))?;
+        let mut done = Done::default();
+        let is_all = |id: &String| id.eq_ignore_ascii_case("all");
+        let (all, named): (Vec<_>, Vec<_>) = control.jobs.into_iter().partition(is_all);
+        let all = if all.is_empty() { Vec::new() } else { self.unfinished_jobs_for(caller) };
+        for id in named.into_iter().chain(all) {
+            let acted = (self.target(caller, &id, chosen.as_ref()))
+                .and_then(|target| self.act(caller, &action, target, &mut done.notices));
+            if let Err(refusal) = acted {
+                let known = self.state.parse_id(&id).ok().filter(|_| !refusal.is(Code::UnknownJob));
+                done.refusals.push(refusal.on(known.map_or(id, |name| self.state.full_id(name))));
+            }
+        }
+        Ok(done)
+    }
+
+    fn unfinished_jobs_for(&self, caller: &Caller) -> Vec<String> {
+        let is_operator = caller.role(&self.state) >= Access::Operator;
+        let unfinished =
+            self.state.jobs.values().filter(|entry| entry.state() != JobState::Complete);
+        let permitted = unfinished.filter(|entry| is_operator || caller.owns(&entry.job));
+        permitted.map(|entry| entry.job.whole().to_string()).collect()
+    }
+
+    fn target(
+        &self,
+        caller: &Caller,
+        id: &str,
+        chosen: Option<&Indices>,
+    ) -> Result<Target, Refusal> {
+        let name = self.state.parse_id(id)?;
+        let entry = self.entry(name.number())?;
+        let mut members = entry.members_named(name).ok_or(Code::UnknownJob)?;
+        if !caller.owns(&entry.job) && caller.role(&self.state) < Access::Operator {
+            return Err(Code::Unauthorized.because("operation not permitted"));
+        }
+        if let Some(chosen) = chosen {
+            members = &members & chosen;
+            if entry.job.array().is_none() || members.is_empty() {
+                return Err(Code::BadArray.because(format!("the job has no members {chosen}")));
+            }
+        }
+        Ok(Target { number: name.number(), members })
+    }
+
+    fn entry(&self, number: JobNumber) -> Result<&Entry, Refusal> {
+        Ok(self.state.jobs.get(&number).ok_or(Code::UnknownJob)?)
+    }
+
+    fn act(
+        &mut self,
+        caller: &Caller,
+        action: &Action,
+        target: Target,
+        notices: &mut Vec<String>,
+    ) -> Result<(), Refusal> {
+        let entry = self.entry(target.number)?;
+        let pending = &entry.pending & &target.members;
+        let runs = target.members.ranges().flat_map(|range| entry.runs.range(range));
+        let active: Vec<Run> =
+            runs.filter(|(_, run)| run.is_active()).map(|(_, run)| Run::clone(run)).collect();
+        let job = entry.job.clone();
+        match action {
+            Action::Delete(Delete { purge: true, .. }) => {
+                caller.require(&self.state, Access::Operator)?;
+                self.purge(caller, job, &target.members, pending, active);
+            }
+            _ if pending.is_empty() && active.is_empty() => {
+                return Err(Code::BadState.because("invalid state for job - COMPLETE"));
+            }
+            Action::Delete(delete) => {
+                let kill_delay = delete.delay.unwrap_or(self.state.kill_delay(&job.who().queue));
+                self.cancel(caller, job, pending);
+                notices.extend(
+                    active.into_iter().filter_map(|run| self.delete_run(caller, run, kill_delay)),
+                );
+            }
+            Action::Hold(holds) => {
+                self.alter_holds(caller, job, &holds.types, |held| held.add(&target.members))?
+            }
+            Action::Release(holds) => {
+                self.alter_holds(caller, job, &holds.types, |held| held.remove(&target.members))?;
+            }
+            Action::Run(run) => {
+                caller.require(&self.state, Access::Operator)?;
+                self.run_by_hand(&job, &target.members, &pending, &run.hosts)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn alter_holds(
+        &mut self,
+        caller: &Caller,
+        mut job: Job,
+        letters: &str,
+        alter: impl Fn(&mut Indices),
+    ) -> Result<(), Refusal> {
+        for hold in self.permitted_holds(caller, if letters.is_empty() { "u" } else { letters })? {
+            alter(&mut job.holds[hold as usize]);
+        }
+        self.write(Write::Job(job.touched(self.now)));
+        Ok(())
+    }
+
+    /// Deletes members that have not started: however many they are, it is one write.
+    fn cancel(&mut self, caller: &Caller, mut job: Job, members: Indices) {
+        let Some(first) = members.first() else { return };
+        let requestor = caller.requestor();
+        match members.len() {
+            1 => self.account(
+                accounting::Kind::Deleted,
+                job.id(first),
+                format!("requestor={requestor}"),
+            ),
+            _ => {
+                let fields = format!("requestor={requestor} members={members}");
+                self.account(accounting::Kind::Deleted, job.whole(), fields);
+            }
+        }
+        job.cancellations.push(Cancellation { members, time: self.now, requestor });
+        job.modified = self.now;
+        self.write(Write::Job(job));
+    }
+
+    /// Returns a notice if the run's node cannot be told now.
+    fn delete_run(&mut self, caller: &Caller, run: Run, kill_delay: u32) -> Option<String> {
+        let (id, node) = (run.id.job, run.first_node().to_owned());
+        let requestor = caller.requestor();
+        if run.stopping().is_none() {
+            self.account(accounting::Kind::Deleted, id, format!("requestor={requestor}"));
+        }
+        self.stop(run, Stopping { requestor, kill_delay });
+        self.session_of(&node).is_none().then(|| {
+            let id = self.state.full_id(id);
+            format!("node {node} cannot be reached; job {id} will be deleted when it is back")
+        })
+    }
+
+    fn purge(
+        &mut self,
+        caller: &Caller,
+        job: Job,
+        members: &Indices,
+        pending: Indices,
+        active: Vec<Run>,
+    ) {
+        let (number, is_whole) = (job.number, *members == job.members());
+        self.cancel(caller, job, pending);
+        for run in active {
+            self.delete_run(caller, run.clone(), 0);
+            let comment = format!("Job purged at request of {}", caller.requestor());
+            self.finish(run, End { exit_status: exit_status::TERMINATED, comment, time: self.now });
+        }
+        if is_whole {
+            self.write(Write::RemoveJob(number));
+        }
+    }
+
+    fn run_by_hand(
+        &mut self,
+        job: &Job,
+        members: &Indices,
+        pending: &Indices,
+        hosts: &str,
+    ) -> Result<(), Refusal> {
+        if members.len() > 1 {
+            return Err(Code::BadArray.because(format!(
+                "name one member, such as {}",
+                job.id(members.first().unwrap_or(0))
+            )));
+        }
+        let member =
+            pending.first().ok_or_else(|| Code::BadState.because("job already running"))?;
+        let named = hosts
+            .split('+')
+            .filter_map(|host| host.split([':', '/']).next().filter(|h| !h.is_empty()));
+        let node_id = |name| match self.state.nodes.find(name) {
+            Ok(entry) => Ok(entry.node.id),
+            Err(refusal) => Err(refusal.about(name)),
+        };
+        let hosts: Vec<_> = named.unique().map(node_id).try_collect()?;
+        let placement = (self.state.scheduler.place_now(&job.needs.request, &hosts))
+            .map_err(|shortfall| Code::Unavailable.because(format!("needs {shortfall} free")))?;
+        self.start(job.id(member), &placement);
+        Ok(())
+    }
+}

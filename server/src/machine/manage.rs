@@ -1,0 +1,221 @@
+//! `qmgr` and `pbsnodes`: changes to the server, its queues and its nodes.
+
+use std::collections::HashSet;
+
+use torsion_proto::{
+    Code, Refusal,
+    attributes::{
+        Access, Attribute, NodeAttribute, QueueAttribute, ServerAttribute, Settings, Value,
+    },
+    limits, resources,
+    wire::batch::{Manage, Object, Setting, manage::Verb},
+};
+
+use super::{Caller, Machine};
+use crate::{
+    model::{Node, Queue},
+    nodes_file,
+    state::Write,
+};
+
+impl Machine {
+    pub(super) fn manage(&mut self, caller: &Caller, manage: Manage) -> Result<(), Refusal> {
+        if caller.role(&self.state) < Access::Operator {
+            return Err(Code::Unauthorized.because("error in permissions (PERM_OPorMGR)"));
+        }
+        let (verb, name, settings) =
+            (manage.verb(), manage.name.as_str(), manage.settings.as_slice());
+        if verb != Verb::Set {
+            caller.require(&self.state, Access::Manager)?;
+        }
+        match (manage.object(), verb) {
+            (Object::Server, Verb::Set) => self.set_server(caller, settings),
+            (Object::Server, _) => Err(Code::InvalidRequest.because("the server can only be set")),
+            (Object::Queue, Verb::Create) => {
+                self.set_queue(caller, self.new_queue(name)?, settings)
+            }
+            (Object::Queue, Verb::Set) => {
+                self.set_queue(caller, self.state.queue(name)?.queue.clone(), settings)
+            }
+            (Object::Queue, Verb::Delete) => self.delete_queue(name),
+            (Object::Node, Verb::Create) => self.set_node(caller, self.new_node(name)?, settings),
+            (Object::Node, Verb::Set) => {
+                self.set_node(caller, self.state.nodes.find(name)?.node.clone(), settings)
+            }
+            (Object::Node, Verb::Delete) => {
+                self.delete_node(name)?;
+                self.rewrite_nodes_file();
+                Ok(())
+            }
+        }
+    }
+
+    /// Makes the nodes what the nodes file says.
+    pub fn import_nodes(&mut self, lines: Vec<nodes_file::Line>) {
+        let listed: HashSet<&str> = lines.iter().map(|line| line.name.as_str()).collect();
+        let names = self.state.nodes.iter().map(|entry| entry.node.name.clone());
+        for name in names.filter(|name| !listed.contains(&**name)).collect::<Vec<_>>() {
+            if self.delete_node(&name).is_err() {
+                tracing::warn!(
+                    "node {name} is not in the nodes file, but is kept for its running jobs"
+                );
+            }
+        }
+        for line in lines {
+            let old = self.state.nodes.named(&line.name).map(|entry| &entry.node);
+            let mut node = old.cloned().unwrap_or_else(|| self.blank_node(&line.name));
+            for attribute in nodes_file::ATTRIBUTES {
+                node.settings.unset(attribute);
+            }
+            line.settings
+                .iter()
+                .for_each(|(attribute, value)| node.settings.set(attribute, value.clone()));
+            if old != Some(&node) {
+                self.write(Write::Node(node));
+            }
+        }
+    }
+
+    pub fn rewrite_nodes_file(&mut self) {
+        let lines = self.state.nodes.iter().map(|entry| nodes_file::line_of(&entry.node));
+        self.step.nodes_file = Some(lines.collect());
+    }
+
+    fn change_all<A: Attribute>(
+        &self,
+        caller: &Caller,
+        settings: &mut Settings<A>,
+        changes: &[Setting],
+    ) -> Result<(), Refusal> {
+        changes.iter().try_for_each(|change| {
+            caller.require_to_set(&self.state, A::find(&change.name)?)?;
+            settings.change(change)
+        })
+    }
+
+    fn set_server(&mut self, caller: &Caller, changes: &[Setting]) -> Result<(), Refusal> {
+        let mut settings = self.state.server.clone();
+        self.change_all(caller, &mut settings, changes)?;
+        let refuse = |attribute: ServerAttribute, why: &str| {
+            Err(Code::BadValue.because(why).about(attribute.name()))
+        };
+        let name = settings.text(ServerAttribute::Name).unwrap_or_default();
+        if nodes_file::check_name(name).is_err() {
+            return refuse(ServerAttribute::Name, "it must be a host name");
+        }
+        if name != self.state.server_name()
+            && self.state.queues.values().any(|q| q.counts.unfinished() > 0)
+        {
+            return refuse(ServerAttribute::Name, "it is part of the ids of unfinished jobs");
+        }
+        // A lower number is passed over, not refused, so that saved `print server` output loads.
+        if let Some(Value::Number(next)) = settings.unset(ServerAttribute::NextJobNumber) {
+            self.write(Write::NextJobNumber(self.state.next_job_number.max(next as u64)));
+        }
+        self.write(Write::Server(settings));
+        Ok(())
+    }
+
+    fn new_queue(&self, name: &str) -> Result<Queue, Refusal> {
+        if name.len() > limits::QUEUE_NAME_BYTES {
+            return Err(Code::QueueNameTooLong.into());
+        }
+        // qstat tells a queue from a job id by its first character.
+        if !resources::is_label(name) || !name.starts_with(|c: char| c.is_ascii_alphabetic()) {
+            return Err(Code::InvalidRequest
+                .because("a queue's name is a letter, then letters, digits and - _ ."));
+        }
+        if self.state.queues.contains_key(name) {
+            return Err(Code::QueueExists.into());
+        }
+        let rank = self.state.queues.values().map(|entry| entry.queue.rank + 1).max().unwrap_or(0);
+        Ok(Queue { name: name.into(), rank, settings: Settings::default() })
+    }
+
+    fn set_queue(
+        &mut self,
+        caller: &Caller,
+        mut queue: Queue,
+        changes: &[Setting],
+    ) -> Result<(), Refusal> {
+        self.change_all(caller, &mut queue.settings, changes)?;
+        queue.settings.set(QueueAttribute::Modified, Value::Number(self.now));
+        self.write(Write::Queue(queue));
+        Ok(())
+    }
+
+    fn delete_queue(&mut self, name: &str) -> Result<(), Refusal> {
+        let entry = self.state.queue(name)?;
+        if entry.counts.unfinished() > 0 {
+            return Err(Code::QueueBusy.into());
+        }
+        for (_, number) in entry.finished.clone() {
+            self.archive(number);
+        }
+        self.write(Write::RemoveQueue(name.into()));
+        Ok(())
+    }
+
+    fn new_node(&self, name: &str) -> Result<Node, Refusal> {
+        nodes_file::check_name(name).map_err(|why| Code::InvalidRequest.because(why))?;
+        match self.state.nodes.find(name) {
+            Ok(_) => Err(Code::NodeExists.into()),
+            Err(_) => Ok(self.blank_node(name)),
+        }
+    }
+
+    fn blank_node(&self, name: &str) -> Node {
+        Node {
+            id: self.state.nodes.unused_id(),
+            name: name.into(),
+            settings: Settings::default(),
+            memory: None,
+        }
+    }
+
+    fn set_node(
+        &mut self,
+        caller: &Caller,
+        mut node: Node,
+        changes: &[Setting],
+    ) -> Result<(), Refusal> {
+        self.change_all(caller, &mut node.settings, changes)?;
+        let refuse =
+            |attribute: NodeAttribute, why| Code::BadValue.because(why).about(attribute.name());
+        nodes_file::check_properties(&node.settings)
+            .map_err(|why| refuse(NodeAttribute::Properties, why))?;
+        match node
+            .settings
+            .list(NodeAttribute::State)
+            .iter()
+            .map(String::as_str)
+            .collect::<Vec<_>>()[..]
+        {
+            [] | ["offline"] => {}
+            ["free"] | ["offline", "free"] => drop(node.settings.unset(NodeAttribute::State)),
+            _ => {
+                return Err(refuse(NodeAttribute::State, "it can be set to offline or free".into()));
+            }
+        }
+        let old_line = self.state.nodes.get(node.id).map(|entry| nodes_file::line_of(&entry.node));
+        let is_file_changed = old_line != Some(nodes_file::line_of(&node));
+        self.write(Write::Node(node));
+        if is_file_changed {
+            self.rewrite_nodes_file();
+        }
+        Ok(())
+    }
+
+    fn delete_node(&mut self, name: &str) -> Result<(), Refusal> {
+        let entry = self.state.nodes.find(name)?;
+        if let Some(job) = entry.jobs.first() {
+            return Err(
+                Code::InvalidRequest.because(format!("job {} runs on it", self.state.full_id(job)))
+            );
+        }
+        let id = entry.node.id;
+        self.dismiss(id, "the node has been deleted");
+        self.write(Write::RemoveNode(id));
+        Ok(())
+    }
+}

@@ -1,0 +1,128 @@
+//! The state machine. An event and the time go in; what must be stored, logged and sent gathers in
+//! a [`Step`]. Nothing in a step, and no answer that saw it, may leave before the step is durable.
+
+mod access;
+mod admission;
+mod control;
+mod manage;
+mod moms;
+mod runs;
+mod submit;
+#[cfg(test)]
+mod tests;
+mod timers;
+
+pub use access::Caller;
+use prost::Message;
+use torsion_proto::{
+    Code, Refusal, Timestamp,
+    attributes::{ServerAttribute, Value},
+    wire::{
+        batch::{Change, Done, change},
+        node::Order,
+    },
+};
+
+use crate::{
+    accounting::{self, Record},
+    model::{BlobId, ChangeId, Receipt},
+    state::{SessionId, State, Write},
+    store::Batch,
+};
+
+pub struct Machine {
+    state: State,
+    step: Step,
+    now: Timestamp,
+    resting_nodes: std::collections::BTreeSet<(Timestamp, torsion_scheduler::NodeId)>,
+}
+
+#[derive(Default)]
+pub struct Step {
+    pub batch: Batch,
+    pub accounting: Vec<Record>,
+    pub dispatches: Vec<Dispatch>,
+    /// The new text of `server_priv/nodes`.
+    pub nodes_file: Option<String>,
+}
+
+pub struct Dispatch {
+    pub session: SessionId,
+    pub parcel: Parcel,
+}
+
+pub enum Parcel {
+    Order(Order),
+    /// Its script and private variables are still to be read from the store.
+    Start {
+        start: Box<torsion_proto::wire::node::Start>,
+        script: BlobId,
+        variables: Option<BlobId>,
+    },
+    /// The session is over, for this reason.
+    Dismissal(&'static str),
+}
+
+impl Machine {
+    pub fn new(state: State, host: &str, now: Timestamp) -> Self {
+        let mut machine =
+            Self { state, step: Step::default(), now, resting_nodes: Default::default() };
+        if machine.state.server.get(ServerAttribute::Name).is_none() {
+            let mut settings = machine.state.server.clone();
+            settings.set(ServerAttribute::Name, Value::Text(host.into()));
+            machine.write(Write::Server(settings));
+        }
+        machine
+    }
+
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    /// Sets the time of the events that follow.
+    pub fn at(&mut self, now: Timestamp) -> &mut Self {
+        self.now = now;
+        self
+    }
+
+    pub fn change(&mut self, caller: &Caller, change: Change) -> Result<Done, Refusal> {
+        let (Ok(random), Some(kind)) = (change.id.as_ref().try_into(), change.kind) else {
+            return Err(Code::Protocol.because("a change needs a kind and an id of 16 bytes"));
+        };
+        let id = ChangeId { uid: caller.account.uid, random };
+        if let Some(receipt) = self.state.receipts.get(&id) {
+            return Done::decode(&**receipt)
+                .map_err(|error| Code::System.because(error.to_string()));
+        }
+        let done = match kind {
+            change::Kind::Submit(submit) => self.submit(caller, submit),
+            change::Kind::Control(control) => self.control(caller, control),
+            change::Kind::Manage(manage) => self.manage(caller, manage).map(|()| Done::default()),
+        }?;
+        self.write(Write::Receipt(Receipt { change: id, time: self.now, done: done.clone() }));
+        Ok(done)
+    }
+
+    /// Does what is due and starts what can start, then hands over all that has gathered. So an
+    /// event and the starts that it allows are one commit, and a burst of events costs one pass.
+    pub fn conclude(&mut self) -> Step {
+        self.run_timers();
+        self.start_jobs();
+        std::mem::take(&mut self.step)
+    }
+
+    /// Whether memory is ahead of what has been handed over.
+    pub fn has_writes(&self) -> bool {
+        !self.step.batch.is_empty()
+    }
+
+    fn write(&mut self, write: Write) {
+        self.step.batch.record(&write, &self.state);
+        self.state.apply(write);
+    }
+
+    fn account(&mut self, kind: accounting::Kind, job: impl std::fmt::Display, fields: String) {
+        let job_id = self.state.full_id(job);
+        self.step.accounting.push(Record { time: self.now, kind, job_id, fields });
+    }
+}

@@ -1,0 +1,173 @@
+//! A job as it was submitted. An array is one of these; a plain job is an array whose only member
+//! is 0, and which shows no index.
+
+use std::sync::Arc;
+
+use internment::ArcIntern;
+use torsion_proto::{
+    ArrayRequest, Indices, JobId, JobName, JobNumber, Refusal, Timestamp,
+    attributes::{JobAttribute, Settings, Value},
+    resources::{Request, ResourceList},
+    wire::batch::Variable,
+};
+use torsion_scheduler::Credentials;
+
+use super::BlobId;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Job {
+    pub number: JobNumber,
+    /// Jobs come in floods that differ in little, so these two are kept once in memory.
+    pub origin: ArcIntern<Origin>,
+    pub needs: ArcIntern<Needs>,
+    pub settings: Settings<JobAttribute>,
+    pub script: BlobId,
+    /// Those given with `-v` and `-V`.
+    pub variables: Option<BlobId>,
+    pub created: Timestamp,
+    pub modified: Timestamp,
+    pub eligible: Option<Timestamp>,
+    /// Its `Execution_Time` has not come yet.
+    pub deferred: bool,
+    /// The members that have each of `Hold::ALL`.
+    pub holds: [Indices; 3],
+    /// Members that were deleted while they waited.
+    pub cancellations: Vec<Cancellation>,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Origin {
+    pub who: Credentials,
+    pub host: String,
+    /// The `PBS_O_` variables, which anyone who may list the job may see.
+    pub variables: Vec<Variable>,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Needs {
+    pub list: ResourceList,
+    pub request: Arc<Request>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Cancellation {
+    pub members: Indices,
+    pub time: Timestamp,
+    pub requestor: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Hold {
+    User,
+    Other,
+    System,
+}
+
+impl Hold {
+    pub const ALL: [Self; 3] = [Self::User, Self::Other, Self::System];
+
+    pub fn letter(self) -> char {
+        match self {
+            Self::User => 'u',
+            Self::Other => 'o',
+            Self::System => 's',
+        }
+    }
+
+    pub fn named_in(letters: &str) -> impl Iterator<Item = Self> {
+        Self::ALL.into_iter().filter(|hold| letters.contains(hold.letter()))
+    }
+}
+
+impl Origin {
+    pub const WORK_DIRECTORY: &str = "PBS_O_WORKDIR";
+    pub const START_DIRECTORY: &str = "PBS_O_INITDIR";
+
+    pub fn new(who: Credentials, host: String, variables: &[Variable]) -> ArcIntern<Self> {
+        // As they arrive they are slices of a whole message, which they would keep in memory.
+        let copy =
+            |variable: &Variable| Variable::new(variable.name.to_vec(), variable.value.to_vec());
+        ArcIntern::new(Self { who, host, variables: variables.iter().map(copy).collect() })
+    }
+
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        let variable = self.variables.iter().rfind(|variable| variable.name == name)?;
+        str::from_utf8(&variable.value).ok()
+    }
+
+    pub fn work_directory(&self) -> &str {
+        self.variable(Self::WORK_DIRECTORY).unwrap_or_default()
+    }
+
+    pub fn owner(&self) -> String {
+        format!("{}@{}", self.who.user, self.host)
+    }
+}
+
+impl Needs {
+    pub fn new(list: ResourceList) -> Result<ArcIntern<Self>, Refusal> {
+        Ok(ArcIntern::new(Self { request: Arc::new(Request::from_resources(&list)?), list }))
+    }
+}
+
+impl Job {
+    pub fn who(&self) -> &Credentials {
+        &self.origin.who
+    }
+
+    pub fn array(&self) -> Option<&ArrayRequest> {
+        let Value::Array(array) = self.settings.get(JobAttribute::Array)? else { return None };
+        Some(array)
+    }
+
+    pub fn members(&self) -> Indices {
+        self.array().map_or_else(|| Indices::one(0), |array| array.members.clone())
+    }
+
+    pub fn id(&self, member: u32) -> JobId {
+        JobId { number: self.number, index: self.array().map(|_| member) }
+    }
+
+    /// The whole job's id, as qsub prints it.
+    pub fn whole(&self) -> JobName {
+        match self.array() {
+            Some(_) => JobName::Array(self.number),
+            None => JobName::One(self.id(0)),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        self.settings.text(JobAttribute::Name).unwrap_or("STDIN")
+    }
+
+    /// A member's name ends in its index.
+    pub fn member_name(&self, index: Option<u32>) -> String {
+        index.map_or_else(|| self.name().into(), |index| format!("{}-{index}", self.name()))
+    }
+
+    pub fn execution_time(&self) -> Option<Timestamp> {
+        self.settings.number(JobAttribute::ExecutionTime)
+    }
+
+    pub fn held(&self) -> Indices {
+        let [user, other, system] = &self.holds;
+        &(user | other) | system
+    }
+
+    pub fn cancellation_of(&self, member: u32) -> Option<&Cancellation> {
+        self.cancellations.iter().find(|cancellation| cancellation.members.contains(member))
+    }
+
+    pub fn blobs(&self) -> impl Iterator<Item = BlobId> {
+        [Some(self.script), self.variables].into_iter().flatten()
+    }
+
+    /// Brings what depends on the time up to date, after a change.
+    pub fn touched(mut self, now: Timestamp) -> Self {
+        self.modified = now;
+        self.deferred = self.execution_time().is_some_and(|time| time > now);
+        let is_free = !self.deferred && !(&self.members() - &self.held()).is_empty();
+        self.eligible = is_free.then(|| self.eligible.unwrap_or(now));
+        self
+    }
+}

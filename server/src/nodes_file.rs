@@ -1,0 +1,125 @@
+//! `server_priv/nodes`: a line for each node, `NAME np=8 gpus=2 PROPERTY...`. As in Torque, it is
+//! read when the server starts, and rewritten when qmgr changes what it says.
+
+use std::collections::HashSet;
+
+use itertools::Itertools;
+use torsion_proto::{
+    attributes::{Attribute, NodeAttribute, Settings},
+    host::files::setting_lines,
+    wire::batch::{Setting, setting::Operation},
+};
+
+use crate::model::Node;
+
+/// What the file says of a node. The rest, such as its note, is only in the store.
+pub const ATTRIBUTES: [NodeAttribute; 5] = [
+    NodeAttribute::Slots,
+    NodeAttribute::Gpus,
+    NodeAttribute::ServicePort,
+    NodeAttribute::ManagerPort,
+    NodeAttribute::Properties,
+];
+
+#[derive(Debug, PartialEq)]
+pub struct Line {
+    pub name: String,
+    pub settings: Settings<NodeAttribute>,
+}
+
+pub fn parse(text: &str) -> Result<Vec<Line>, String> {
+    let mut names = HashSet::new();
+    let lines = setting_lines(text).map(|(number, text)| {
+        let line = parse_line(text).and_then(|line| match names.insert(line.name.to_lowercase()) {
+            true => Ok(line),
+            false => Err(format!("node {} is listed twice", line.name)),
+        });
+        line.map_err(|why| format!("line {number}: {why}"))
+    });
+    lines.collect()
+}
+
+fn parse_line(text: &str) -> Result<Line, String> {
+    let text = text.split('=').map(str::trim).join("=");
+    let mut words = text.split_whitespace();
+    let name = words.next().unwrap_or_default();
+    check_name(name)?;
+    let mut settings = Settings::default();
+    for word in words {
+        let setting = match word.split_once('=') {
+            None => Setting::new(NodeAttribute::Properties.name(), word).with(Operation::Add),
+            Some((key, value))
+                if NodeAttribute::named(key).is_some_and(|a| ATTRIBUTES.contains(&a)) =>
+            {
+                Setting::new(key, value)
+            }
+            Some((key, _)) => {
+                return Err(format!("a node takes np=, gpus= and properties, not {key}="));
+            }
+        };
+        settings.change(&setting).map_err(|refusal| refusal.to_string())?;
+    }
+    check_properties(&settings)?;
+    Ok(Line { name: name.into(), settings })
+}
+
+pub fn check_name(name: &str) -> Result<(), String> {
+    match torsion_proto::resources::is_label(name) && name.len() <= 253 {
+        true => Ok(()),
+        false => Err(format!("{name:?} is not a host name")),
+    }
+}
+
+/// A property must be something that a request can name, and that this file can hold.
+pub fn check_properties(settings: &Settings<NodeAttribute>) -> Result<(), String> {
+    let properties = settings.list(NodeAttribute::Properties);
+    match properties.iter().find(|property| !torsion_proto::resources::is_label(property)) {
+        Some(bad) => Err(format!("the property {bad:?} may hold only letters, digits and - _ .")),
+        None => Ok(()),
+    }
+}
+
+pub fn line_of(node: &Node) -> String {
+    let words = ATTRIBUTES.into_iter().filter_map(|attribute| match attribute {
+        NodeAttribute::Properties => {
+            Some(node.settings.get(attribute)?.to_string().replace(',', " "))
+        }
+        _ => Some(format!("{attribute}={}", node.settings.get(attribute)?)),
+    });
+    [node.name.to_string()].into_iter().chain(words).join(" ") + "\n"
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tidied(text: &str) -> String {
+        let node = |Line { name, settings }| Node {
+            id: torsion_scheduler::NodeId(0),
+            name: name.into(),
+            settings,
+            memory: None,
+        };
+        parse(text).unwrap().into_iter().map(|line| line_of(&node(line))).collect()
+    }
+
+    #[test]
+    fn a_file_as_people_type_it_means_the_same_as_a_clean_one() {
+        let typed = "# rack 1\r\n\r\nn1\tfast  NP = 8 big # new\r\n  n2.example.org gpus=2\r\nn3";
+        assert_eq!(tidied(typed), "n1 np=8 fast big\nn2.example.org gpus=2\nn3\n");
+    }
+
+    #[test]
+    fn a_mistake_is_named_with_its_line() {
+        for (text, complaint) in [
+            ("n1\nn1 np=2", "line 2: node n1 is listed twice"),
+            ("\nn1 np=many", "line 2: Illegal attribute or resource value for np"),
+            ("n1 cores=8", "line 1: a node takes np=, gpus= and properties, not cores="),
+            ("n1 a:b", "line 1: the property \"a:b\""),
+            ("np=8", "line 1: \"np=8\" is not a host name"),
+        ] {
+            let error = parse(text).unwrap_err();
+            assert!(error.starts_with(complaint), "{error}");
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! The one way in which stored state changes.
+
+use std::{collections::hash_map, sync::Arc};
+
+use prost::Message;
+use torsion_proto::{
+    JobNumber, Timestamp,
+    attributes::{QueueAttribute, ServerAttribute, Settings},
+};
+use torsion_scheduler::{Amount, Claim, NodeId, RunLimits};
+
+use super::{Counts, Entry, JobState, QueueEntry, State};
+use crate::model::{ChangeId, Job, Node, Queue, Receipt, Run};
+
+/// Each puts or removes one whole record.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Write {
+    Server(Settings<ServerAttribute>),
+    NextJobNumber(JobNumber),
+    Queue(Queue),
+    RemoveQueue(Arc<str>),
+    Node(Node),
+    RemoveNode(NodeId),
+    Job(Job),
+    Run(Run),
+    /// Only for a job with nothing left to run; its runs go with it.
+    RemoveJob(JobNumber),
+    Receipt(Receipt),
+    /// Only for the oldest.
+    RemoveReceipt(Timestamp, ChangeId),
+}
+
+impl State {
+    pub fn apply(&mut self, write: Write) {
+        match write {
+            Write::Server(settings) => self.put_server(settings),
+            Write::NextJobNumber(number) => self.next_job_number = number,
+            Write::Queue(queue) => self.put_queue(queue),
+            Write::RemoveQueue(name) => {
+                self.queues.remove(&name);
+                self.scheduler.remove_queue(&name);
+            }
+            Write::Node(node) => {
+                let id = node.id;
+                self.nodes.put(node);
+                self.node_changed(id);
+            }
+            Write::RemoveNode(id) => {
+                self.nodes.remove(id);
+                self.scheduler.remove_node(id);
+            }
+            Write::Job(job) => self.put_job(job),
+            Write::Run(run) => self.put_run(run),
+            Write::RemoveJob(number) => self.remove_job(number),
+            Write::Receipt(Receipt { change, time, done }) => {
+                self.receipts.insert(change, done.encode_to_vec().into());
+                self.receipts_by_age.push_back((time, change));
+            }
+            Write::RemoveReceipt(_, change) => {
+                self.receipts.remove(&change);
+                self.receipts_by_age.pop_front();
+            }
+        }
+    }
+
+    /// Also to be called when a node's link has changed.
+    pub fn node_changed(&mut self, id: NodeId) {
+        if let Some(entry) = self.nodes.get(id) {
+            self.scheduler.set_node(id, entry.for_scheduler());
+        }
+    }
+
+    /// Tells the scheduler of the jobs that have changed, once each however often they did.
+    pub fn update_candidates(&mut self) {
+        while let Some(number) = self.changed_jobs.pop_first() {
+            let candidate = self.jobs.get(&number).and_then(|entry| entry.candidate());
+            self.scheduler.set_candidate(number, candidate);
+        }
+    }
+
+    fn put_server(&mut self, settings: Settings<ServerAttribute>) {
+        self.scheduler.set_server_limits(RunLimits {
+            max_running: settings.count(ServerAttribute::MaxRunning),
+            max_user_run: settings.count(ServerAttribute::MaxUserRun),
+            max_group_run: settings.count(ServerAttribute::MaxGroupRun),
+        });
+        self.server = settings;
+    }
+
+    fn put_queue(&mut self, queue: Queue) {
+        let settings = &queue.settings;
+        let policy = torsion_scheduler::Queue {
+            started: settings.is_on(QueueAttribute::Started),
+            priority: settings.number(QueueAttribute::Priority).unwrap_or(0),
+            limits: RunLimits {
+                max_running: settings.count(QueueAttribute::MaxRunning),
+                max_user_run: settings.count(QueueAttribute::MaxUserRun),
+                max_group_run: settings.count(QueueAttribute::MaxGroupRun),
+            },
+        };
+        self.scheduler.set_queue(queue.name.clone(), policy);
+        match self.queues.get_mut(&queue.name) {
+            Some(entry) => entry.queue = queue,
+            None => {
+                let (counts, unfinished_by_user, finished) = Default::default();
+                let name = queue.name.clone();
+                self.queues
+                    .insert(name, QueueEntry { queue, counts, unfinished_by_user, finished });
+            }
+        }
+    }
+
+    fn put_job(&mut self, job: Job) {
+        let number = job.number;
+        self.index(number, Indexing::Out);
+        match self.jobs.get_mut(&number) {
+            Some(entry) => entry.set_job(job),
+            None => {
+                job.blobs().for_each(|blob| *self.blob_users.entry(blob).or_default() += 1);
+                self.jobs.insert(number, Box::new(Entry::new(job)));
+            }
+        }
+        self.index(number, Indexing::In);
+    }
+
+    fn put_run(&mut self, run: Run) {
+        let (id, is_active) = (run.id.job, run.is_active());
+        let was_active = self.run_of(id).is_some_and(|(_, run)| run.is_active());
+        if is_active && !was_active {
+            self.occupy(&run);
+        }
+        self.index(id.number, Indexing::Out);
+        let replaced = self.jobs.get_mut(&id.number).and_then(|entry| entry.set_run(run));
+        self.index(id.number, Indexing::In);
+        if let Some(replaced) = replaced.filter(|_| was_active && !is_active) {
+            self.vacate(&replaced);
+        }
+    }
+
+    fn remove_job(&mut self, number: JobNumber) {
+        self.index(number, Indexing::Out);
+        for blob in self.jobs.remove(&number).iter().flat_map(|entry| entry.job.blobs()) {
+            if let hash_map::Entry::Occupied(mut users) = self.blob_users.entry(blob) {
+                *users.get_mut() -= 1;
+                if *users.get() == 0 {
+                    users.remove();
+                }
+            }
+        }
+    }
+
+    fn occupy(&mut self, run: &Run) {
+        let Some(Entry { job, .. }) = self.jobs.get(&run.id.job.number).map(Box::as_ref) else {
+            return;
+        };
+        let shares = run.shares.iter().filter_map(|share| {
+            let entry = self.nodes.named_mut(&share.node)?;
+            debug_assert!((&entry.used_slots & &share.slots).is_empty(), "a slot given twice");
+            entry.used_slots.add(&share.slots);
+            entry.used_gpus.add(&share.gpus);
+            entry.jobs.insert(run.id.job);
+            let (cores, gpus) = (share.slots.len() as u32, share.gpus.len() as u32);
+            let amount = Amount { cores, gpus, memory: share.memory };
+            Some(torsion_scheduler::Share { node: entry.node.id, amount })
+        });
+        let until =
+            job.needs.request.walltime.map(|limit| run.started.saturating_add_unsigned(limit));
+        let claim = Claim { who: job.who().clone(), shares: shares.collect(), until };
+        self.scheduler.started(run.id.job, claim);
+    }
+
+    fn vacate(&mut self, run: &Run) {
+        for share in &run.shares {
+            if let Some(entry) = self.nodes.named_mut(&share.node) {
+                entry.used_slots.remove(&share.slots);
+                entry.used_gpus.remove(&share.gpus);
+                entry.jobs.remove(&run.id.job);
+            }
+        }
+        self.scheduler.ended(run.id.job);
+    }
+
+    /// A job is taken out of every count and index before it changes, and put back after.
+    fn index(&mut self, number: JobNumber, way: Indexing) {
+        let Some(entry) = self.jobs.get(&number) else { return };
+        let Some(queue) = self.queues.get_mut(&entry.job.who().queue) else { return };
+        self.changed_jobs.insert(number);
+        let counts = entry.counts();
+        let of_user = queue.unfinished_by_user.entry(entry.job.who().user.clone()).or_default();
+        let timer = match (entry.state(), entry.job.execution_time()) {
+            (JobState::Complete, _) => Some((&mut queue.finished, entry.last_end)),
+            (_, Some(time)) if entry.job.deferred => Some((&mut self.deferred, time)),
+            _ => None,
+        };
+        match way {
+            Indexing::In => {
+                queue.counts = Counts::plus(queue.counts, counts);
+                *of_user += counts.unfinished();
+                timer.map(|(timers, time)| timers.insert((time, number)));
+            }
+            Indexing::Out => {
+                queue.counts = Counts::minus(queue.counts, counts);
+                *of_user -= counts.unfinished();
+                timer.map(|(timers, time)| timers.remove(&(time, number)));
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Indexing {
+    In,
+    Out,
+}

@@ -1,0 +1,177 @@
+//! A job together with how far each of its members has come.
+
+use std::collections::BTreeMap;
+
+use torsion_proto::{Indices, JobName, Timestamp};
+use torsion_scheduler::Candidate;
+
+use crate::model::{Job, Phase, Run};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum JobState {
+    Running,
+    Queued,
+    Held,
+    Waiting,
+    Complete,
+}
+
+impl JobState {
+    /// An array shows the first of these that any member is in.
+    const BY_PRECEDENCE: [Self; 5] =
+        [Self::Running, Self::Queued, Self::Held, Self::Waiting, Self::Complete];
+
+    pub fn letter(self) -> &'static str {
+        match self {
+            Self::Running => "R",
+            Self::Queued => "Q",
+            Self::Held => "H",
+            Self::Waiting => "W",
+            Self::Complete => "C",
+        }
+    }
+}
+
+/// How many members are in each state.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Counts([u64; 5]);
+
+impl Counts {
+    pub fn of(&self, state: JobState) -> u64 {
+        self.0[state as usize]
+    }
+
+    pub fn total(&self) -> u64 {
+        self.0.iter().sum()
+    }
+
+    pub fn unfinished(&self) -> u64 {
+        self.total() - self.of(JobState::Complete)
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self(std::array::from_fn(|state| self.0[state] + other.0[state]))
+    }
+
+    pub fn minus(self, other: Self) -> Self {
+        Self(std::array::from_fn(|state| self.0[state] - other.0[state]))
+    }
+}
+
+#[derive(Debug)]
+pub struct Entry {
+    pub job: Job,
+    /// Only members that have been started have one.
+    pub runs: BTreeMap<u32, Box<Run>>,
+    /// Members that are neither running nor complete.
+    pub pending: Indices,
+    running: u32,
+    state: JobState,
+    /// When a member last ended or was deleted.
+    pub last_end: Timestamp,
+}
+
+impl Entry {
+    pub fn new(job: Job) -> Self {
+        let (pending, runs) = (job.members(), BTreeMap::new());
+        let mut entry =
+            Self { job, runs, pending, running: 0, state: JobState::Queued, last_end: 0 };
+        entry.heed_job();
+        entry
+    }
+
+    pub fn set_job(&mut self, job: Job) {
+        self.job = job;
+        self.heed_job();
+    }
+
+    fn heed_job(&mut self) {
+        for cancellation in &self.job.cancellations {
+            self.pending.remove(&cancellation.members);
+            self.last_end = self.last_end.max(cancellation.time);
+        }
+        self.sum_up();
+    }
+
+    /// Returns the run that this one replaces.
+    pub fn set_run(&mut self, run: Run) -> Option<Box<Run>> {
+        let member = run.member();
+        self.pending.remove(&Indices::one(member));
+        match &run.phase {
+            Phase::Active { .. } => self.running += 1,
+            Phase::Ended(end) => self.last_end = self.last_end.max(end.time),
+            Phase::Requeued(_) if self.job.cancellation_of(member).is_some() => {}
+            Phase::Requeued(_) => self.pending.add(&Indices::one(member)),
+        }
+        let replaced = self.runs.insert(member, Box::new(run));
+        self.running -= u32::from(replaced.as_ref().is_some_and(|run| run.is_active()));
+        self.sum_up();
+        replaced
+    }
+
+    fn sum_up(&mut self) {
+        let counts = self.counts();
+        let state = JobState::BY_PRECEDENCE.into_iter().find(|&state| counts.of(state) > 0);
+        self.state = state.unwrap_or(JobState::Complete);
+    }
+
+    pub fn state(&self) -> JobState {
+        self.state
+    }
+
+    /// The members that only the scheduler holds back.
+    pub fn ready(&self) -> Indices {
+        if self.job.deferred {
+            return Indices::default();
+        }
+        let unheld = &self.pending - &self.job.held();
+        match self.job.array().and_then(|array| array.slot_limit) {
+            Some(limit) => unheld.lowest(limit.saturating_sub(self.running).into()),
+            None => unheld,
+        }
+    }
+
+    pub fn counts(&self) -> Counts {
+        let (pending, running, ready) =
+            (self.pending.len(), self.running.into(), self.ready().len());
+        let waiting = if self.job.deferred { (&self.pending - &self.job.held()).len() } else { 0 };
+        let complete = self.job.members().len().saturating_sub(pending + running);
+        Counts([running, ready, pending - ready - waiting, waiting, complete])
+    }
+
+    /// `ready` is `self.ready()`, which a caller with many members to ask about works out once.
+    pub fn state_of(&self, member: u32, ready: &Indices) -> JobState {
+        if ready.contains(member) {
+            JobState::Queued
+        } else if self.runs.get(&member).is_some_and(|run| run.is_active()) {
+            JobState::Running
+        } else if !self.pending.contains(member) {
+            JobState::Complete
+        } else if self.job.deferred && !self.job.holds.iter().any(|held| held.contains(member)) {
+            JobState::Waiting
+        } else {
+            JobState::Held
+        }
+    }
+
+    /// The members that an id stands for; `None` if it does not fit this job. A bare number names
+    /// a whole array too.
+    pub fn members_named(&self, name: JobName) -> Option<Indices> {
+        match (name, self.job.array()) {
+            (JobName::Array(_), None) => None,
+            (JobName::One(id), array) if let Some(index) = id.index => {
+                array?.members.contains(index).then(|| Indices::one(index))
+            }
+            _ => Some(self.job.members()),
+        }
+    }
+
+    pub fn candidate(&self) -> Option<Candidate> {
+        let ready = self.ready();
+        (!ready.is_empty()).then(|| Candidate {
+            who: self.job.who().clone(),
+            request: self.job.needs.request.clone(),
+            members: self.job.array().map(|_| ready),
+        })
+    }
+}

@@ -1,0 +1,101 @@
+//! Everything that the server knows. What is stored changes only through [`State::apply`], which
+//! serves live decisions and recovery alike, and which keeps every index and the scheduler in step.
+
+mod apply;
+mod entry;
+mod nodes;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
+    sync::Arc,
+};
+
+pub use apply::Write;
+pub use entry::{Counts, Entry, JobState};
+pub use nodes::{Link, NodeEntry, Nodes, SessionId};
+use torsion_proto::{
+    Code, JobId, JobName, JobNumber, Refusal, Timestamp,
+    attributes::{QueueAttribute, ServerAttribute, Settings},
+    host,
+};
+use torsion_scheduler::Scheduler;
+
+use crate::model::{BlobId, ChangeId, Queue, Run};
+
+const DEFAULT_KILL_DELAY: u32 = 2;
+const DEFAULT_KEEP_COMPLETED: u32 = 300;
+
+#[derive(Default)]
+pub struct State {
+    pub server: Settings<ServerAttribute>,
+    pub next_job_number: JobNumber,
+    pub queues: BTreeMap<Arc<str>, QueueEntry>,
+    pub nodes: Nodes,
+    pub jobs: BTreeMap<JobNumber, Box<Entry>>,
+    pub scheduler: Scheduler,
+    /// Jobs whose `Execution_Time` is still to come, by that time.
+    pub deferred: BTreeSet<(Timestamp, JobNumber)>,
+    /// How many jobs in memory have each blob.
+    pub blob_users: HashMap<BlobId, u32>,
+    /// Each an encoded `Done`.
+    pub receipts: HashMap<ChangeId, Box<[u8]>>,
+    pub receipts_by_age: VecDeque<(Timestamp, ChangeId)>,
+    /// Jobs that have changed since the scheduler was last told.
+    changed_jobs: BTreeSet<JobNumber>,
+}
+
+pub struct QueueEntry {
+    pub queue: Queue,
+    pub counts: Counts,
+    pub unfinished_by_user: HashMap<Arc<str>, u64>,
+    /// Jobs with nothing left to run, by when they ended.
+    pub finished: BTreeSet<(Timestamp, JobNumber)>,
+}
+
+impl State {
+    pub fn server_name(&self) -> &str {
+        self.server.text(ServerAttribute::Name).unwrap_or_default()
+    }
+
+    /// `7[3].head`
+    pub fn full_id(&self, id: impl std::fmt::Display) -> String {
+        format!("{id}.{}", self.server_name())
+    }
+
+    /// Reads an id as a user typed it. The job need not exist.
+    pub fn parse_id(&self, text: &str) -> Result<JobName, Refusal> {
+        match JobName::parse(text) {
+            Some((name, server))
+                if server.is_empty() || host::is_same(server, self.server_name()) =>
+            {
+                Ok(name)
+            }
+            _ => Err(Refusal::from(Code::UnknownJob).on(text.trim())),
+        }
+    }
+
+    pub fn queue(&self, name: &str) -> Result<&QueueEntry, Refusal> {
+        let unknown = || Code::UnknownQueue.because(format!("cannot locate queue {name}"));
+        self.queues.get(name).ok_or_else(unknown)
+    }
+
+    pub fn run_of(&self, id: JobId) -> Option<(&Entry, &Run)> {
+        let entry = self.jobs.get(&id.number)?;
+        Some((entry, entry.runs.get(&id.index.unwrap_or(0))?))
+    }
+
+    pub fn kill_delay(&self, queue: &str) -> u32 {
+        let set = self.for_queue(queue, QueueAttribute::KillDelay, ServerAttribute::KillDelay);
+        set.unwrap_or(DEFAULT_KILL_DELAY)
+    }
+
+    pub fn keep_completed(&self, queue: &str) -> u32 {
+        let (own, inherited) = (QueueAttribute::KeepCompleted, ServerAttribute::KeepCompleted);
+        self.for_queue(queue, own, inherited).unwrap_or(DEFAULT_KEEP_COMPLETED)
+    }
+
+    fn for_queue(&self, queue: &str, own: QueueAttribute, server: ServerAttribute) -> Option<u32> {
+        let own = self.queues.get(queue).and_then(|entry| entry.queue.settings.count(own));
+        own.or_else(|| self.server.count(server))
+    }
+}

@@ -1,0 +1,97 @@
+//! Changes to the store that take effect together. Building one does no I/O.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use prost::Message;
+use torsion_proto::{Timestamp, wire::store};
+
+use super::{Key, Shelf};
+use crate::state::{Entry, State, Write};
+
+#[derive(Debug, Default)]
+pub struct Batch {
+    /// `None` deletes.
+    pub(super) records: BTreeMap<Key, Option<Bytes>>,
+    pub(super) expiry: Option<Expiry>,
+}
+
+/// Drops the oldest jobs from history.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Expiry {
+    pub before: Timestamp,
+    pub most: usize,
+}
+
+impl Batch {
+    pub fn is_empty(&self) -> bool {
+        self.records.is_empty()
+    }
+
+    pub fn put(&mut self, key: Key, record: &impl Message) {
+        self.put_bytes(key, record.encode_to_vec().into());
+    }
+
+    pub fn put_bytes(&mut self, key: Key, bytes: Bytes) {
+        self.records.insert(key, Some(bytes));
+    }
+
+    pub fn delete(&mut self, key: Key) {
+        self.records.insert(key, None);
+    }
+
+    /// Adds what stores `write`, which has not been applied to `state` yet.
+    pub fn record(&mut self, write: &Write, state: &State) {
+        match write {
+            Write::Server(settings) => {
+                self.put(Key::Server, &store::Server { settings: settings.to_wire() });
+            }
+            Write::NextJobNumber(number) => self.put(Key::NextJobNumber, number),
+            Write::Queue(queue) => {
+                self.put(Key::Queue(queue.name.clone()), &store::Queue::from(queue))
+            }
+            Write::RemoveQueue(name) => self.delete(Key::Queue(name.clone())),
+            Write::Node(node) => self.put(Key::Node(node.id), &store::Node::from(node)),
+            Write::RemoveNode(id) => self.delete(Key::Node(*id)),
+            Write::Job(job) => self.put(Key::Job(Shelf::Live, job.number), &store::Job::from(job)),
+            Write::Run(run) => {
+                let key = Key::Run(Shelf::Live, run.id.job.number, run.member());
+                self.put(key, &store::Run::from(run));
+            }
+            Write::RemoveJob(number) => {
+                let Some(entry) = state.jobs.get(number) else { return };
+                self.delete(Key::Job(Shelf::Live, *number));
+                for &member in entry.runs.keys() {
+                    self.delete(Key::Run(Shelf::Live, *number, member));
+                }
+                for blob in entry.job.blobs() {
+                    let own_uses = entry.job.blobs().filter(|own| *own == blob).count() as u32;
+                    if state.blob_users.get(&blob) == Some(&own_uses) {
+                        self.delete(Key::Blob(blob));
+                    }
+                }
+            }
+            Write::Receipt(receipt) => {
+                self.put(
+                    Key::Receipt(receipt.time, receipt.change),
+                    &store::Receipt::from(receipt),
+                );
+            }
+            Write::RemoveReceipt(time, change) => self.delete(Key::Receipt(*time, *change)),
+        }
+    }
+
+    /// Copies a finished job into history, less its script and private variables. History makes
+    /// room faster than it fills, a little at a time, by dropping jobs that ended `before`.
+    pub fn archive(&mut self, entry: &Entry, before: Timestamp) {
+        let number = entry.job.number;
+        let job = store::Job { variables: Bytes::new(), ..(&entry.job).into() };
+        self.put(Key::Job(Shelf::History, number), &job);
+        for (&member, run) in &entry.runs {
+            self.put(Key::Run(Shelf::History, number, member), &store::Run::from(run.as_ref()));
+        }
+        self.put(Key::HistoryByAge(entry.last_end, number), &number);
+        self.expiry =
+            Some(Expiry { before, most: self.expiry.map_or(256, |expiry| expiry.most + 4) });
+    }
+}

@@ -1,0 +1,195 @@
+//! The model to the store's records, and back.
+
+use anyhow::{Context, Result, bail};
+use bytes::Bytes;
+use prost::Message;
+use torsion_proto::{attributes::Settings, wire::store};
+use torsion_scheduler::{Credentials, NodeId};
+
+use super::key::{JOB_PART, tag};
+use crate::{
+    model::{
+        BlobId, Cancellation, ChangeId, Job, Needs, Node, Origin, Phase, Queue, Receipt, Run, Share,
+    },
+    state::Write,
+};
+
+/// The write that put this record.
+pub fn decode(key: &[u8], value: Bytes) -> Result<Write> {
+    Ok(match key {
+        [tag::SERVER] => {
+            Write::Server(Settings::from_wire(&store::Server::decode(value)?.settings)?)
+        }
+        [tag::NEXT_JOB_NUMBER] => Write::NextJobNumber(u64::decode(value)?),
+        [tag::QUEUE, ..] => Write::Queue(store::Queue::decode(value)?.try_into()?),
+        [tag::NODE, ..] => Write::Node(store::Node::decode(value)?.try_into()?),
+        [tag::JOB | tag::HISTORY, _, _, _, _, _, _, _, _, JOB_PART] => {
+            Write::Job(store::Job::decode(value)?.try_into()?)
+        }
+        [tag::JOB | tag::HISTORY, ..] => Write::Run(store::Run::decode(value)?.try_into()?),
+        [tag::RECEIPT, ..] => Write::Receipt(store::Receipt::decode(value)?.try_into()?),
+        _ => bail!("no such kind of record"),
+    })
+}
+
+impl From<&Queue> for store::Queue {
+    fn from(queue: &Queue) -> Self {
+        Self { name: queue.name.to_string(), rank: queue.rank, settings: queue.settings.to_wire() }
+    }
+}
+
+impl TryFrom<store::Queue> for Queue {
+    type Error = anyhow::Error;
+
+    fn try_from(queue: store::Queue) -> Result<Self> {
+        let settings = Settings::from_wire(&queue.settings)?;
+        Ok(Self { name: queue.name.into(), rank: queue.rank, settings })
+    }
+}
+
+impl From<&Node> for store::Node {
+    fn from(node: &Node) -> Self {
+        let (name, settings) = (node.name.to_string(), node.settings.to_wire());
+        Self { name, id: node.id.0, settings, memory_bytes: node.memory }
+    }
+}
+
+impl TryFrom<store::Node> for Node {
+    type Error = anyhow::Error;
+
+    fn try_from(node: store::Node) -> Result<Self> {
+        let settings = Settings::from_wire(&node.settings)?;
+        Ok(Self {
+            id: NodeId(node.id),
+            name: node.name.into(),
+            settings,
+            memory: node.memory_bytes,
+        })
+    }
+}
+
+impl From<&Job> for store::Job {
+    fn from(job: &Job) -> Self {
+        let blob = |id: BlobId| Bytes::copy_from_slice(&id.0);
+        let cancellation = |cancellation: &Cancellation| store::Cancellation {
+            members: Some((&cancellation.members).into()),
+            time: cancellation.time,
+            requestor: cancellation.requestor.clone(),
+        };
+        Self {
+            number: job.number,
+            queue: job.who().queue.to_string(),
+            user: job.who().user.to_string(),
+            group: job.who().group.to_string(),
+            host: job.origin.host.clone(),
+            origin: job.origin.variables.clone(),
+            settings: job.settings.to_wire(),
+            resources: job.needs.list.to_wire(),
+            script: blob(job.script),
+            variables: job.variables.map(blob).unwrap_or_default(),
+            created: job.created,
+            modified: job.modified,
+            eligible: job.eligible,
+            deferred: job.deferred,
+            holds: job.holds.iter().map(Into::into).collect(),
+            cancellations: job.cancellations.iter().map(cancellation).collect(),
+        }
+    }
+}
+
+impl TryFrom<store::Job> for Job {
+    type Error = anyhow::Error;
+
+    fn try_from(job: store::Job) -> Result<Self> {
+        let blob = |bytes: &[u8]| bytes.try_into().map(BlobId);
+        let cancellation = |cancellation: store::Cancellation| Cancellation {
+            members: cancellation.members.unwrap_or_default().into(),
+            time: cancellation.time,
+            requestor: cancellation.requestor,
+        };
+        let who =
+            Credentials { user: job.user.into(), group: job.group.into(), queue: job.queue.into() };
+        let mut holds = job.holds.into_iter();
+        Ok(Self {
+            number: job.number,
+            origin: Origin::new(who, job.host, &job.origin),
+            needs: Needs::new(Settings::from_wire(&job.resources)?)?,
+            settings: Settings::from_wire(&job.settings)?,
+            script: blob(&job.script)?,
+            variables: (!job.variables.is_empty()).then(|| blob(&job.variables)).transpose()?,
+            created: job.created,
+            modified: job.modified,
+            eligible: job.eligible,
+            deferred: job.deferred,
+            holds: std::array::from_fn(|_| holds.next().unwrap_or_default().into()),
+            cancellations: job.cancellations.into_iter().map(cancellation).collect(),
+        })
+    }
+}
+
+impl From<&Run> for store::Run {
+    fn from(run: &Run) -> Self {
+        let share = |share: &Share| store::run::Share {
+            node: share.node.to_string(),
+            slots: Some((&share.slots).into()),
+            gpus: Some((&share.gpus).into()),
+            memory_bytes: share.memory,
+        };
+        let record = Self {
+            id: Some(run.id.into()),
+            started: run.started,
+            shares: run.shares.iter().map(share).collect(),
+            usage: Some(run.usage),
+            ..Self::default()
+        };
+        match run.phase.clone() {
+            Phase::Active { incarnation, stopping } => {
+                Self { incarnation: incarnation.to_string(), stopping, ..record }
+            }
+            Phase::Requeued(end) => Self { end: Some(end), requeued: true, ..record },
+            Phase::Ended(end) => Self { end: Some(end), ..record },
+        }
+    }
+}
+
+impl TryFrom<store::Run> for Run {
+    type Error = anyhow::Error;
+
+    fn try_from(run: store::Run) -> Result<Self> {
+        let share = |share: store::run::Share| Share {
+            node: share.node.into(),
+            slots: share.slots.unwrap_or_default().into(),
+            gpus: share.gpus.unwrap_or_default().into(),
+            memory: share.memory_bytes,
+        };
+        Ok(Self {
+            id: run.id.context("a run has no id")?.into(),
+            started: run.started,
+            shares: run.shares.into_iter().map(share).collect(),
+            usage: run.usage.unwrap_or_default(),
+            phase: match run.end {
+                None => {
+                    Phase::Active { incarnation: run.incarnation.into(), stopping: run.stopping }
+                }
+                Some(end) if run.requeued => Phase::Requeued(end),
+                Some(end) => Phase::Ended(end),
+            },
+        })
+    }
+}
+
+impl From<&Receipt> for store::Receipt {
+    fn from(Receipt { change, time, done }: &Receipt) -> Self {
+        let id = Bytes::copy_from_slice(&change.random);
+        Self { id, uid: change.uid, time: *time, done: Some(done.clone()) }
+    }
+}
+
+impl TryFrom<store::Receipt> for Receipt {
+    type Error = anyhow::Error;
+
+    fn try_from(receipt: store::Receipt) -> Result<Self> {
+        let change = ChangeId { uid: receipt.uid, random: receipt.id.as_ref().try_into()? };
+        Ok(Self { change, time: receipt.time, done: receipt.done.unwrap_or_default() })
+    }
+}

@@ -1,0 +1,88 @@
+//! The store's keys. Their bytes are part of its format.
+
+use std::sync::Arc;
+
+use torsion_proto::{JobNumber, Timestamp};
+use torsion_scheduler::NodeId;
+
+use crate::model::{BlobId, ChangeId};
+
+/// The first byte of a key says what it holds.
+pub mod tag {
+    pub const ACCOUNTING: u8 = b'A';
+    pub const HEADER: u8 = b'H';
+    pub const NEXT_JOB_NUMBER: u8 = b'I';
+    pub const NODE: u8 = b'N';
+    pub const QUEUE: u8 = b'Q';
+    pub const SERVER: u8 = b'S';
+    pub const BLOB: u8 = b'b';
+    pub const HISTORY: u8 = b'h';
+    pub const JOB: u8 = b'j';
+    pub const RECEIPT: u8 = b'r';
+    pub const HISTORY_BY_AGE: u8 = b'x';
+}
+
+/// After a job's number: the job comes before its runs.
+pub const JOB_PART: u8 = 0;
+const RUN_PART: u8 = 1;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Shelf {
+    Live,
+    History,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Key {
+    Header,
+    Accounting(u64),
+    Server,
+    NextJobNumber,
+    Queue(Arc<str>),
+    Node(NodeId),
+    Blob(BlobId),
+    Job(Shelf, JobNumber),
+    Run(Shelf, JobNumber, u32),
+    Receipt(Timestamp, ChangeId),
+    HistoryByAge(Timestamp, JobNumber),
+}
+
+impl Key {
+    /// No key's bytes are the start of another's.
+    pub fn bytes(&self) -> Vec<u8> {
+        let key = |tag: u8, parts: &[&[u8]]| [&[tag][..], &parts.concat()].concat();
+        match self {
+            Self::Header => key(tag::HEADER, &[]),
+            Self::Accounting(serial) => key(tag::ACCOUNTING, &[&serial.to_be_bytes()]),
+            Self::Server => key(tag::SERVER, &[]),
+            Self::NextJobNumber => key(tag::NEXT_JOB_NUMBER, &[]),
+            Self::Queue(name) => key(tag::QUEUE, &[name.as_bytes(), &[0]]),
+            Self::Node(id) => key(tag::NODE, &[&id.0.to_be_bytes()]),
+            Self::Blob(id) => key(tag::BLOB, &[&id.0]),
+            Self::Job(shelf, number) => key(shelf.tag(), &[&number.to_be_bytes(), &[JOB_PART]]),
+            Self::Run(shelf, number, member) => {
+                key(shelf.tag(), &[&number.to_be_bytes(), &[RUN_PART], &member.to_be_bytes()])
+            }
+            Self::Receipt(time, change) => {
+                key(tag::RECEIPT, &[&time.to_be_bytes(), &change.uid.to_be_bytes(), &change.random])
+            }
+            Self::HistoryByAge(time, number) => {
+                key(tag::HISTORY_BY_AGE, &[&time.to_be_bytes(), &number.to_be_bytes()])
+            }
+        }
+    }
+}
+
+impl Shelf {
+    fn tag(self) -> u8 {
+        match self {
+            Self::Live => tag::JOB,
+            Self::History => tag::HISTORY,
+        }
+    }
+
+    /// What the keys of a job and of all its runs start with.
+    pub fn prefix_of(self, number: JobNumber) -> Vec<u8> {
+        [&[self.tag()][..], &number.to_be_bytes()].concat()
+    }
+}
