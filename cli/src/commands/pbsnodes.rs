@@ -1,0 +1,228 @@
+//! pbsnodes: shows nodes, and takes them out of service and back.
+
+use std::io::{self, Write};
+
+use clap::{ArgGroup, Parser};
+use torsion_proto::{
+    attributes::{Attribute, NodeAttribute},
+    wire::batch::{Manage, Object, Setting, Status, change, manage::Verb, setting::Operation},
+};
+
+use super::shared::{
+    console::{Console, LOCAL_ERROR, Outcome, Stop},
+    server,
+    text::{full_name, printable},
+    xml,
+};
+use crate::client::{self, Client};
+
+const EXAMPLES: &str = "Examples:
+  pbsnodes -ln                    nodes that are down or offline, and why
+  pbsnodes -l free :bigmem        free nodes with the property bigmem
+  pbsnodes -o -N 'bad disk' n2    start no more jobs on n2
+  pbsnodes -c -N '' n2            put it back and drop the note";
+
+/// Show nodes, or take them out of service and back.
+#[derive(Parser)]
+#[command(after_help = EXAMPLES)]
+#[command(group = ArgGroup::new("change").multiple(true).requires("nodes"))]
+#[command(group = ArgGroup::new("view").multiple(true).conflicts_with("change"))]
+pub struct Options {
+    /// Show every attribute, which is the default
+    #[arg(short = 'a', group = "view")]
+    _all: bool,
+    /// Show XML
+    #[arg(short = 'x', group = "view", conflicts_with = "list")]
+    xml: bool,
+    /// List nodes that are down or offline, or in the state named first: all, up, active, free,
+    /// busy, job-exclusive, offline, down or unknown
+    #[arg(short = 'l', group = "view")]
+    list: bool,
+    /// With -l, add each node's note
+    #[arg(short = 'n', requires = "list")]
+    with_notes: bool,
+    /// Mark offline: running jobs go on, and no more start
+    #[arg(short = 'o', group = "change", conflicts_with = "clear")]
+    offline: bool,
+    /// Clear the offline mark; -r does the same
+    #[arg(short = 'c', short_alias = 'r', group = "change")]
+    clear: bool,
+    /// Set the note; '' or n removes it
+    #[arg(short = 'N', group = "change", allow_hyphen_values = true)]
+    note: Option<String>,
+    /// Add to the note
+    #[arg(short = 'A', value_name = "NOTE", group = "change", conflicts_with = "note")]
+    addition: Option<String>,
+    /// Print no error messages
+    #[arg(short = 'q')]
+    quiet: bool,
+    /// Names, or :PROPERTY; by default every node
+    #[arg(value_name = "NODE")]
+    nodes: Vec<String>,
+}
+
+pub fn main(options: Options, console: &mut Console) -> Outcome {
+    console.is_quiet = options.quiet;
+    let mut client = Client::from_environment();
+    if options.offline || options.clear || options.note.is_some() || options.addition.is_some() {
+        return change_nodes(&options, &mut client, console);
+    }
+    let (states, names) = match options.list {
+        true => listed_states(&options.nodes),
+        false => (&[][..], &options.nodes[..]),
+    };
+    let mut nodes = Vec::new();
+    for name in server::or_all(names) {
+        nodes.extend(describe(&mut client, name, console)?);
+    }
+    if nodes.is_empty() && console.has_failed() {
+        return Ok(());
+    }
+    let out = &mut console.out;
+    if options.xml {
+        out.write_all(xml::OPENING)?;
+        nodes.iter().try_for_each(|node| xml::write(out, "Node", "name", node))?;
+        out.write_all(xml::CLOSING)?;
+    } else if options.list {
+        let mut listed = nodes.iter().filter(|node| is_in(states, node));
+        listed.try_for_each(|node| write_line(out, node, options.with_notes))?;
+    } else {
+        nodes.iter().try_for_each(|node| write_all_attributes(out, node))?;
+    }
+    Ok(())
+}
+
+/// A refusal is reported and gives no nodes, so that the other names still get their turn.
+fn describe(client: &mut Client, name: &str, console: &mut Console) -> Outcome<Vec<Status>> {
+    match client.describe(Object::Node, name) {
+        Err(client::Error::Refused(refusal)) => {
+            console.fail(LOCAL_ERROR, refusal);
+            Ok(Vec::new())
+        }
+        answer => answer.map_err(Stop::local),
+    }
+}
+
+fn change_nodes(options: &Options, client: &mut Client, console: &mut Console) -> Outcome {
+    for name in &options.nodes {
+        let nodes = match name.starts_with(':') || options.addition.is_some() {
+            true => describe(client, name, console)?,
+            false => vec![Status { name: name.clone(), fields: Vec::new() }],
+        };
+        for node in nodes {
+            let request = Manage {
+                verb: Verb::Set.into(),
+                object: Object::Node.into(),
+                name: node.name.clone(),
+                settings: settings(options, &node),
+            };
+            match client.change(change::Kind::Manage(request)) {
+                Ok(done) => done.notices.iter().for_each(|notice| console.notice(notice)),
+                Err(client::Error::Refused(refusal)) => console.fail_verbatim(
+                    LOCAL_ERROR,
+                    format!("Error setting note attribute for {} - {refusal}", node.name),
+                ),
+                Err(error) => return Err(Stop::local(error)),
+            }
+        }
+    }
+    Ok(())
+}
+
+fn settings(options: &Options, node: &Status) -> Vec<Setting> {
+    let offline = Setting::new(NodeAttribute::State.name(), "offline");
+    let state = match (options.offline, options.clear) {
+        (true, _) => Some(offline.with(Operation::Add)),
+        (_, true) => Some(offline.with(Operation::Remove)),
+        _ => None,
+    };
+    let name = NodeAttribute::Note.name();
+    let note = match (options.note.as_deref(), &options.addition, node.get(name)) {
+        (Some("" | "n"), ..) => Some(Setting::new(name, "").with(Operation::Unset)),
+        (Some(note), ..) => Some(Setting::new(name, note)),
+        (None, Some(addition), Some(old)) => {
+            Some(Setting::new(name, format!("{old} - {addition}")))
+        }
+        (None, addition, _) => addition.as_ref().map(|note| Setting::new(name, note)),
+    };
+    state.into_iter().chain(note).collect()
+}
+
+/// The states that `-l` lists, none meaning all, and the arguments that are left to name nodes.
+fn listed_states(arguments: &[String]) -> (&'static [&'static str], &[String]) {
+    let states: &[&str] = match arguments.first().map(|word| word.to_lowercase()).as_deref() {
+        Some("all") => &[],
+        Some("up") => &["free", "job-exclusive", "job-sharing", "busy", "reserve"],
+        Some("active") => &["job-exclusive", "job-sharing", "busy"],
+        Some("free") => &["free"],
+        Some("busy") => &["busy"],
+        Some("job-exclusive") => &["job-exclusive"],
+        Some("job-sharing") => &["job-sharing"],
+        Some("reserve") => &["reserve"],
+        Some("offline") => &["offline"],
+        Some("down") => &["down"],
+        Some("unknown" | "state-unknown") => &["state-unknown"],
+        _ => return (&["down", "offline", "state-unknown"], arguments),
+    };
+    (states, &arguments[1..])
+}
+
+fn state(node: &Status) -> &str {
+    node.get(NodeAttribute::State.name()).unwrap_or("state-unknown")
+}
+
+fn is_in(states: &[&str], node: &Status) -> bool {
+    states.is_empty() || state(node).split(',').any(|state| states.contains(&state))
+}
+
+fn write_line(out: &mut impl Write, node: &Status, with_note: bool) -> io::Result<()> {
+    match node.get(NodeAttribute::Note.name()).filter(|_| with_note) {
+        Some(note) => writeln!(out, "{:20} {:26} {}", node.name, state(node), printable(note)),
+        None => writeln!(out, "{:20} {}", node.name, state(node)),
+    }
+}
+
+fn write_all_attributes(out: &mut impl Write, node: &Status) -> io::Result<()> {
+    writeln!(out, "{}", node.name)?;
+    for field in &node.fields {
+        writeln!(out, "     {} = {}", full_name(field), printable(&field.value))?;
+    }
+    writeln!(out)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::commands::shared::{
+        arguments::parse,
+        fixtures::{printed, status},
+    };
+
+    #[test]
+    fn a_state_may_come_before_the_names() {
+        let node = status("n2", &[("state", "down,offline"), ("note", "fan")]);
+        let is_listed = |word: &str| is_in(listed_states(&[word.into()]).0, &node);
+        assert_eq!(["all", "n2", "offline", "up"].map(is_listed), [true, true, true, false]);
+        assert_eq!(listed_states(&["all".into(), "n2".into()]).1, ["n2"]);
+        assert_eq!(
+            printed(|out| write_line(out, &node, true)),
+            "n2                   down,offline               fan\n"
+        );
+    }
+
+    #[test]
+    fn changes_become_settings() {
+        let node = status("n2", &[("note", "fan")]);
+        let of = |words: &[&str]| settings(&parse(words).unwrap(), &node);
+        assert_eq!(
+            of(&["pbsnodes", "-r", "-N", "", "n2"]),
+            [
+                Setting::new("state", "offline").with(Operation::Remove),
+                Setting::new("note", "").with(Operation::Unset)
+            ]
+        );
+        assert_eq!(of(&["pbsnodes", "-A", "disk", "n2"]), [Setting::new("note", "fan - disk")]);
+        assert!(parse::<Options>(["pbsnodes", "-o"]).is_err());
+        assert!(parse::<Options>(["pbsnodes", "-n"]).is_err());
+    }
+}

@@ -1,0 +1,70 @@
+//! Cuts qmgr's input into statements.
+
+use std::io::{self, BufRead, Read};
+
+use torsion_proto::limits::MESSAGE_BYTES;
+
+/// The statements of the next line and of those that continue it; None at the end of the input.
+pub fn read(input: &mut impl BufRead) -> io::Result<Option<Vec<String>>> {
+    let mut splitter = Splitter::default();
+    let mut input = input.take(MESSAGE_BYTES as u64);
+    loop {
+        let mut line = Vec::new();
+        if input.read_until(b'\n', &mut line)? == 0 && splitter.statements.is_empty() {
+            return Ok(None);
+        }
+        if input.limit() == 0 {
+            return Err(io::Error::other(format!("a line has at most {MESSAGE_BYTES} bytes")));
+        }
+        if !splitter.feed(String::from_utf8_lossy(&line).trim_start_matches('\u{feff}')) {
+            let statements = splitter.statements.iter().map(|statement| statement.trim());
+            return Ok(Some(statements.filter(|s| !s.is_empty()).map(String::from).collect()));
+        }
+    }
+}
+
+#[derive(Default)]
+struct Splitter {
+    /// The last is still growing.
+    statements: Vec<String>,
+    open_quote: Option<char>,
+}
+
+impl Splitter {
+    /// Returns whether the next line continues this one.
+    fn feed(&mut self, line: &str) -> bool {
+        let line = line.trim_end_matches(['\n', '\r']);
+        let (line, mut is_continued) = line.strip_suffix('\\').map_or((line, false), |l| (l, true));
+        let mut current = self.statements.pop().unwrap_or_default();
+        for c in line.chars() {
+            match (self.open_quote, c) {
+                (None, ';') => {
+                    self.statements.push(std::mem::take(&mut current));
+                    continue;
+                }
+                (None, '#') if current.chars().next_back().is_none_or(char::is_whitespace) => {
+                    is_continued = false;
+                    break;
+                }
+                (None, '"' | '\'') => self.open_quote = Some(c),
+                (Some(quote), _) if quote == c => self.open_quote = None,
+                _ => {}
+            }
+            current.push(c);
+        }
+        self.statements.push(current);
+        is_continued
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quotes_protect_semicolons_and_comment_signs() {
+        let mut input = &b"a; b 'c;# d' e#f # it's \\\r\n\ng \\\nh;\ni\\"[..];
+        let lines: Vec<_> = std::iter::from_fn(|| read(&mut input).unwrap()).collect();
+        assert_eq!(lines, [vec!["a", "b 'c;# d' e#f"], vec![], vec!["g h"], vec!["i"]]);
+    }
+}

@@ -1,0 +1,277 @@
+//! The grammar of one qmgr statement: `VERB OBJECT [NAMES] [ATTRIBUTES]`.
+
+use torsion_proto::{
+    Refusal,
+    attributes::{Attribute, Definition, NodeAttribute, QueueAttribute, ServerAttribute},
+    wire::batch::{Object, Setting, setting::Operation},
+};
+
+#[derive(Debug, PartialEq)]
+pub enum Command {
+    Help,
+    Quit,
+    Order(Order),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Verb {
+    Create,
+    Delete,
+    Set,
+    Unset,
+    List,
+    Print,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Order {
+    pub verb: Verb,
+    pub object: Object,
+    pub names: Vec<String>,
+    /// What to change; for `list` and `print`, what to show.
+    pub settings: Vec<Setting>,
+}
+
+const VERBS: [(&str, Verb); 6] = [
+    ("create", Verb::Create),
+    ("delete", Verb::Delete),
+    ("set", Verb::Set),
+    ("unset", Verb::Unset),
+    ("list", Verb::List),
+    ("print", Verb::Print),
+];
+const OBJECTS: [(&str, Object); 3] =
+    [("servers", Object::Server), ("queues", Object::Queue), ("nodes", Object::Node)];
+const OPERATORS: [(&str, Operation); 3] =
+    [("=", Operation::Set), ("+=", Operation::Add), ("-=", Operation::Remove)];
+
+pub fn definition(object: Object, name: &str) -> Result<&'static Definition, Refusal> {
+    match object {
+        Object::Server => ServerAttribute::find(name).map(Attribute::definition),
+        Object::Queue => QueueAttribute::find(name).map(Attribute::definition),
+        Object::Node => NodeAttribute::find(name).map(Attribute::definition),
+    }
+}
+
+/// An error is the whole message, which may point into the statement.
+pub fn parse(statement: &str) -> Result<Command, String> {
+    let mut reader = Reader { statement, rest: statement };
+    let word = reader.take(|c| !c.is_whitespace());
+    let Some(verb) = expand(word, VERBS) else {
+        let others = [
+            ("help", Command::Help),
+            ("?", Command::Help),
+            ("quit", Command::Quit),
+            ("exit", Command::Quit),
+        ];
+        return expand(word, others).ok_or_else(|| {
+            format!("Illegal operation: {word}\nTry 'help' if you are having trouble.")
+        });
+    };
+    let word = reader.take(|c| !c.is_whitespace());
+    let object = match (verb, expand(word, OBJECTS)) {
+        (Verb::Create | Verb::Delete, Some(Object::Server)) => {
+            return Err(reader.error("only queues and nodes are created and deleted"));
+        }
+        (_, Some(object)) => object,
+        (_, None) => return Err(reader.error("server, queue or node expected")),
+    };
+    let names = if reader.is_at_names(verb, object) { reader.names()? } else { Vec::new() };
+    if names.is_empty() && object != Object::Server && !matches!(verb, Verb::List | Verb::Print) {
+        return Err(reader.error("name required for operation"));
+    }
+    let mut settings = Vec::new();
+    while !reader.is_done() {
+        settings.push(match verb {
+            Verb::Delete => return Err(reader.error("delete takes no attributes")),
+            Verb::Create | Verb::Set => reader.assignment(object)?,
+            _ => {
+                let name = reader.take(is_in_attribute);
+                reader.known(object, name)?.with(Operation::Unset)
+            }
+        });
+        reader.skip(",");
+    }
+    if settings.is_empty() && matches!(verb, Verb::Set | Verb::Unset) {
+        return Err(reader.error("attribute required for operation"));
+    }
+    Ok(Command::Order(Order { verb, object, names, settings }))
+}
+
+/// The meaning of a word or of its beginning.
+fn expand<T>(word: &str, meanings: impl IntoIterator<Item = (&'static str, T)>) -> Option<T> {
+    let word = word.to_ascii_lowercase();
+    let found = meanings.into_iter().find(|(full, _)| !word.is_empty() && full.starts_with(&word));
+    found.map(|(_, meaning)| meaning)
+}
+
+fn is_in_attribute(c: char) -> bool {
+    c.is_ascii_alphanumeric() || matches!(c, '_' | '.')
+}
+
+fn is_in_item(c: char) -> bool {
+    !c.is_whitespace() && c != ','
+}
+
+#[derive(Clone, Copy)]
+struct Reader<'a> {
+    statement: &'a str,
+    rest: &'a str,
+}
+
+impl<'a> Reader<'a> {
+    fn is_done(&self) -> bool {
+        self.rest.trim_start().is_empty()
+    }
+
+    fn take(&mut self, belongs: fn(char) -> bool) -> &'a str {
+        let rest = self.rest.trim_start();
+        let taken;
+        (taken, self.rest) = rest.split_at(rest.find(|c| !belongs(c)).unwrap_or(rest.len()));
+        taken
+    }
+
+    fn skip(&mut self, sign: &str) -> bool {
+        self.rest.trim_start().strip_prefix(sign).map(|rest| self.rest = rest).is_some()
+    }
+
+    fn operator(&mut self) -> Option<Operation> {
+        OPERATORS.into_iter().find(|(sign, _)| self.skip(sign)).map(|(_, operation)| operation)
+    }
+
+    fn is_at_assignment(mut self) -> bool {
+        !self.take(is_in_attribute).is_empty() && self.operator().is_some()
+    }
+
+    /// The server's name is optional, so there a word that can be an attribute is one.
+    fn is_at_names(mut self, verb: Verb, object: Object) -> bool {
+        if self.is_done() || self.is_at_assignment() {
+            return false;
+        }
+        let word = Setting::new(self.take(is_in_item), "").name;
+        let must_be_attribute = self.is_done() && matches!(verb, Verb::Set | Verb::Unset);
+        object != Object::Server || !(must_be_attribute || ServerAttribute::named(&word).is_some())
+    }
+
+    fn names(&mut self) -> Result<Vec<String>, String> {
+        let mut names = Vec::new();
+        while names.is_empty() || self.skip(",") {
+            match self.take(is_in_item) {
+                "" => return Err(self.error("name expected")),
+                name => names.push(name.into()),
+            }
+        }
+        Ok(names)
+    }
+
+    fn known(&self, object: Object, name: &str) -> Result<Setting, String> {
+        let setting = Setting::new(name, "");
+        match definition(object, &setting.name) {
+            Ok(definition) => Ok(Setting { name: definition.name.into(), ..setting }),
+            Err(_) if name.is_empty() => Err(self.error("attribute expected")),
+            Err(unknown) if unknown.detail.is_empty() => Err(self.error("cannot locate attribute")),
+            Err(unknown) => {
+                Err(self.error(&format!("cannot locate attribute; {}", unknown.detail)))
+            }
+        }
+    }
+
+    fn assignment(&mut self, object: Object) -> Result<Setting, String> {
+        let name = self.take(is_in_attribute);
+        let operation = self.operator().ok_or_else(|| {
+            self.error("ATTRIBUTE = VALUE expected; a value that has spaces needs quotes")
+        })?;
+        let mut setting = self.known(object, name)?.with(operation);
+        setting.value = self.item()?;
+        // A comma starts either the next assignment or the list's next item.
+        let mut ahead = *self;
+        while ahead.skip(",") && !ahead.is_done() && !ahead.is_at_assignment() {
+            setting.value.extend([",", &ahead.item()?]);
+            *self = ahead;
+        }
+        Ok(setting)
+    }
+
+    /// As in a shell, quoted and bare parts with no space between them make one.
+    fn item(&mut self) -> Result<String, String> {
+        self.rest = self.rest.trim_start();
+        if !self.rest.starts_with(is_in_item) {
+            return Err(self.error("value expected"));
+        }
+        let mut item = String::new();
+        while let Some(first) = self.rest.chars().next().filter(|&c| is_in_item(c)) {
+            if matches!(first, '"' | '\'') {
+                let quoted = self.rest[1..].split_once(first);
+                let (inside, rest) =
+                    quoted.ok_or_else(|| self.error("this quote is not closed"))?;
+                item.push_str(inside);
+                self.rest = rest;
+            } else {
+                item.push_str(self.take(|c| is_in_item(c) && !matches!(c, '"' | '\'')));
+            }
+        }
+        Ok(item)
+    }
+
+    fn error(&self, what: &str) -> String {
+        let column = self.statement.chars().count() - self.rest.chars().count();
+        format!("Syntax error - {what}\n{}\n{}^", self.statement, " ".repeat(column))
+    }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+
+    pub fn order(statement: &str) -> Order {
+        let Ok(Command::Order(order)) = parse(statement) else { panic!("{statement}") };
+        order
+    }
+
+    #[test]
+    fn lists_of_names_items_and_assignments() {
+        let expected = Order {
+            verb: Verb::Set,
+            object: Object::Queue,
+            names: vec!["P1-2".into(), "b.q".into()],
+            settings: vec![
+                Setting::new("acl_users", "ann,bob").with(Operation::Add),
+                Setting::new("resources_default.nodes", "1:ppn=2"),
+                Setting::new("Priority", "-5").with(Operation::Remove),
+            ],
+        };
+        let statement =
+            "s q P1-2, b.q acl_users+=ann,'bob', resources_default.nodes = 1:ppn=2 priority-=-5";
+        assert_eq!(order(statement), expected);
+    }
+
+    #[test]
+    fn the_servers_name_is_optional() {
+        assert_eq!(order("list server hub").names, ["hub"]);
+        assert_eq!(order("set server hub comment=''").names, ["hub"]);
+        let unset = Setting::new("resources_max.mem", "").with(Operation::Unset);
+        assert_eq!(order("u s resources_max.mem").settings, [unset]);
+        assert_eq!(parse("q"), Ok(Command::Quit));
+    }
+
+    #[test]
+    fn errors_point_at_their_place() {
+        let message = "Syntax error - cannot locate attribute\ns s zzz=1\n        ^";
+        assert_eq!(parse("s s zzz=1").unwrap_err(), message);
+        let message = "Syntax error - attribute required for operation\ns s\n   ^";
+        assert_eq!(parse("s s").unwrap_err(), message);
+        for bad in [
+            "x",
+            "s",
+            "c s",
+            "d q",
+            "s q enabled=t",
+            "s s comment=a b",
+            "s s comment='a",
+            "l q a é",
+            "l q ,",
+        ] {
+            assert!(parse(bad).is_err(), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! qstat: shows jobs, queues and the server.
+
+mod full;
+mod job_table;
+mod jobs;
+mod options;
+mod summaries;
+
+use torsion_proto::wire::batch::{Object, Status};
+
+pub use self::options::Options;
+use super::shared::{
+    console::{Console, Outcome},
+    server,
+};
+use crate::client::{self, Client};
+
+pub fn main(options: Options, console: &mut Console) -> Outcome {
+    let mut client = Client::from_environment();
+    let (object, heading) = match (options.server, options.queues || options.queue_limits) {
+        (true, _) => (Object::Server, "Server"),
+        (_, true) => (Object::Queue, "Queue"),
+        _ => return jobs::list(&options, &mut client, console),
+    };
+    let found = describe(object, &options.operands, &mut client, console)?;
+    let out = &mut console.out;
+    if options.full {
+        for status in &found {
+            full::write(out, heading, status, !options.one_line)?;
+        }
+    } else if found.is_empty() {
+        // Like an empty list of jobs, it has no heading.
+    } else if options.server {
+        summaries::write_servers(out, &found)?;
+    } else if options.queues {
+        summaries::write_queues(out, &found)?;
+    } else {
+        summaries::write_queue_limits(out, &server::name(&mut client)?, &found)?;
+    }
+    Ok(())
+}
+
+fn describe(
+    object: Object,
+    names: &[String],
+    client: &mut Client,
+    console: &mut Console,
+) -> Outcome<Vec<Status>> {
+    let mut found = Vec::new();
+    for name in server::or_all(names) {
+        match server::resolve(client, object, name).and_then(|name| client.describe(object, name)) {
+            Ok(statuses) => found.extend(statuses),
+            Err(client::Error::Refused(refusal)) => {
+                console.fail(refusal.exit_status(), format_args!("{refusal} "));
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(found)
+}

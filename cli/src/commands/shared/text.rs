@@ -1,0 +1,80 @@
+//! Showing the server's values to people.
+
+use std::{borrow::Cow, io};
+
+use jiff::{Timestamp, tz::TimeZone};
+use torsion_proto::{
+    attributes::{Attribute, Kind},
+    wire::batch::{Field, Status},
+};
+
+/// Spells out what a terminal would obey, or XML forbids.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let is_unsafe = |c: char| (c.is_control() && c != '\t') || matches!(c, '\u{fffe}' | '\u{ffff}');
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) || !text.contains(is_unsafe) {
+        return text.into();
+    }
+    let mut shown = String::with_capacity(text.len() + 8);
+    for c in text.chars() {
+        match is_unsafe(c) {
+            true => shown.extend(c.escape_default()),
+            false => shown.push(c),
+        }
+    }
+    shown.into()
+}
+
+/// `Resource_List.mem`, or just the name.
+pub fn full_name(field: &Field) -> Cow<'_, str> {
+    match field.resource.as_str() {
+        "" => field.name.as_str().into(),
+        resource => format!("{}.{resource}", field.name).into(),
+    }
+}
+
+pub fn show_dates<A: Attribute>(status: &mut Status, zone: &TimeZone) {
+    for field in &mut status.fields {
+        let is_time = A::named(&field.name).is_some_and(|a| a.definition().kind == Kind::Time);
+        if is_time && let Some(date) = date(&field.value, zone) {
+            field.value = date;
+        }
+    }
+}
+
+/// Seconds since the epoch as C's `ctime` shows them.
+fn date(seconds: &str, zone: &TimeZone) -> Option<String> {
+    let time = Timestamp::from_second(seconds.parse().ok()?).ok()?;
+    Some(zone.to_datetime(time).strftime("%a %b %e %H:%M:%S %Y").to_string())
+}
+
+/// The first `count` characters.
+pub fn head(text: &str, count: usize) -> &str {
+    if text.len() <= count {
+        return text;
+    }
+    text.char_indices().nth(count).map_or(text, |(end, _)| &text[..end])
+}
+
+/// An error as C's `strerror` words it, without Rust's "(os error 2)".
+pub fn strerror(error: &io::Error) -> String {
+    match error.raw_os_error() {
+        Some(number) => nix::errno::Errno::from_raw(number).desc().into(),
+        None => error.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_spelled_out() {
+        assert_eq!(printable("é\ta\nb\x1b[2J\u{9b}"), "é\ta\\nb\\u{1b}[2J\\u{9b}");
+    }
+
+    #[test]
+    fn dates_pad_the_day_with_a_space() {
+        assert_eq!(date("86461", &TimeZone::UTC).unwrap(), "Fri Jan  2 00:01:01 1970");
+        assert_eq!(date("soon", &TimeZone::UTC), None);
+    }
+}
