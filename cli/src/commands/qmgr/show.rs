@@ -81,7 +81,8 @@ fn settable_values(object: Object, field: &Field) -> Vec<&str> {
     match definition(object, &field.name) {
         Ok(known) if known.access == Access::ReadOnly => Vec::new(),
         Ok(known) if known.kind == Kind::List => items.collect(),
-        _ => vec![&field.value],
+        Ok(_) => vec![&field.value],
+        Err(_) => Vec::new(),
     }
 }
 
