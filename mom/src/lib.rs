@@ -1,1 +1,12 @@
+//! `pbs_mom`. The `agent` decides, `edge` talks to the server, and each job runs under a
+//! `shepherd`: a small process that outlives the MOM.
 
+mod agent;
+mod config;
+mod edge;
+mod launch;
+mod shepherd;
+mod sys;
+
+pub use edge::{Mode, run};
+pub use shepherd::factory::{FLAG as FACTORY_FLAG, run as run_factory};

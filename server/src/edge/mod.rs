@@ -8,7 +8,7 @@ mod moms;
 use std::{
     fs::{self, Permissions},
     net::{SocketAddr, TcpListener},
-    os::unix::fs::PermissionsExt,
+    os::unix::{fs::PermissionsExt, net::UnixListener},
     sync::Arc,
     thread,
     time::Duration,
@@ -26,7 +26,6 @@ use torsion_proto::{
 };
 
 use crate::{accounting, machine::Machine, nodes_file, store::Store};
-
 
 /// Serves until SIGTERM or SIGINT, or until the store cannot be written.
 pub fn run(home: &ServerHome) -> Result<()> {
@@ -51,10 +50,8 @@ pub fn run(home: &ServerHome) -> Result<()> {
     tls::Authority::open_or_create(&home.tls())?;
     let tls = tls::server_config(&home.tls())?;
     let for_moms = listen_for_moms(home)?;
-    let for_commands = socket::listen(&home.socket())
+    let for_commands = listen_for_commands(home)
         .with_context(|| format!("cannot listen at {}", home.socket().display()))?;
-    let mode = if geteuid().is_root() { 0o666 } else { 0o600 };
-    fs::set_permissions(home.socket(), Permissions::from_mode(mode))?;
 
     let hub = Arc::new(Hub::new(machine, store.reader().clone()));
     let committer = Committer { hub: hub.clone(), store, log, nodes_file: home.nodes() };
@@ -76,11 +73,22 @@ pub fn run(home: &ServerHome) -> Result<()> {
 }
 
 fn listen_for_moms(home: &ServerHome) -> Result<TcpListener> {
-    let text = files::read_optional(&home.address())?.unwrap_or_else(|| format!("0.0.0.0:{DEFAULT_PORT}"));
+    let text =
+        files::read_optional(&home.address())?.unwrap_or_else(|| format!("0.0.0.0:{DEFAULT_PORT}"));
     let address: SocketAddr = (text.trim().parse())
         .with_context(|| format!("{} must hold ADDRESS:PORT", home.address().display()))?;
     patiently(|| Ok(TcpListener::bind(address)?))
         .with_context(|| format!("cannot listen at {address}"))
+}
+
+/// The new socket takes the old one's place in one step: commands give up if they find none.
+fn listen_for_commands(home: &ServerHome) -> Result<UnixListener> {
+    let new = home.socket().with_extension("new");
+    let listener = socket::listen(&new)?;
+    let mode = if geteuid().is_root() { 0o666 } else { 0o600 };
+    fs::set_permissions(&new, Permissions::from_mode(mode))?;
+    fs::rename(new, home.socket())?;
+    Ok(listener)
 }
 
 /// A server that was just killed gives up its lock a moment before its other files.

@@ -194,7 +194,10 @@ impl Machine {
             [] | ["offline"] => {}
             ["free"] | ["offline", "free"] => drop(node.settings.unset(NodeAttribute::State)),
             _ => {
-                return Err(refuse(NodeAttribute::State, "it can be set to offline or free".into()));
+                return Err(refuse(
+                    NodeAttribute::State,
+                    "it can be set to offline or free".into(),
+                ));
             }
         }
         let old_line = self.state.nodes.get(node.id).map(|entry| nodes_file::line_of(&entry.node));

@@ -136,7 +136,14 @@ impl Machine {
     }
 
     pub(super) fn send_stop(&mut self, session: SessionId, id: RunId, kill_delay: u32) {
-        self.send(session, order::Kind::Stop(node::Stop { id: Some(id.into()), kill_delay, reason: String::new() }));
+        self.send(
+            session,
+            order::Kind::Stop(node::Stop {
+                id: Some(id.into()),
+                kill_delay,
+                reason: String::new(),
+            }),
+        );
     }
 
     pub(super) fn send(&mut self, session: SessionId, order: order::Kind) {

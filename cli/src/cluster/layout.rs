@@ -1,0 +1,178 @@
+//! The directory of a local cluster: `env`, `bin/`, and a home for each daemon.
+
+use std::{
+    env,
+    fs::{self, Permissions},
+    io,
+    net::{Ipv4Addr, SocketAddr, TcpListener},
+    os::unix::fs::{MetadataExt, PermissionsExt, symlink},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::unistd::geteuid;
+use torsion_proto::{
+    BIN_VARIABLE,
+    host::{MomHome, ServerHome, files},
+    tls::Authority,
+};
+
+use crate::client::HOME_VARIABLE;
+
+/// Below the range of outgoing connections, so that none takes the port while the server restarts.
+const PORTS: std::ops::Range<u16> = 15100..32000;
+
+pub struct Layout {
+    root: PathBuf,
+}
+
+impl Layout {
+    pub fn existing(directory: &Path) -> Result<Self> {
+        let layout = Self::at(directory)?;
+        ensure!(layout.server().private().is_dir(), "{} holds no cluster", directory.display());
+        Ok(layout)
+    }
+
+    pub fn prepare(directory: &Path) -> Result<Self> {
+        if !directory.exists() {
+            directory.parent().map(fs::create_dir_all).transpose()?;
+            files::create_directory(directory, 0o755)?;
+        }
+        let layout = Self::at(directory)?;
+        if geteuid().is_root() {
+            layout.open_to_all_users()?;
+        }
+        for directory in [layout.bin(), layout.server().root().into()] {
+            files::create_directory(&directory, 0o755)?;
+            check_owner(&directory)?;
+        }
+        files::create_directory(&layout.server().private(), 0o750)?;
+        Ok(layout)
+    }
+
+    fn at(directory: &Path) -> Result<Self> {
+        let root = directory
+            .canonicalize()
+            .with_context(|| format!("cannot find {}", directory.display()))?;
+        let is_usable = root.to_str().is_some_and(|text| !text.contains([':', '\n']));
+        ensure!(is_usable, "{root:?} cannot go on PATH: it must be UTF-8, without a colon");
+        check_owner(&root)?;
+        Ok(Self { root })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn bin(&self) -> PathBuf {
+        self.root.join("bin")
+    }
+
+    pub fn env_file(&self) -> PathBuf {
+        self.root.join("env")
+    }
+
+    pub fn server(&self) -> ServerHome {
+        ServerHome::new(self.root.join("server"))
+    }
+
+    /// The names and homes of the nodes that have ever been set up here.
+    pub fn moms(&self) -> impl Iterator<Item = (String, MomHome)> {
+        let moms =
+            (1..).map(|number| format!("n{number}")).map(|name| (name.clone(), self.mom(&name)));
+        moms.take_while(|(_, home)| home.private().is_dir() && check_owner(home.root()).is_ok())
+    }
+
+    fn mom(&self, name: &str) -> MomHome {
+        MomHome::new(self.root.join(name))
+    }
+
+    /// Users need to get in, but one who could rename a daemon's home could become root.
+    fn open_to_all_users(&self) -> Result<()> {
+        let mode = fs::metadata(&self.root)?.mode();
+        let sticky = if mode & 0o022 == 0 { 0 } else { 0o1000 };
+        Ok(fs::set_permissions(&self.root, Permissions::from_mode(mode | 0o055 | sticky))?)
+    }
+
+    /// A directory above the cluster's that keeps other users out.
+    pub fn closed_ancestor(&self) -> Option<&Path> {
+        self.root
+            .ancestors()
+            .find(|path| fs::metadata(path).is_ok_and(|found| found.mode() & 0o001 == 0))
+    }
+
+    /// A copy of this binary, since other users may not be able to reach the original.
+    pub fn install_commands(&self) -> Result<()> {
+        files::replace(&self.bin().join("torsion"), fs::read("/proc/self/exe")?, 0o755)?;
+        for program in crate::linked_programs() {
+            match symlink("torsion", self.bin().join(program.name)) {
+                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
+                    return Err(error.into());
+                }
+                _ => {}
+            }
+        }
+        let quoted = |path: &Path| shlex::try_quote(&path.to_string_lossy()).map(String::from);
+        let (home, bin) = (quoted(self.server().root())?, quoted(&self.bin())?);
+        files::replace(
+            &self.env_file(),
+            format!("export {HOME_VARIABLE}={home}\nexport PATH={bin}:\"$PATH\"\n"),
+            0o644,
+        )
+    }
+
+    /// Gives the server a free port, and each node a home with a certificate and that address.
+    pub fn set_up_daemons(&self, nodes: &[String]) -> Result<()> {
+        let (server, address) = (self.server(), free_address()?.to_string() + "\n");
+        files::replace(&server.address(), &address, 0o644)?;
+        create_if_missing(&server.torque_cfg())?;
+        let authority = Authority::open_or_create(&server.tls())?;
+        for name in nodes {
+            let home = self.mom(name);
+            files::create_directory(home.root(), 0o755)?;
+            check_owner(home.root())?;
+            files::create_directory(&home.private(), 0o751)?;
+            authority.enrol_node(&home.tls(), name)?;
+            files::replace(&home.server_name(), &address, 0o644)?;
+            create_if_missing(&home.config())?;
+            let own = [(BIN_VARIABLE, self.bin()), (HOME_VARIABLE, server.root().into())];
+            let old = files::read_optional(&home.environment())?;
+            let old =
+                old.unwrap_or_else(|| format!("LANG={}", env::var("LANG").unwrap_or("C".into())));
+            let kept = old
+                .lines()
+                .filter(|line| !own.iter().any(|(name, _)| line.starts_with(&format!("{name}="))));
+            let lines = kept
+                .map(String::from)
+                .chain(own.iter().map(|(name, path)| format!("{name}={}", path.display())));
+            files::replace(
+                &home.environment(),
+                lines.map(|line| line + "\n").collect::<String>(),
+                0o644,
+            )?;
+        }
+        Ok(())
+    }
+}
+
+fn check_owner(directory: &Path) -> Result<()> {
+    match fs::symlink_metadata(directory)?.uid() {
+        owner if owner == geteuid().as_raw() => Ok(()),
+        owner => bail!(
+            "{} belongs to another user (uid {owner}), who could tamper with the daemons",
+            directory.display()
+        ),
+    }
+}
+
+fn create_if_missing(path: &Path) -> Result<()> {
+    if path.exists() { Ok(()) } else { files::replace(path, "", 0o644) }
+}
+
+fn free_address() -> Result<SocketAddr> {
+    let mut addresses =
+        (0..100).map(|_| SocketAddr::from((Ipv4Addr::LOCALHOST, fastrand::u16(PORTS))));
+    addresses
+        .find(|address| TcpListener::bind(address).is_ok())
+        .context("cannot listen on 127.0.0.1; is the loopback interface up?")
+}

@@ -1,0 +1,97 @@
+//! The variables that a job starts with: the node's, then the user's, then Torque's own.
+
+use std::{collections::BTreeMap, fmt::Display};
+
+use bytes::Bytes;
+use itertools::Itertools;
+use torsion_proto::{
+    BIN_VARIABLE, VERSION,
+    host::accounts::Account,
+    wire::{batch::Variable, node::Start},
+};
+
+use super::Site;
+use crate::shepherd::COOKIE_VARIABLE;
+
+const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+pub(super) struct Environment(BTreeMap<Bytes, Bytes>);
+
+impl Environment {
+    pub fn of_job(
+        site: &Site,
+        start: &Start,
+        account: &Account,
+        shell: &str,
+        node_file: &str,
+        cookie: &str,
+    ) -> Self {
+        let mut environment = Self(BTreeMap::new());
+        environment.set("PATH", DEFAULT_PATH);
+        environment.0.extend(
+            site.variables.iter().map(|(name, value)| (name.clone().into(), value.clone().into())),
+        );
+        environment.0.extend(start.variables.iter().map(|v| (v.name.clone(), v.value.clone())));
+        if let Some(bin) = site.bin_directory() {
+            environment.set(BIN_VARIABLE, bin);
+            // A login shell is told to do this after its profile.
+            if !site.config.login_shell {
+                let path = environment.0.get(b"PATH".as_slice()).cloned().unwrap_or_default();
+                environment.0.insert("PATH".into(), [bin.as_bytes(), b":", &path].concat().into());
+            }
+        }
+        environment.describe_job(start);
+        environment.set("HOME", account.home.display());
+        environment.set("USER", &account.name);
+        environment.set("LOGNAME", &account.name);
+        environment.set("SHELL", shell);
+        environment.set("HOSTNAME", &site.host);
+        environment.set("PBS_NODEFILE", node_file);
+        environment.set("PBS_GPUFILE", format_args!("{node_file}gpu"));
+        environment.set("PBS_MICFILE", format_args!("{node_file}mic"));
+        environment.set(COOKIE_VARIABLE, cookie);
+        environment
+    }
+
+    fn describe_job(&mut self, start: &Start) {
+        self.set("ENVIRONMENT", "BATCH");
+        self.set("PBS_ENVIRONMENT", "PBS_BATCH");
+        // Scripts look for the word TORQUE to tell it from PBS Pro.
+        self.set("PBS_VERSION", format_args!("TORQUE-6.1.3+torsion-{VERSION}"));
+        self.set("PBS_JOBID", &start.job_id);
+        self.set("PBS_JOBNAME", &start.job_name);
+        self.set("PBS_QUEUE", &start.queue);
+        self.set("PBS_MOMPORT", 15003);
+        self.set("PBS_NODENUM", 0);
+        self.set("PBS_VNODENUM", 0);
+        self.set("PBS_TASKNUM", 1);
+        self.set("PBS_NP", start.hosts.iter().map(|host| u64::from(host.slots)).sum::<u64>());
+        self.set("PBS_NUM_NODES", start.hosts.len());
+        self.set("PBS_NUM_PPN", start.cores_per_node);
+        // `qsub -V` from inside a job brings that job's values along.
+        self.set_or_clear("PBS_WALLTIME", start.walltime);
+        self.set_or_clear("PBS_ARRAYID", start.id.and_then(|id| id.index));
+        if let Some(first) = start.hosts.first().filter(|first| !first.gpus.is_empty()) {
+            self.set("CUDA_VISIBLE_DEVICES", first.gpus.iter().join(","));
+        }
+    }
+
+    fn set(&mut self, name: &'static str, value: impl Display) {
+        self.0.insert(name.into(), value.to_string().into());
+    }
+
+    fn set_or_clear(&mut self, name: &'static str, value: Option<impl Display>) {
+        match value {
+            Some(value) => self.set(name, value),
+            None => drop(self.0.remove(name.as_bytes())),
+        }
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        str::from_utf8(self.0.get(name.as_bytes())?).ok()
+    }
+
+    pub fn into_variables(self) -> Vec<Variable> {
+        self.0.into_iter().map(|(name, value)| Variable { name, value }).collect()
+    }
+}

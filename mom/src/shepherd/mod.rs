@@ -1,0 +1,195 @@
+//! A shepherd is the parent and subreaper of one job at a time. It enforces the walltime, delivers
+//! the output and writes the exit status down, all without the MOM, which can die or be upgraded
+//! meanwhile. The MOM finds it again by its socket, never by a pid, which could have been reused.
+//!
+//! Once the server has a job's end, its shepherd and cgroup serve the next one, which keeps a fork
+//! and several file system operations off the path of every start.
+
+mod cgroup;
+pub mod factory;
+mod job;
+mod output;
+mod processes;
+mod record;
+pub mod remains;
+mod spawn;
+mod workplace;
+
+use std::{
+    fmt, fs,
+    os::{
+        fd::AsFd,
+        unix::net::{UnixListener, UnixStream},
+    },
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+pub use cgroup::Cgroup;
+use job::Job;
+use nix::{
+    poll::{PollFd, PollFlags, PollTimeout, poll},
+    sys::{
+        prctl,
+        signal::{SigSet, Signal},
+        signalfd::{SfdFlags, SignalFd},
+    },
+    unistd::setsid,
+};
+use record::RecordFile;
+use torsion_proto::{
+    frame,
+    host::MomHome,
+    wire::shepherd::{Command, Notice, command},
+};
+use workplace::Workplace;
+
+use crate::sys::{self, SingleThreaded};
+
+/// Marks a job's processes, for when nothing else is left to find them by.
+pub const COOKIE_VARIABLE: &str = "PBS_JOBCOOKIE";
+/// For how long a shepherd waits for a MOM that should be calling, or listening.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct ShepherdId(pub u64);
+
+impl ShepherdId {
+    pub fn socket(self, home: &MomHome) -> PathBuf {
+        home.shepherds().join(format!("{self}.sock"))
+    }
+
+    pub fn record(self, home: &MomHome) -> PathBuf {
+        home.shepherds().join(format!("{self}.run"))
+    }
+
+    pub fn from_file_name(name: &str) -> Option<Self> {
+        u64::from_str_radix(name.split_once('.')?.0, 16).ok().map(Self)
+    }
+}
+
+impl fmt::Display for ShepherdId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+struct Shepherd {
+    listener: UnixListener,
+    mom: Option<UnixStream>,
+    child_exits: SignalFd,
+    workplace: Workplace,
+    job: Option<Job>,
+}
+
+/// The whole life of a process that the factory has forked.
+fn run(
+    alone: SingleThreaded,
+    home: &MomHome,
+    id: ShepherdId,
+    listener: UnixListener,
+    cgroups: Option<&PathBuf>,
+) -> Result<()> {
+    setsid()?;
+    prctl::set_child_subreaper(true)?;
+    sys::set_ignored(Signal::SIGCHLD, false);
+    let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
+    let child_exits = SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), flags)?;
+    let cgroup = cgroups.map(|parent| parent.join(format!("torsion.{id}")));
+    let record = RecordFile::create(&id.record(home), cgroup.as_deref())?;
+    let cgroup = cgroup.map(Cgroup::create).transpose()?;
+    let workplace = Workplace::new(alone, home.clone(), cgroup, record)?;
+    let mut shepherd = Shepherd { listener, mom: None, child_exits, workplace, job: None };
+
+    let born = Instant::now();
+    let mut has_met_mom = false;
+    while shepherd.is_needed() || (!has_met_mom && born.elapsed() < PATIENCE) {
+        shepherd.turn();
+        has_met_mom |= shepherd.mom.is_some();
+    }
+    let _ = fs::remove_file(id.socket(home));
+    if shepherd.job.is_none() {
+        let _ = fs::remove_file(id.record(home));
+    }
+    shepherd.workplace.close();
+    Ok(())
+}
+
+impl Shepherd {
+    /// Without a MOM, an ended job's record can speak for it.
+    fn is_needed(&self) -> bool {
+        self.mom.is_some() || self.job.as_ref().is_some_and(|job| !job.is_written_down())
+    }
+
+    /// Waits for one thing to happen, and deals with it. No error may end a shepherd with a job.
+    fn turn(&mut self) {
+        // A new MOM is let in only when all that the last one sent has been read.
+        let socket = self.mom.as_ref().map_or(self.listener.as_fd(), AsFd::as_fd);
+        let mut watched =
+            [socket, self.child_exits.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let wait = match (self.job.as_ref().and_then(Job::deadline), &self.mom) {
+            (Some(deadline), _) => {
+                Some(deadline.saturating_duration_since(Instant::now()) + Duration::from_millis(1))
+            }
+            (None, None) => Some(PATIENCE),
+            (None, Some(_)) => None,
+        };
+        let _ = poll(
+            &mut watched,
+            wait.map_or(PollTimeout::NONE, |wait| wait.try_into().unwrap_or(PollTimeout::MAX)),
+        );
+        let [has_message, has_exits] = watched.map(|fd| fd.any().unwrap_or(true));
+
+        let mut has_news = false;
+        if has_exits {
+            let _ = self.child_exits.read_signal();
+        }
+        if let Some(job) = &mut self.job {
+            has_news = job.advance(&mut self.workplace, has_exits);
+        }
+        if has_message {
+            has_news |= self.listen();
+        }
+        if let Some(mom) = self.mom.as_ref().filter(|_| has_news)
+            && frame::write(mom, &Notice { run: self.job.as_ref().map(Job::state) }).is_err()
+        {
+            // Commands may still wait in the socket; reading goes on until they run out.
+            let _ = mom.shutdown(std::net::Shutdown::Both);
+        }
+    }
+
+    /// Returns whether the MOM must be told how things stand.
+    fn listen(&mut self) -> bool {
+        let Some(mom) = &mut self.mom else {
+            self.mom = self.listener.accept().ok().map(|(mom, _)| mom);
+            let _ = self.mom.as_ref().map(|mom| mom.set_write_timeout(Some(PATIENCE)));
+            return true;
+        };
+        let Ok(Command { kind }) = frame::read(mom) else {
+            self.mom = None;
+            return false;
+        };
+        match (kind, &mut self.job) {
+            (Some(command::Kind::Launch(launch)), None) => {
+                return self
+                    .job
+                    .insert(Job::begin(*launch, &mut self.workplace))
+                    .state()
+                    .end
+                    .is_some();
+            }
+            (Some(command::Kind::Stop(stop)), Some(job)) if stop.id == job.state().id => {
+                job.stop(&stop, &self.workplace);
+            }
+            (Some(command::Kind::Forget(id)), Some(job))
+                if job.is_over() && Some(id) == job.state().id =>
+            {
+                self.job = None;
+                self.workplace.forget();
+            }
+            _ => {}
+        }
+        false
+    }
+}

@@ -1,0 +1,137 @@
+//! One of a job's two output files. It is written in place where this node can reach it, and
+//! otherwise spooled and copied when the job ends. What cannot be delivered is kept.
+
+use std::{
+    fs::{self, File, Permissions},
+    io::{self, Write},
+    os::{
+        fd::AsRawFd,
+        unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
+    },
+    path::PathBuf,
+};
+
+use nix::unistd::Uid;
+use torsion_proto::{
+    host::MomHome,
+    wire::shepherd::{Launch, launch::Stream},
+};
+
+pub struct Output {
+    stream: Stream,
+    place: Place,
+}
+
+enum Place {
+    /// The job's first process opens it, and hands it back.
+    Direct(Option<File>),
+    Spooled(File),
+}
+
+impl Output {
+    pub fn new(stream: Stream, launch: &Launch, home: &MomHome) -> io::Result<Self> {
+        let mut output = Self { stream, place: Place::Direct(None) };
+        if !output.stream.host.is_empty() {
+            output.start_spooling(launch, home)?;
+        }
+        Ok(output)
+    }
+
+    pub fn path(&self) -> &str {
+        &self.stream.path
+    }
+
+    pub fn spool(&self) -> Option<&File> {
+        let Place::Spooled(file) = &self.place else { return None };
+        Some(file)
+    }
+
+    pub fn start_spooling(&mut self, launch: &Launch, home: &MomHome) -> io::Result<()> {
+        let path = home.spool().join(&self.stream.spool_name);
+        let file = File::options().append(true).create(true).mode(0o600).open(path)?;
+        give_to_owner(&file, launch)?;
+        file.set_permissions(Permissions::from_mode(0o666 & !launch.umask))?;
+        self.place = Place::Spooled(file);
+        Ok(())
+    }
+
+    pub fn set_opened(&mut self, file: File) {
+        self.place = Place::Direct(Some(file));
+    }
+
+    /// Adds a line of our own. Only to a plain file: anything else could block.
+    pub fn append(&self, line: &str) {
+        if let Place::Direct(Some(file)) | Place::Spooled(file) = &self.place
+            && file.metadata().is_ok_and(|metadata| metadata.is_file())
+        {
+            let _ = (&*file).write_all(format!("{line}\n").as_bytes());
+        }
+    }
+
+    /// If the file was deleted under the job, as with its directory, saves what the job wrote.
+    pub fn rescue(&mut self, launch: &Launch, home: &MomHome) -> Option<String> {
+        let Place::Direct(opened) = &mut self.place else { return None };
+        let file = opened.take()?;
+        let metadata = file.metadata().ok()?;
+        // Reading it takes root's rights, which must not show the owner someone else's file.
+        if metadata.nlink() > 0 || metadata.len() == 0 || metadata.uid() != launch.uid {
+            return None;
+        }
+        let copied = self.start_spooling(launch, home).and_then(|()| {
+            let mut source = File::open(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+            io::copy(&mut source, &mut self.spool().ok_or(io::ErrorKind::NotFound)?)
+        });
+        let why = "it was deleted while the job ran";
+        Some(self.give_up(
+            home,
+            &copied.map_or_else(|error| format!("{why}, and {error}"), |_| why.into()),
+        ))
+    }
+
+    /// The command that delivers it, if it is in the spool.
+    pub fn copy_command(&self, launch: &Launch, home: &MomHome) -> Option<Vec<String>> {
+        self.spool()?;
+        let source = home.spool().join(&self.stream.spool_name).to_string_lossy().into_owned();
+        let program = match self.stream.host.is_empty() {
+            true => vec!["/bin/cp".into(), "-T".into()],
+            false => launch.copy_command.clone(),
+        };
+        Some([program, vec![source, self.destination()]].concat())
+    }
+
+    pub fn delivered(&mut self, home: &MomHome) {
+        self.place = Place::Direct(None);
+        let _ = fs::remove_file(home.spool().join(&self.stream.spool_name));
+    }
+
+    /// Returns what to tell the owner.
+    pub fn give_up(&mut self, home: &MomHome, why: &str) -> String {
+        self.place = Place::Direct(None);
+        let kept = set_aside(home, &self.stream.spool_name);
+        format!(
+            "Unable to deliver {} ({why}); it is kept on the job's first node in {}",
+            self.destination(),
+            kept.display()
+        )
+    }
+
+    fn destination(&self) -> String {
+        match self.stream.host.as_str() {
+            "" => self.stream.path.clone(),
+            host => format!("{host}:{}", self.stream.path),
+        }
+    }
+}
+
+/// Moves a spooled file among the undelivered, and returns where it is.
+pub fn set_aside(home: &MomHome, name: &str) -> PathBuf {
+    let (spooled, undelivered) = (home.spool().join(name), home.undelivered().join(name));
+    if fs::rename(&spooled, &undelivered).is_ok() { undelivered } else { spooled }
+}
+
+pub fn give_to_owner(file: &File, launch: &Launch) -> io::Result<()> {
+    match Uid::effective().is_root() {
+        true => fchown(file, Some(launch.uid), Some(launch.gid)),
+        false => Ok(()),
+    }
+}

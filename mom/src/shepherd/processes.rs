@@ -1,0 +1,60 @@
+//! The processes of a shepherd's job. As it is their subreaper, none can stop being its descendant.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use procfs::{WithCurrentSystemInfo, process::Process};
+
+use super::{Cgroup, cgroup};
+
+pub struct Processes(BTreeSet<Pid>);
+
+#[derive(Debug, Default)]
+pub struct Sample {
+    /// Of these processes, and of those that they have reaped.
+    pub cpu: Duration,
+    pub memory: u64,
+    pub virtual_memory: u64,
+}
+
+impl Processes {
+    pub fn find(cgroup: Option<&Cgroup>) -> Self {
+        let mut found = BTreeSet::new();
+        let mut unvisited = children_of(Pid::this());
+        unvisited.extend(cgroup.into_iter().flat_map(|cgroup| cgroup::members(cgroup.path())));
+        while let Some(pid) = unvisited.pop() {
+            if found.insert(pid) {
+                unvisited.extend(children_of(pid));
+            }
+        }
+        Self(found)
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        for &pid in &self.0 {
+            // It may have exited.
+            let _ = kill(pid, signal);
+        }
+    }
+
+    pub fn sample(&self) -> Sample {
+        let mut sample = Sample::default();
+        for stat in self.0.iter().filter_map(|pid| Process::new(pid.as_raw()).ok()?.stat().ok()) {
+            let ticks = stat.utime + stat.stime + (stat.cutime + stat.cstime).max(0) as u64;
+            sample.cpu += Duration::from_millis(ticks * 1000 / procfs::ticks_per_second());
+            sample.memory += stat.rss_bytes().get();
+            sample.virtual_memory += stat.vsize;
+        }
+        sample
+    }
+}
+
+fn children_of(pid: Pid) -> Vec<Pid> {
+    let tasks = Process::new(pid.as_raw()).and_then(|process| process.tasks());
+    let children =
+        tasks.into_iter().flatten().flatten().flat_map(|task| task.children().unwrap_or_default());
+    children.map(|child| Pid::from_raw(child as i32)).collect()
+}

@@ -1,0 +1,122 @@
+//! All of Torsion's unsafe code: process calls that no library offers safely.
+
+#![allow(unsafe_code)]
+
+use std::{
+    io::IoSliceMut,
+    marker::PhantomData,
+    os::{
+        fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
+        unix::process::ExitStatusExt,
+    },
+    process::ExitStatus,
+    time::Duration,
+};
+
+use nix::{
+    errno::Errno,
+    libc,
+    sys::{
+        signal::{self, SigHandler, Signal},
+        socket::{ControlMessageOwned, MsgFlags, recvmsg},
+    },
+    unistd::{self, ForkResult, Pid},
+};
+
+/// Proof that the process has one thread, so that the child of a fork may run any code. Code that
+/// holds one starts no thread.
+#[derive(Clone, Copy)]
+pub struct SingleThreaded(PhantomData<*const ()>);
+
+impl SingleThreaded {
+    pub fn check() -> Option<Self> {
+        let threads = procfs::process::Process::myself().ok()?.stat().ok()?.num_threads;
+        (threads == 1).then_some(Self(PhantomData))
+    }
+
+    pub fn fork(self) -> nix::Result<ForkResult> {
+        // SAFETY: no other thread can hold a lock that the child would inherit.
+        unsafe { unistd::fork() }
+    }
+
+    /// Forks straight into a cgroup. Moving a process there afterwards takes a lock of the whole
+    /// system, and often ten milliseconds.
+    pub fn fork_into(self, cgroup: BorrowedFd) -> nix::Result<ForkResult> {
+        const CLONE_INTO_CGROUP: u64 = 1 << 33;
+        // `struct clone_args`: flags first, the exit signal fifth, the cgroup last.
+        let mut arguments = [0u64; 11];
+        arguments[0] = CLONE_INTO_CGROUP;
+        arguments[4] = libc::SIGCHLD as u64;
+        arguments[10] = cgroup.as_raw_fd() as u64;
+        // SAFETY: as for `fork`; with these flags, memory is copied in the same way.
+        let pid = unsafe { libc::syscall(libc::SYS_clone3, &arguments, size_of_val(&arguments)) };
+        Ok(match Errno::result(pid)? {
+            0 => ForkResult::Child,
+            pid => ForkResult::Parent { child: Pid::from_raw(pid as i32) },
+        })
+    }
+}
+
+/// Closes what was inherited beyond the standard streams. Call it before opening anything.
+pub fn close_inherited_descriptors(_: SingleThreaded) {
+    let open = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let open: Vec<RawFd> =
+        open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for descriptor in open.into_iter().filter(|&descriptor| descriptor > 2) {
+        // SAFETY: nothing in this process owns a descriptor yet.
+        unsafe { libc::close(descriptor) };
+    }
+}
+
+pub fn set_ignored(signal: Signal, is_ignored: bool) {
+    let handler = if is_ignored { SigHandler::SigIgn } else { SigHandler::SigDfl };
+    // SAFETY: neither runs any code of ours. It fails only for SIGKILL and SIGSTOP.
+    let _ = unsafe { signal::signal(signal, handler) };
+}
+
+/// Ends a forked child without running what its parent would run at exit.
+pub fn exit_now(status: i32) -> ! {
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(status) }
+}
+
+pub enum Reaped {
+    Child { pid: Pid, status: ExitStatus, cpu: Duration, peak_memory: u64 },
+    NoneYet,
+    NoneLeft,
+}
+
+/// Reaps any one child, without waiting.
+pub fn reap() -> Reaped {
+    let mut status = 0;
+    // SAFETY: `rusage` is all integers, and `wait4` writes only to the two places that it is given.
+    let (pid, usage) = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        (libc::wait4(-1, &mut status, libc::WNOHANG | libc::__WALL, &mut usage), usage)
+    };
+    let duration =
+        |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
+    match pid {
+        0 => Reaped::NoneYet,
+        ..0 => Reaped::NoneLeft,
+        pid => Reaped::Child {
+            pid: Pid::from_raw(pid),
+            status: ExitStatus::from_raw(status),
+            cpu: duration(usage.ru_utime) + duration(usage.ru_stime),
+            peak_memory: usage.ru_maxrss as u64 * 1024,
+        },
+    }
+}
+
+/// Takes one waiting message and up to two descriptors sent with it.
+pub fn receive(socket: BorrowedFd, buffer: &mut [u8]) -> nix::Result<(usize, Vec<OwnedFd>)> {
+    let (mut space, mut slices) = (nix::cmsg_space!([RawFd; 2]), [IoSliceMut::new(buffer)]);
+    let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_CMSG_CLOEXEC;
+    let message = recvmsg::<()>(socket.as_raw_fd(), &mut slices, Some(&mut space), flags)?;
+    let received = message.cmsgs()?.flat_map(|control| match control {
+        ControlMessageOwned::ScmRights(descriptors) => descriptors,
+        _ => Vec::new(),
+    });
+    // SAFETY: the kernel has just made these, and nothing else owns them.
+    Ok((message.bytes, received.map(|raw| unsafe { OwnedFd::from_raw_fd(raw) }).collect()))
+}
