@@ -1,0 +1,229 @@
+//! How each system is started, and which of its commands do the work.
+
+use std::{
+    fs::{self, File},
+    os::unix::fs::chown,
+    path::PathBuf,
+    process::{Child, Command, Stdio},
+    sync::atomic::{AtomicU64, Ordering},
+    thread,
+};
+
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use rustix::thread::{Gid, Uid, set_thread_gid, set_thread_uid};
+use torsion_tests::{Cluster, Outcome, User, wait_until};
+
+const SLOTS: u32 = 512;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum System {
+    Torsion,
+    Slurm,
+    /// `true` stands in for a submit command, and the clients run the scripts themselves.
+    None,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Shell {
+    Direct,
+    Login,
+}
+
+pub struct Running {
+    system: System,
+    shell: Shell,
+    /// For the other systems, only its directories are used.
+    cluster: Cluster,
+    /// Slurm's, the controller last.
+    daemons: Vec<Child>,
+    outputs: AtomicU64,
+}
+
+impl System {
+    pub fn start(self, shell: Shell) -> Running {
+        let cluster = Cluster::unstarted(User::admin());
+        let mut running = Running {
+            system: self,
+            shell,
+            cluster,
+            daemons: Vec::new(),
+            outputs: AtomicU64::new(0),
+        };
+        let (cluster, progress) = (&running.cluster, running.progress_file());
+        cluster.write("job.sh", format!("#!/bin/sh\nprintf x >>{}\n", progress.display()));
+        cluster.write("listing", format!("{:79}\n", "job").repeat(20_000));
+        cluster.write(&progress, "");
+        chown(progress, Some(cluster.user.uid), None).unwrap();
+        // A sticky directory would keep the benchmark from opening the user's files.
+        Outcome::of(Command::new("chmod").arg("-t").arg(cluster.work())).ok();
+        match self {
+            Self::Torsion => {
+                cluster.start(&format!("--np {SLOTS}"));
+                let config = format!("$source_login_batch {}\n", shell == Shell::Login);
+                fs::write(cluster.dir().join("n1/mom_priv/config"), config).unwrap();
+            }
+            Self::Slurm => running.start_slurm(),
+            Self::None => {}
+        }
+        // So that no system pays for writing out what the last one left.
+        nix::unistd::sync();
+        running
+    }
+}
+
+impl Running {
+    pub fn progress_file(&self) -> PathBuf {
+        self.cluster.work().join("progress")
+    }
+
+    /// Runs `work` on threads that have become the ordinary user, whose children then need no
+    /// fork of their own to change user.
+    pub fn as_clients(&self, clients: u64, work: impl Fn() + Sync) {
+        thread::scope(|scope| {
+            for _ in 0..clients {
+                scope.spawn(|| {
+                    set_thread_gid(Gid::from_raw(self.cluster.user.gid)).unwrap();
+                    set_thread_uid(Uid::from_raw(self.cluster.user.uid)).unwrap();
+                    work();
+                });
+            }
+        });
+    }
+
+    pub fn submit(&self) {
+        self.submit_with(["", ""]);
+        if self.system == System::None {
+            self.run_script();
+        }
+    }
+
+    pub fn submit_held(&self) {
+        self.submit_with(["-h", "--hold"]);
+    }
+
+    pub fn submit_array(&self, tasks: u64) {
+        match self.system {
+            System::None => self.as_clients(4, || (0..tasks / 4).for_each(|_| self.run_script())),
+            _ => self.as_clients(1, || {
+                self.submit_with([&format!("-t 1-{tasks}"), &format!("--array=1-{tasks}")])
+            }),
+        }
+    }
+
+    /// Returns how many lines were listed.
+    pub fn list(&self, jobs: u64) -> u64 {
+        let line = match self.system {
+            System::Torsion => "qstat".into(),
+            System::Slurm => "squeue".into(),
+            System::None => format!("head -n {jobs} listing"),
+        };
+        let listing = self.command(&line).output().unwrap().stdout;
+        listing.iter().filter(|&&byte| byte == b'\n').count() as u64
+    }
+
+    /// Resident, in KB.
+    pub fn server_memory(&self) -> Option<f64> {
+        let pid = match self.system {
+            System::Torsion => self.cluster.pid_of("server").as_raw() as u32,
+            _ => self.daemons.last()?.id(),
+        };
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse().ok())
+    }
+
+    fn submit_with(&self, [for_qsub, for_sbatch]: [&str; 2]) {
+        let line = match self.system {
+            // Slurm joins the two streams by default.
+            System::Torsion => format!("qsub -j oe {for_qsub} job.sh"),
+            System::Slurm => format!("sbatch {for_sbatch} job.sh"),
+            System::None => "true".into(),
+        };
+        assert!(self.command(&line).stdout(Stdio::null()).status().unwrap().success(), "{line}");
+    }
+
+    fn run_script(&self) {
+        let output = self
+            .cluster
+            .work()
+            .join(format!("out.{}", self.outputs.fetch_add(1, Ordering::Relaxed)));
+        let line = if self.shell == Shell::Login { "sh -lc ./job.sh" } else { "sh job.sh" };
+        assert!(
+            self.command(line).stdout(File::create(output).unwrap()).status().unwrap().success()
+        );
+    }
+
+    fn command(&self, line: &str) -> Command {
+        let mut words = line.split_whitespace();
+        let bin = if self.system == System::Torsion {
+            self.cluster.dir().join("bin")
+        } else {
+            "/usr/bin".into()
+        };
+        let mut command = Command::new(bin.join(words.next().unwrap()));
+        command
+            .args(words)
+            .current_dir(self.cluster.work())
+            .env_clear()
+            .envs(self.cluster.user.environment());
+        command
+            .env("PBS_SERVER_HOME", self.cluster.dir().join("server"))
+            .env("SLURM_CONF", self.slurm_conf());
+        command
+    }
+
+    fn slurm_conf(&self) -> PathBuf {
+        self.cluster.binary().with_file_name("slurm.conf")
+    }
+
+    fn start_slurm(&mut self) {
+        let conf = self.slurm_conf();
+        let directory = conf.parent().unwrap().display().to_string();
+        let text = include_str!("slurm.conf")
+            .replace("@DIR@", &directory)
+            .replace("@SLOTS@", &SLOTS.to_string());
+        fs::write(&conf, text).unwrap();
+        let shell = |line: &str| {
+            let mut command = Command::new("sh");
+            command
+                .args(["-c", line])
+                .current_dir(&directory)
+                .env("SLURM_CONF", &conf)
+                .stderr(Stdio::null());
+            command
+        };
+        Outcome::of(&mut shell(
+            "mkdir state spool && umask 077 && head -c 1024 /dev/urandom >munge.key",
+        ))
+        .ok();
+        let munged = "exec munged --foreground --force --key-file $PWD/munge.key --socket $PWD/munge.sock \
+                      --pid-file $PWD/munge.pid --seed-file $PWD/munge.seed";
+        self.daemons.push(shell(munged).spawn().unwrap());
+        wait_until("munged", || conf.with_file_name("munge.sock").exists());
+        let controller = shell("exec slurmctld -D").stdout(Stdio::null()).spawn().unwrap();
+        wait_until("slurmctld", || Outcome::of(&mut shell("scontrol ping")).stdout.contains("UP"));
+        self.daemons.extend([
+            shell("exec slurmd -D -N n1").stdout(Stdio::null()).spawn().unwrap(),
+            controller,
+        ]);
+        wait_until("slurmd", || Outcome::of(&mut shell("sinfo -h -o %T")).stdout == "idle\n");
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if self.system == System::Slurm && !thread::panicking() {
+            // A step that loses its daemons lingers, and would disturb the next measurement.
+            let busy = || self.command("squeue -h -t running,completing").output().unwrap().stdout;
+            wait_until("Slurm's jobs to end", || busy().is_empty());
+        }
+        for daemon in self.daemons.iter_mut().rev() {
+            kill(Pid::from_raw(daemon.id() as i32), Signal::SIGTERM).unwrap();
+            daemon.wait().unwrap();
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! What is measured, the same way for every system.
+
+use std::{
+    fs, thread,
+    time::{Duration, Instant},
+};
+
+use crate::systems::{Running, Shell, System};
+
+const JOBS: u64 = 2000;
+const HELD_JOBS: u64 = 10_000;
+const CLIENTS: u64 = 4;
+
+pub struct Figure {
+    pub name: &'static str,
+    pub more_is_better: bool,
+    pub target: Target,
+}
+
+pub enum Target {
+    TimesSlurm(f64),
+    PercentOfBare(f64),
+}
+
+const fn figure(name: &'static str, more_is_better: bool, target: Target) -> Figure {
+    Figure { name, more_is_better, target }
+}
+
+pub const FIGURES: [Figure; 9] = [
+    figure("Submit to running, idle cluster (ms)", false, Target::TimesSlurm(100.0)),
+    figure("2,000 separate jobs from 4 clients (jobs/s)", true, Target::TimesSlurm(10.0)),
+    figure("One array of 2,000 (tasks/s)", true, Target::TimesSlurm(25.0)),
+    figure("One client submitting held jobs (ms each)", false, Target::TimesSlurm(2.7)),
+    figure("4 clients submitting 10,000 held jobs (jobs/s)", true, Target::TimesSlurm(2.5)),
+    figure("Listing those 10,000 (ms)", false, Target::TimesSlurm(4.5)),
+    figure("Server memory per queued job (KB)", false, Target::TimesSlurm(3.4)),
+    figure("Separate jobs, under a login shell (jobs/s)", true, Target::PercentOfBare(75.0)),
+    figure("The array, under a login shell (tasks/s)", true, Target::PercentOfBare(75.0)),
+];
+
+/// A value for each of `FIGURES`.
+pub fn measure(system: System) -> [Option<f64>; 9] {
+    let running = system.start(Shell::Direct);
+    let (latency, separate, array) = (latency(&running), separate_jobs(&running), array(&running));
+    drop(running);
+
+    let running = system.start(Shell::Direct);
+    let one_client = 1000.0
+        / rate(500, || running.as_clients(1, || (0..500).for_each(|_| running.submit_held())));
+    drop(running);
+
+    let running = system.start(Shell::Direct);
+    let memory_before = running.server_memory();
+    let held = rate(HELD_JOBS, || {
+        running.as_clients(CLIENTS, || (0..HELD_JOBS / CLIENTS).for_each(|_| running.submit_held()))
+    });
+    let memory = running
+        .server_memory()
+        .zip(memory_before)
+        .map(|(after, before)| (after - before) / HELD_JOBS as f64);
+    let listing = median((0..9).map(|_| {
+        millis(|| running.as_clients(1, || assert!(running.list(HELD_JOBS) >= HELD_JOBS)))
+    }));
+    drop(running);
+
+    let login = (system != System::Slurm).then(|| system.start(Shell::Login));
+    let (login_separate, login_array) =
+        (login.as_ref().map(separate_jobs), login.as_ref().map(self::array));
+    [
+        latency,
+        Some(separate),
+        Some(array),
+        Some(one_client),
+        Some(held),
+        listing,
+        memory,
+        login_separate,
+        login_array,
+    ]
+}
+
+fn latency(running: &Running) -> Option<f64> {
+    median((0..21).map(|_| {
+        // So that the last job has gone, and the cluster is idle.
+        thread::sleep(Duration::from_millis(50));
+        millis(|| {
+            until_run(running, 1, Duration::from_micros(20), || {
+                running.as_clients(1, || running.submit())
+            })
+        })
+    }))
+}
+
+fn separate_jobs(running: &Running) -> f64 {
+    let submit =
+        || running.as_clients(CLIENTS, || (0..JOBS / CLIENTS).for_each(|_| running.submit()));
+    rate(JOBS, || until_run(running, JOBS, Duration::from_millis(2), submit))
+}
+
+fn array(running: &Running) -> f64 {
+    thread::sleep(Duration::from_millis(200));
+    rate(JOBS, || until_run(running, JOBS, Duration::from_millis(2), || running.submit_array(JOBS)))
+}
+
+/// Each job appends a byte to one file, so progress is seen without asking the system.
+fn until_run(running: &Running, jobs: u64, interval: Duration, submit: impl FnOnce()) {
+    let length = || fs::metadata(running.progress_file()).unwrap().len();
+    let (goal, began) = (length() + jobs, Instant::now());
+    submit();
+    while length() < goal {
+        assert!(began.elapsed() < Duration::from_secs(600), "{} jobs never ran", goal - length());
+        thread::sleep(interval);
+    }
+}
+
+fn millis(work: impl FnOnce()) -> f64 {
+    let began = Instant::now();
+    work();
+    began.elapsed().as_secs_f64() * 1000.0
+}
+
+fn rate(count: u64, work: impl FnOnce()) -> f64 {
+    count as f64 * 1000.0 / millis(work)
+}
+
+pub fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
+    let mut values: Vec<f64> = values.collect();
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() / 2).copied()
+}
