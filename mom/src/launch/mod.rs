@@ -121,8 +121,9 @@ impl Site {
     ) -> launch::Stream {
         let expanded =
             shellexpand::env_with_context_no_errors(&to.path, |name| environment.text(name));
-        // What is not absolute by now is taken from the owner's home, as it is for `qsub -k`.
-        let path = text(&account.home.join(&*expanded));
+        // `qsub -k` names no host. Any other path is relative only if it began with a variable.
+        let base = environment.text("PBS_O_WORKDIR").filter(|_| !to.host.is_empty());
+        let path = text(&base.map_or(account.home.as_path(), Path::new).join(&*expanded));
         let is_here = to.host.is_empty()
             || path == "/dev/null"
             || ["localhost", &self.host, &self.node].iter().any(|own| host::is_same(own, &to.host));

@@ -47,7 +47,7 @@ pub fn run(home: &MomHome) -> Result<()> {
             Ok((listener, ForkResult::Child)) => {
                 drop(mom);
                 sys::exit_now(
-                    super::run(alone, home, id, listener, cgroups.as_ref()).is_err().into(),
+                    super::run(alone, home, id, listener, cgroups.as_deref()).is_err().into(),
                 );
             }
             Ok((_, ForkResult::Parent { .. })) => 0,

@@ -1,9 +1,9 @@
 //! One run, from its files and first process to its delivered output.
 
 use std::{
-    fs::{self, File},
-    io::{self, Read, Seek, Write},
-    os::unix::{fs::OpenOptionsExt, process::ExitStatusExt},
+    fs::File,
+    io::{self, Read, Seek},
+    os::unix::process::ExitStatusExt,
     process::ExitStatus,
     time::{Duration, Instant},
 };
@@ -19,15 +19,11 @@ use torsion_proto::{
     exit_status, host,
     wire::{
         node::{End, RunState, Stop, Usage},
-        shepherd::{Launch, Record, launch},
+        shepherd::{Launch, Record},
     },
 };
 
-use super::{
-    output::{self, Output},
-    spawn::Word,
-    workplace::Workplace,
-};
+use super::{job_files::JobFiles, output::Output, spawn::Word, workplace::Workplace};
 use crate::sys::{self, Reaped};
 
 /// Usage is sampled after this, then ever more rarely; a job that ends sooner costs no sample.
@@ -183,15 +179,11 @@ impl Job {
         self.began.checked_add(Duration::from_secs(self.launch.walltime?))
     }
 
-    fn files(&self) -> impl Iterator<Item = &launch::File> {
-        self.launch.script.iter().chain(&self.launch.host_files)
-    }
-
     fn write_down(&self, workplace: &Workplace) -> io::Result<()> {
         workplace.record.write(Record {
             run: Some(self.state()),
             cookie: self.launch.cookie.clone(),
-            files: self.files().map(|file| file.path.clone()).collect(),
+            files: JobFiles::of(&self.launch).map(|file| file.path.clone()).collect(),
             spool_names: self
                 .launch
                 .streams
@@ -207,21 +199,7 @@ impl Job {
         self.write_down(workplace)?;
         workplace.renew_cgroup()?;
         self.cgroup_cpu_before = workplace.cpu();
-        let create = |file: &launch::File, mode| {
-            let mut created = File::options()
-                .write(true)
-                .create(true)
-                .truncate(true)
-                .mode(mode)
-                .open(&file.path)?;
-            created.write_all(&file.content).map(|()| created)
-        };
-        for file in &self.launch.host_files {
-            create(file, 0o644)?;
-        }
-        if let Some(script) = &self.launch.script {
-            output::give_to_owner(&create(script, 0o700)?, &self.launch)?;
-        }
+        workplace.files.put_out(&self.launch)?;
         for stream in &self.launch.streams {
             self.outputs.push(Output::new(stream.clone(), &self.launch, &workplace.home)?);
         }
@@ -377,9 +355,7 @@ impl Job {
 
     fn close(&mut self, workplace: &Workplace) {
         self.outputs.clear();
-        for file in self.files() {
-            let _ = fs::remove_file(&file.path);
-        }
+        workplace.files.take_back(&self.launch);
         let time = host::now();
         self.stage = Stage::Over { time, is_written_down: false };
         self.stage = Stage::Over { time, is_written_down: self.write_down(workplace).is_ok() };

@@ -8,6 +8,7 @@
 mod cgroup;
 pub mod factory;
 mod job;
+mod job_files;
 mod output;
 mod processes;
 mod record;
@@ -21,7 +22,7 @@ use std::{
         fd::AsFd,
         unix::net::{UnixListener, UnixStream},
     },
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
@@ -37,7 +38,6 @@ use nix::{
     },
     unistd::setsid,
 };
-use record::RecordFile;
 use torsion_proto::{
     frame,
     host::MomHome,
@@ -89,17 +89,14 @@ fn run(
     home: &MomHome,
     id: ShepherdId,
     listener: UnixListener,
-    cgroups: Option<&PathBuf>,
+    cgroups: Option<&Path>,
 ) -> Result<()> {
     setsid()?;
     prctl::set_child_subreaper(true)?;
     sys::set_ignored(Signal::SIGCHLD, false);
     let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
     let child_exits = SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), flags)?;
-    let cgroup = cgroups.map(|parent| parent.join(format!("torsion.{id}")));
-    let record = RecordFile::create(&id.record(home), cgroup.as_deref())?;
-    let cgroup = cgroup.map(Cgroup::create).transpose()?;
-    let workplace = Workplace::new(alone, home.clone(), cgroup, record)?;
+    let workplace = Workplace::new(alone, home, id, cgroups)?;
     let mut shepherd = Shepherd { listener, mom: None, child_exits, workplace, job: None };
 
     let born = Instant::now();

@@ -15,7 +15,7 @@ use torsion_proto::{
     },
 };
 
-use super::{COOKIE_VARIABLE, ShepherdId, cgroup, output, record};
+use super::{COOKIE_VARIABLE, ShepherdId, cgroup, job_files::JobFiles, output, record};
 
 /// Returns the ended run in the shepherd's record. A run that had not ended can no longer be
 /// watched or tell its exit status, so it is ended here; this blocks until it is.
@@ -43,6 +43,7 @@ pub fn collect(home: &MomHome, id: ShepherdId) -> Option<RunState> {
 }
 
 pub fn erase(home: &MomHome, id: ShepherdId) {
+    JobFiles::new(home, id).discard();
     for path in [id.socket(home), id.record(home)] {
         let _ = fs::remove_file(path);
     }

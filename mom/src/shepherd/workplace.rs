@@ -1,6 +1,6 @@
 //! What a shepherd keeps from one job to the next.
 
-use std::{fs, io, time::Duration};
+use std::{fs, io, path::Path, time::Duration};
 
 use nix::sys::{
     signal::Signal,
@@ -8,7 +8,10 @@ use nix::sys::{
 };
 use torsion_proto::{host::MomHome, wire::shepherd::Record};
 
-use super::{Cgroup, cgroup, processes::Processes, record::RecordFile, spawn::Spawner};
+use super::{
+    Cgroup, ShepherdId, cgroup, job_files::JobFiles, processes::Processes, record::RecordFile,
+    spawn::Spawner,
+};
 use crate::sys::SingleThreaded;
 
 pub struct Workplace {
@@ -18,17 +21,28 @@ pub struct Workplace {
     /// Some kernels kill whatever is forked into a cgroup on which `cgroup.kill` was once used.
     is_cgroup_spent: bool,
     pub record: RecordFile,
+    pub files: JobFiles,
 }
 
 impl Workplace {
+    /// `cgroups` is where to make this shepherd's cgroup, if anywhere.
     pub fn new(
         alone: SingleThreaded,
-        home: MomHome,
-        cgroup: Option<Cgroup>,
-        record: RecordFile,
+        home: &MomHome,
+        id: ShepherdId,
+        cgroups: Option<&Path>,
     ) -> io::Result<Self> {
         umask(Mode::from_bits_truncate(0o022));
-        Ok(Self { home, spawner: Spawner::new(alone)?, cgroup, is_cgroup_spent: false, record })
+        let cgroup = cgroups.map(|parent| parent.join(format!("torsion.{id}")));
+        Ok(Self {
+            home: home.clone(),
+            spawner: Spawner::new(alone)?,
+            // Before the cgroup, which is found by it if the shepherd dies.
+            record: RecordFile::create(&id.record(home), cgroup.as_deref())?,
+            cgroup: cgroup.map(Cgroup::create).transpose()?,
+            is_cgroup_spent: false,
+            files: JobFiles::new(home, id),
+        })
     }
 
     pub fn forget(&self) {
@@ -37,7 +51,10 @@ impl Workplace {
     }
 
     pub fn close(self) {
-        self.cgroup.map(|cgroup| fs::remove_dir(cgroup.path()));
+        self.files.discard();
+        if let Some(cgroup) = self.cgroup {
+            let _ = fs::remove_dir(cgroup.path());
+        }
     }
 
     pub fn processes(&self) -> Processes {

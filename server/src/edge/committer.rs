@@ -25,6 +25,8 @@ use crate::{
 
 /// For how long accounting records stay in the store before the log itself is synced.
 const ACCOUNTING_SYNC: Duration = Duration::from_secs(1);
+/// Or sooner, after this many commits: sled copies a page for each key that one batch deletes.
+const ACCOUNTING_COMMITS: u64 = 128;
 
 pub struct Committer {
     pub hub: Arc<Hub>,
@@ -57,7 +59,8 @@ impl Committer {
                 // Its command may have gone.
                 let _ = waiter.send(());
             }
-            if self.log.pending() > 0 && (is_last || synced.elapsed() >= ACCOUNTING_SYNC) {
+            let is_due = is_last || synced.elapsed() >= ACCOUNTING_SYNC;
+            if self.log.pending() >= if is_due { 1 } else { ACCOUNTING_COMMITS } {
                 let mut batch = Batch::default();
                 self.log.settle(&mut batch)?;
                 self.commit(batch)?;
