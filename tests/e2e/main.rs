@@ -1,1 +1,14 @@
+//! Through the real binary: real processes, TLS, sled and cgroups.
 
+mod administration;
+mod arrays;
+mod control;
+mod crashes;
+mod jobs;
+mod listings;
+mod local_cluster;
+mod output;
+mod requests;
+mod stories;
+mod submission;
+mod trust;

@@ -47,11 +47,12 @@ fn main() {
 
     let systems = [System::Torsion, System::Slurm, System::None];
     let mut rounds: [Vec<_>; 3] = Default::default();
+    let mut leftovers = Vec::new();
     for round in 1..=options.rounds {
         for (system, results) in systems.iter().zip(&mut rounds) {
             if with_slurm || *system != System::Slurm {
                 eprintln!("round {round}: {system:?}");
-                results.push(workloads::measure(*system));
+                results.push(workloads::measure(*system, &mut leftovers));
             }
         }
     }

@@ -5,7 +5,10 @@ use std::{
     os::unix::fs::chown,
     path::PathBuf,
     process::{Child, Command, Stdio},
-    sync::atomic::{AtomicU64, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
     thread,
 };
 
@@ -36,15 +39,18 @@ pub struct Running {
     system: System,
     shell: Shell,
     /// For the other systems, only its directories are used.
-    cluster: Cluster,
+    cluster: Arc<Cluster>,
     /// Slurm's, the controller last.
     daemons: Vec<Child>,
     outputs: AtomicU64,
 }
 
 impl System {
-    pub fn start(self, shell: Shell) -> Running {
-        let cluster = Cluster::unstarted(User::admin());
+    /// Its files last as long as `leftovers`: for minutes after many files are deleted, ext4 can
+    /// be slow to make new ones, and the next system would pay for that.
+    pub fn start(self, shell: Shell, leftovers: &mut Vec<Arc<Cluster>>) -> Running {
+        let cluster = Arc::new(Cluster::unstarted(User::admin()));
+        leftovers.push(cluster.clone());
         let mut running = Running {
             system: self,
             shell,
@@ -216,6 +222,9 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
+        if self.system == System::Torsion {
+            self.cluster.down();
+        }
         if self.system == System::Slurm && !thread::panicking() {
             // A step that loses its daemons lingers, and would disturb the next measurement.
             let busy = || self.command("squeue -h -t running,completing").output().unwrap().stdout;

@@ -1,9 +1,13 @@
 //! What is measured, the same way for every system.
 
 use std::{
-    fs, thread,
+    fs,
+    sync::Arc,
+    thread,
     time::{Duration, Instant},
 };
+
+use torsion_tests::Cluster;
 
 use crate::systems::{Running, Shell, System};
 
@@ -39,17 +43,17 @@ pub const FIGURES: [Figure; 9] = [
 ];
 
 /// A value for each of `FIGURES`.
-pub fn measure(system: System) -> [Option<f64>; 9] {
-    let running = system.start(Shell::Direct);
+pub fn measure(system: System, leftovers: &mut Vec<Arc<Cluster>>) -> [Option<f64>; 9] {
+    let running = system.start(Shell::Direct, leftovers);
     let (latency, separate, array) = (latency(&running), separate_jobs(&running), array(&running));
     drop(running);
 
-    let running = system.start(Shell::Direct);
+    let running = system.start(Shell::Direct, leftovers);
     let one_client = 1000.0
         / rate(500, || running.as_clients(1, || (0..500).for_each(|_| running.submit_held())));
     drop(running);
 
-    let running = system.start(Shell::Direct);
+    let running = system.start(Shell::Direct, leftovers);
     let memory_before = running.server_memory();
     let held = rate(HELD_JOBS, || {
         running.as_clients(CLIENTS, || (0..HELD_JOBS / CLIENTS).for_each(|_| running.submit_held()))
@@ -63,7 +67,7 @@ pub fn measure(system: System) -> [Option<f64>; 9] {
     }));
     drop(running);
 
-    let login = (system != System::Slurm).then(|| system.start(Shell::Login));
+    let login = (system != System::Slurm).then(|| system.start(Shell::Login, leftovers));
     let (login_separate, login_array) =
         (login.as_ref().map(separate_jobs), login.as_ref().map(self::array));
     [

@@ -1,0 +1,79 @@
+//! `torsion up` and `torsion down`. The binary is always a copy, outside the checkout.
+
+use std::fs;
+
+use torsion_tests::{Cluster, User, is_root, lacks, wait_until};
+
+#[test]
+fn up_with_a_command_runs_it_on_a_cluster_and_leaves_nothing() {
+    let cluster = Cluster::unstarted(User::ann());
+    let script = "echo $PBS_SERVER_HOME; job=$(echo hostname | qsub)\n\
+                  until qstat -f $job | grep -q exit_status; do sleep 0.02; done; exit 5";
+    cluster.write("session", script);
+    let outcome = cluster.torsion("up -- sh session");
+    assert_eq!((outcome.status, outcome.stderr.as_str()), (5, ""));
+    assert_eq!(cluster.read("STDIN.o0"), fs::read_to_string("/proc/sys/kernel/hostname").unwrap());
+    assert!(outcome.stdout.starts_with('/') && !fs::exists(outcome.stdout.trim()).unwrap());
+}
+
+#[test]
+fn down_ends_running_jobs_and_the_next_up_finds_the_rest() {
+    let cluster = Cluster::up(2, 1);
+    let running = ["a", "b"].map(|gate| (cluster.qsub_gated("", gate), cluster.wait_at(gate)));
+    let queued = cluster.qsub("-l nodes=2", "true");
+    let daemons = ["server", "n1"].map(|daemon| cluster.pid_of(daemon));
+    cluster
+        .torsion(&format!("up --dir {} --detach", cluster.dir().display()))
+        .fails(1, "already running");
+    cluster.kill("n2");
+    cluster.down().ok();
+    assert!(!running.iter().any(|&(_, pid)| Cluster::is_alive(pid)));
+    wait_until("the daemons to exit", || !daemons.into_iter().any(Cluster::is_alive));
+    cluster.sh("qstat").fails(111, "cannot connect to server");
+
+    cluster.start("");
+    assert_eq!(cluster.finish(&queued), Some(0));
+    for (job, _) in running {
+        assert_eq!(cluster.finish(&job), Some(271));
+        assert!(cluster.attribute(&job, "comment").unwrap().contains("shut down"));
+    }
+}
+
+#[test]
+fn a_cluster_works_at_a_long_path_with_spaces_and_its_commands_find_it() {
+    let cluster = Cluster::unstarted(User::ann());
+    let directory = format!("{}/it is {}", cluster.work().display(), "long".repeat(40));
+    let script = format!(
+        "unset PBS_SERVER_HOME; job=$(echo 'qstat -B >/dev/null && echo fine' | '{directory}/bin/qsub' -j oe)\n\
+         until qstat -f $job | grep -q exit_status; do sleep 0.02; done"
+    );
+    cluster.write("session", script);
+    cluster.torsion(&format!("up --dir '{directory}' -- sh session")).ok();
+    assert_eq!(cluster.read("STDIN.o0"), "fine\n");
+}
+
+#[test]
+fn a_second_daemon_in_one_home_is_refused() {
+    let cluster = Cluster::up(1, 1);
+    let holder = format!("process {} already holds", cluster.pid_of("server"));
+    cluster.admin("pbs_server -D -d $PBS_SERVER_HOME").fails(1, &holder);
+    assert_eq!(cluster.finish(&cluster.qsub("", "true")), Some(0));
+}
+
+#[test]
+fn roots_cluster_serves_everyone_and_a_users_cluster_only_that_user() {
+    if lacks("root", is_root()) {
+        return;
+    }
+    let shared = Cluster::up(1, 3);
+    for (number, user) in [User::ann(), User::bob(), User::admin()].iter().enumerate() {
+        shared.finish(&shared.sh_as(user, "echo 'id -un' | qsub").ok());
+        assert_eq!(shared.read(format!("STDIN.o{number}")).trim(), user.name);
+    }
+    let own = Cluster::up_as(User::ann(), 1, 1);
+    own.sh_as(&User::bob(), "echo true | qsub").fails(111, "Permission denied");
+    own.sh_as(&User::admin(), "echo true | qsub").fails(159, "serves only the user who started it");
+    shared
+        .torsion(&format!("down --dir {}", own.dir().display()))
+        .fails(1, "belongs to another user");
+}

@@ -1,0 +1,102 @@
+//! Output is whole by the time that a job shows C, or the job says where it is kept.
+
+use torsion_tests::{Cluster, is_root, lacks};
+
+const BOTH: &str = "echo out; echo err >&2";
+
+#[test]
+fn output_goes_where_it_was_asked_to() {
+    let cluster = Cluster::up(1, 8);
+    cluster.sh("mkdir logs; echo 'from an earlier job' >same").ok();
+    let jobs = [
+        "-j oe",
+        "-j eo",
+        "-o logs -e logs/",
+        "-o '$PBS_JOBNAME.${PBS_QUEUE}' -e /dev/null -N v",
+        "-o same -e same",
+    ];
+    for options in jobs {
+        assert_eq!(cluster.finish(&cluster.qsub(options, BOTH)), Some(0));
+    }
+    let expected = "./STDIN.e1:out\n./STDIN.e1:err\n./STDIN.o0:out\n./STDIN.o0:err\n./logs/STDIN.e2:err\n\
+                    ./logs/STDIN.o2:out\n./same:out\n./same:err\n./v.batch:out";
+    assert_eq!(cluster.sh("grep '' $(find . -type f | sort)").ok(), expected);
+}
+
+#[test]
+fn output_can_be_read_while_the_job_runs() {
+    let cluster = Cluster::up(1, 1);
+    cluster.qsub_gated("", "gate");
+    cluster.wait_at("gate");
+    assert_eq!(cluster.read("STDIN.o0"), "before\n");
+}
+
+#[test]
+fn output_for_another_host_is_copied_as_the_owner_before_the_job_shows_complete() {
+    let cluster = Cluster::up(1, 2);
+    let work = cluster.work().display().to_string();
+    let copy = format!(
+        "#!/bin/sh\ncd {work}; echo $$ >copy.began; until [ -e copy ]; do sleep 0.02; done; cp \"$1\" \"${{2#far:}}\""
+    );
+    cluster.write("rcp", copy);
+    cluster.write(
+        cluster.dir().join("n1/mom_priv/config"),
+        format!("$rcpcmd {work}/rcp\n$usecp near:/export {work}\n"),
+    );
+
+    let job = cluster.qsub(&format!("-o far:{work}/copied -e near:/export/mapped"), BOTH);
+    cluster.wait_at("copy");
+    assert_eq!((cluster.state(&job).as_str(), cluster.read("mapped").as_str()), ("R", "err\n"));
+    cluster.release("copy");
+    assert_eq!(cluster.finish(&job), Some(0));
+    assert_eq!(
+        cluster.sh("cat copied; stat -c %U copied").ok(),
+        format!("out\n{}", cluster.user.name)
+    );
+    assert_eq!(cluster.admin(&format!("ls {}/n1/spool", cluster.dir().display())).ok(), "");
+}
+
+#[test]
+fn a_directory_that_the_job_itself_makes_gets_its_output() {
+    let cluster = Cluster::up(1, 1);
+    let job = cluster.qsub("-o new/out -e new/err", &format!("{BOTH}; mkdir $PBS_O_WORKDIR/new"));
+    assert_eq!(cluster.finish(&job), Some(0));
+    assert_eq!(cluster.sh("cat new/out new/err").ok(), "out\nerr");
+}
+
+#[test]
+fn output_that_cannot_be_delivered_is_kept_and_the_job_says_where() {
+    let cluster = Cluster::up(1, 2);
+    cluster.sh("mkdir doomed").ok();
+    for (options, script, cause) in [
+        ("-o nosuch/out", "echo precious", "No such file or directory"),
+        (
+            "-o doomed/out",
+            "rm -r $PBS_O_WORKDIR/doomed; echo precious",
+            "deleted while the job ran",
+        ),
+    ] {
+        let job = cluster.qsub(options, script);
+        assert_eq!(cluster.finish(&job), Some(0));
+        let comment = cluster.attribute(&job, "comment").unwrap();
+        assert!(comment.contains(cause), "{comment}");
+        assert_eq!(
+            cluster.sh(&format!("cat {}", comment.rsplit(' ').next().unwrap())).ok(),
+            "precious"
+        );
+    }
+}
+
+#[test]
+fn output_is_written_with_the_owners_rights_alone() {
+    if lacks("root", is_root()) {
+        return;
+    }
+    let cluster = Cluster::up(1, 1);
+    cluster.admin("echo untouched >roots").ok();
+    cluster.sh("ln -s roots link").ok();
+    let job = cluster.qsub("-o link -e roots", BOTH);
+    cluster.finish(&job);
+    assert_eq!(cluster.read("roots"), "untouched\n");
+    assert!(cluster.attribute(&job, "comment").unwrap().contains("Permission denied"));
+}
