@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use torsion_tests::{Cluster, User, is_root, lacks, wait_until};
+use torsion_tests::{Cluster, Outcome, User, is_root, lacks, wait_until};
 
 #[test]
 fn up_with_a_command_runs_it_on_a_cluster_and_leaves_nothing() {
@@ -76,4 +76,16 @@ fn roots_cluster_serves_everyone_and_a_users_cluster_only_that_user() {
     shared
         .torsion(&format!("down --dir {}", own.dir().display()))
         .fails(1, "belongs to another user");
+}
+
+#[test]
+fn the_readmes_first_command_shows_a_jobs_output() {
+    let cluster = Cluster::unstarted(User::ann());
+    cluster.write("try", include_str!("../../deploy/try"));
+    let mut command = cluster.admin.command(cluster.work().join("try"));
+    let shown = Outcome::of(command.env("TORSION", cluster.binary())).ok();
+    assert!(
+        shown.contains(" C batch") && shown.ends_with("with 4 cores:\n      2 n1\n      2 n2"),
+        "{shown}"
+    );
 }
