@@ -2,7 +2,7 @@
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=schema");
-    let files = ["batch.proto", "node.proto", "shepherd.proto", "store.proto"];
+    let files = ["batch.proto", "node.proto", "shepherd.proto", "store.proto", "task.proto"];
     let descriptors = protox::compile(files, ["schema"])?;
     tonic_prost_build::configure()
         .bytes(".")

@@ -1,6 +1,5 @@
 //! The one binary. It is whichever program it is called as, or whichever its first argument names.
 
-mod client;
 mod cluster;
 mod commands;
 mod daemons;

@@ -13,6 +13,9 @@ pub mod node {
 pub mod shepherd {
     tonic::include_proto!("torsion.shepherd");
 }
+pub mod task {
+    tonic::include_proto!("torsion.task");
+}
 pub mod store {
     tonic::include_proto!("torsion.store");
 }

@@ -17,7 +17,7 @@ use torsion_proto::{
     tls::Authority,
 };
 
-use crate::client::HOME_VARIABLE;
+use torsion_client::HOME_VARIABLE;
 
 /// Below the range of outgoing connections, so that none takes the port while the server restarts.
 const PORTS: std::ops::Range<u16> = 15100..32000;

@@ -25,10 +25,8 @@ use torsion_proto::{
 };
 
 use super::{down, layout::Layout, wait_until};
-use crate::{
-    client::{Client, HOME_VARIABLE},
-    daemons::{Daemon, conclude},
-};
+use crate::daemons::{Daemon, conclude};
+use torsion_client::{Client, HOME_VARIABLE};
 
 const START_LIMIT: Duration = Duration::from_secs(120);
 

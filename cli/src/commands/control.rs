@@ -13,7 +13,7 @@ use torsion_proto::{
 };
 
 use super::shared::console::{Console, LOCAL_ERROR, Outcome};
-use crate::client::{self, Client};
+use torsion_client::{self as client, Client};
 
 /// Delete jobs. A running job gets SIGTERM, and SIGKILL a few seconds later.
 #[derive(Parser)]

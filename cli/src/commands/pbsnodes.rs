@@ -14,7 +14,7 @@ use super::shared::{
     text::{full_name, printable},
     xml,
 };
-use crate::client::{self, Client};
+use torsion_client::{self as client, Client};
 
 const EXAMPLES: &str = "Examples:
   pbsnodes -ln                    nodes that are down or offline, and why

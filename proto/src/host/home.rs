@@ -47,6 +47,8 @@ home!(ServerHome {
 home!(MomHome {
     /// The servers to dial, unless the configuration names them.
     server_name = "server_name",
+    /// Where jobs ask for tasks.
+    socket = "mom.sock",
     /// Variables that every job starts with.
     environment = "pbs_environment",
     /// Written by a MOM that runs in the background.
@@ -60,6 +62,8 @@ home!(MomHome {
     private = "mom_priv",
     lock = "mom_priv/mom.lock",
     config = "mom_priv/config",
+    /// The `ADDRESS:PORT` that other MOMs dial.
+    address = "mom_priv/address",
     /// Job scripts.
     jobs = "mom_priv/jobs",
     /// Each shepherd's socket and record.

@@ -7,13 +7,11 @@ use super::{
     FAILED, show,
     syntax::{Order, Verb},
 };
-use crate::{
-    client::{Client, Error},
-    commands::shared::{
-        console::{Console, Outcome},
-        server,
-    },
+use crate::commands::shared::{
+    console::{Console, Outcome},
+    server,
 };
+use torsion_client::{Client, Error};
 
 pub fn carry_out(order: &Order, client: &mut Client, console: &mut Console) -> Outcome {
     let mut found = Vec::new();

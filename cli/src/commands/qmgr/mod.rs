@@ -15,7 +15,7 @@ use super::shared::{
     console::{Console, Outcome, Stop},
     server,
 };
-use crate::client::Client;
+use torsion_client::Client;
 
 /// qmgr's exit status after any command that failed.
 const FAILED: u8 = 2;

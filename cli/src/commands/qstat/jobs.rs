@@ -10,13 +10,11 @@ use torsion_proto::{
 };
 
 use super::{Options, full, job_table::Layout};
-use crate::{
-    client::Client,
-    commands::shared::{
-        console::{Console, Outcome},
-        server, text, xml,
-    },
+use crate::commands::shared::{
+    console::{Console, Outcome},
+    server, text, xml,
 };
+use torsion_client::Client;
 
 pub fn list(options: &Options, client: &mut Client, console: &mut Console) -> Outcome {
     let mut selectors = Vec::with_capacity(options.operands.len());

@@ -13,7 +13,7 @@ use super::shared::{
     console::{Console, Outcome},
     server,
 };
-use crate::client::{self, Client};
+use torsion_client::{self as client, Client};
 
 pub fn main(options: Options, console: &mut Console) -> Outcome {
     let mut client = Client::from_environment();

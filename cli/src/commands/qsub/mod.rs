@@ -22,7 +22,7 @@ use super::shared::{
     console::{Console, Outcome, Stop},
     server,
 };
-use crate::client::{self, Client};
+use torsion_client::{self as client, Client};
 
 pub fn main(words: Vec<OsString>, console: &mut Console) -> Outcome {
     let arguments = words.get(1..).unwrap_or_default();

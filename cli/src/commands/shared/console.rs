@@ -10,7 +10,7 @@ use std::{
 use clap::Parser;
 
 use super::{arguments, text::printable};
-use crate::client;
+use torsion_client as client;
 
 pub const LOCAL_ERROR: u8 = 1;
 pub const USAGE_ERROR: u8 = 2;

@@ -2,7 +2,7 @@
 
 use torsion_proto::{Code, host, wire::batch::Object};
 
-use crate::client::{Client, Error};
+use torsion_client::{Client, Error};
 
 pub fn name(client: &mut Client) -> Result<String, Error> {
     Ok(client.describe(Object::Server, "")?.pop().unwrap_or_default().name)

@@ -1,0 +1,5 @@
+//! How commands and the C library talk to Torsion's daemons.
+
+mod batch;
+
+pub use batch::{Client, Error, HOME_VARIABLE};
