@@ -4,6 +4,7 @@ mod client;
 mod cluster;
 mod commands;
 mod daemons;
+mod policy;
 
 use std::{env, ffi::OsString, path::Path, process::ExitCode};
 
@@ -26,7 +27,7 @@ fn main() -> ExitCode {
     {
         return (program.run)(arguments);
     }
-    let subcommands = || cluster::PROGRAMS.iter().chain(linked_programs());
+    let subcommands = || cluster::PROGRAMS.iter().chain(policy::PROGRAMS).chain(linked_programs());
     let first = arguments.get(1);
     if let Some(program) = subcommands().find(|p| first.is_some_and(|name| name == p.name)) {
         arguments.remove(0);

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use serde::Serialize;
 use torsion_proto::host;
 
-/// Nodes are tried in the order of their ids.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// Nodes that the policy likes equally are tried in the order of their ids.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct NodeId(pub u32);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -25,7 +26,16 @@ impl Node {
     }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+/// What a node measures to be in use, by jobs or by anything else.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+pub struct Load {
+    /// The load average.
+    pub cores: f64,
+    /// Bytes.
+    pub memory: u64,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 pub struct Amount {
     pub cores: u32,
     pub gpus: u32,
@@ -34,6 +44,10 @@ pub struct Amount {
 }
 
 impl Amount {
+    pub fn of_cores(cores: u32) -> Self {
+        Self { cores, ..Self::default() }
+    }
+
     pub fn covers(self, need: Self) -> bool {
         self.cores >= need.cores && self.gpus >= need.gpus && self.memory >= need.memory
     }
@@ -61,5 +75,9 @@ impl Amount {
             gpus: self.gpus.min(other.gpus),
             memory: self.memory.min(other.memory),
         }
+    }
+
+    pub fn most(self, other: Self) -> Self {
+        self.plus(other.minus(self))
     }
 }

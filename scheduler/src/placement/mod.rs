@@ -6,6 +6,8 @@ mod procs;
 mod shortfall;
 
 use itertools::Itertools;
+use serde::Serialize;
+pub(crate) use shortfall::Counted;
 pub use shortfall::Shortfall;
 use torsion_proto::resources::{Part, Request, Shape};
 
@@ -20,7 +22,7 @@ pub struct Offer<'a> {
 }
 
 /// What a job takes from one node.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 pub struct Share {
     pub node: NodeId,
     pub amount: Amount,
@@ -40,6 +42,52 @@ pub fn place(request: &Request, offers: &[Offer]) -> Result<Placement, Shortfall
     let placement = Placement::checked(request, &taken);
     debug_assert!(placement.is_some(), "{taken:?} does not cover {request:?}");
     placement.ok_or(Shortfall::TogetherTooMany { wanted: taken.len() as u64 })
+}
+
+/// As `place`, but draws no more offers than it needs: a small job costs little on a large cluster.
+pub(crate) fn place_lazily<'a>(
+    request: &Request,
+    offers: impl Iterator<Item = Offer<'a>>,
+) -> Option<Placement> {
+    let wanted = request.cores();
+    let (mut drawn, mut usable, mut next_try) = (Vec::new(), 0, u64::from(wanted.most));
+    for offer in offers {
+        let cores = usable_cores(request, &offer);
+        if cores == 0 {
+            continue;
+        }
+        drawn.push(offer);
+        usable += u64::from(cores);
+        if usable >= next_try {
+            match place(request, &drawn) {
+                Ok(placement) if placement.cores() == wanted.most => return Some(placement),
+                _ => next_try = usable * 2,
+            }
+        }
+    }
+    (usable >= wanted.least.into()).then(|| place(request, &drawn).ok()).flatten()
+}
+
+/// The most cores that any placement of `request` could take from this offer.
+pub(crate) fn usable_cores(request: &Request, Offer { node, free, .. }: &Offer) -> u32 {
+    let per_core = request.memory_per_core(request.cores().most);
+    match &request.shape {
+        Shape::Parts(parts) => {
+            let suited = parts.iter().filter(|part| suits(part, per_core, node, *free));
+            suited.map(|part| part.cores).max().unwrap_or(0)
+        }
+        Shape::Procs { labels, .. } if node.has_labels(labels) => cores_in(*free, per_core),
+        Shape::Procs { .. } => 0,
+    }
+}
+
+fn suits(part: &Part, per_core: u64, node: &Node, free: Amount) -> bool {
+    free.covers(need_of(part, per_core)) && node.has_labels(&part.labels)
+}
+
+/// How many cores are free with this much memory each.
+fn cores_in(free: Amount, per_core: u64) -> u32 {
+    free.memory.checked_div(per_core).unwrap_or(u64::MAX).min(free.cores.into()) as u32
 }
 
 impl Placement {
@@ -70,6 +118,10 @@ impl Placement {
 
     pub fn shares(&self) -> &[Share] {
         &self.0
+    }
+
+    pub fn cores(&self) -> u32 {
+        self.0.iter().map(|share| share.amount.cores).sum()
     }
 }
 

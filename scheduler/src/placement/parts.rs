@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use torsion_proto::resources::{Part, Request};
 
-use super::{Offer, Shortfall, need_of};
+use super::{Offer, Shortfall, need_of, suits};
 use crate::Amount;
 
 pub(super) fn assign<'o, 'n>(
@@ -46,7 +46,7 @@ struct Matching<'a> {
 impl Matching<'_> {
     fn suits(&self, part: usize, offer: usize) -> bool {
         let (part, offer) = (&self.parts[part], &self.offers[offer]);
-        offer.free.covers(need_of(part, self.per_core)) && offer.node.has_labels(&part.labels)
+        suits(part, self.per_core, offer.node, offer.free)
     }
 
     fn untaken_for(&mut self, part: usize) -> Option<usize> {

@@ -2,7 +2,7 @@
 
 use torsion_proto::resources::{ProcRange, Request};
 
-use super::{Offer, Shortfall, cores_with_memory};
+use super::{Offer, Shortfall, cores_in, cores_with_memory};
 use crate::Amount;
 
 pub(super) fn assign<'o, 'n>(
@@ -16,8 +16,7 @@ pub(super) fn assign<'o, 'n>(
         let per_core = request.memory_per_core(wanted);
         let (mut found, mut taken) = (0, Vec::new());
         for offer in offers.iter().filter(|offer| offer.node.has_labels(labels)) {
-            let with_memory = offer.free.memory.checked_div(per_core).unwrap_or(u64::MAX);
-            let cores = with_memory.min(offer.free.cores.min(wanted - found).into()) as u32;
+            let cores = cores_in(offer.free, per_core).min(wanted - found);
             if cores > 0 {
                 taken.push((offer, cores_with_memory(cores, per_core)));
                 found += cores;

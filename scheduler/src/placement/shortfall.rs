@@ -62,10 +62,11 @@ impl fmt::Display for Shortfall {
     }
 }
 
-struct Counted(u32, &'static str);
+pub(crate) struct Counted<N>(pub N, pub &'static str);
 
-impl fmt::Display for Counted {
+impl<N: Copy + Into<u64>> fmt::Display for Counted<N> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} {}{}", self.0, self.1, if self.0 == 1 { "" } else { "s" })
+        let count: u64 = self.0.into();
+        write!(f, "{count} {}{}", self.1, if count == 1 { "" } else { "s" })
     }
 }

@@ -1,0 +1,45 @@
+//! The subcommands that try a scheduling policy without a server.
+
+mod check;
+mod report;
+mod sim;
+mod table;
+
+use std::{fs, io, path::Path, process::ExitCode};
+
+use anyhow::Context;
+use torsion_scheduler::config::{self, Reading};
+
+use crate::Program;
+
+pub const PROGRAMS: &[Program] = &[
+    Program {
+        name: "check",
+        summary: "Check a maui.cfg, and name the settings that have no effect",
+        run: |arguments| finish("check", check::run(clap::Parser::parse_from(arguments))),
+    },
+    Program {
+        name: "sim",
+        summary: "Replay a workload under a policy, or compare two",
+        run: |arguments| finish("sim", sim::run(clap::Parser::parse_from(arguments))),
+    },
+];
+
+fn finish(name: &str, outcome: anyhow::Result<ExitCode>) -> ExitCode {
+    outcome.unwrap_or_else(|error| {
+        if error.downcast_ref::<io::Error>().is_none_or(|e| e.kind() != io::ErrorKind::BrokenPipe) {
+            eprintln!("torsion {name}: {error:#}");
+        }
+        ExitCode::FAILURE
+    })
+}
+
+fn read_file(path: &Path) -> anyhow::Result<Vec<u8>> {
+    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn read_config(path: &Path) -> anyhow::Result<Reading> {
+    let text = String::from_utf8_lossy(&read_file(path)?).into_owned();
+    anyhow::ensure!(!text.contains('\0'), "{} is not plain text: save it as UTF-8", path.display());
+    Ok(config::read(&path.to_string_lossy(), &text))
+}

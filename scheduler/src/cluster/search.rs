@@ -1,0 +1,134 @@
+//! Where a job fits at a given time, and when it first does.
+
+use std::{cmp::Reverse, collections::BinaryHeap, ops::Range};
+
+use itertools::{Either, Itertools};
+use torsion_proto::{Timestamp, resources::Request};
+
+use super::{Ask, Cluster, Host};
+use crate::{
+    Placement,
+    placement::{place_lazily, usable_cores},
+    terms::{Job, Zone},
+    time::ALL_IDLE,
+};
+
+impl Cluster {
+    /// Whether the request fits on what no job is using. No policy enters into it, so the answer
+    /// holds for anyone's job.
+    pub fn has_room(&self, request: &Request) -> bool {
+        place_lazily(request, self.open_hosts().map(|host| host.offering(host.unused()))).is_some()
+    }
+
+    /// Whether the job would fit once the available nodes had run dry.
+    pub fn could_run(&self, job: &Job, now: Timestamp) -> bool {
+        match job.terms.needs_reservation() {
+            true => self.earliest(job, now..Timestamp::MAX, now).is_some(),
+            false => self.place(Ask::new(job, ALL_IDLE, now)).is_some(),
+        }
+    }
+
+    pub fn place(&self, ask: Ask) -> Option<Placement> {
+        let mut zones = ask.job.terms.zones.iter();
+        // A job goes into its own reservation first, which leaves the other nodes to other jobs.
+        let reserved = (self.reservations.iter())
+            .filter(|(reservation, _)| reservation.attracts(&ask.job.terms, ask.window))
+            .flat_map(|(_, nodes)| nodes);
+        let reserved = reserved.filter_map(|id| self.hosts.get(id)).filter(|h| h.node.available);
+        let reserved = reserved.sorted_by_key(|h| h.id).dedup_by(|a, b| a.id == b.id).collect_vec();
+        zones.find_map(|zone| {
+            let others = match ask.window.start <= ask.now {
+                true => Either::Left(self.open_hosts()),
+                false => Either::Right(self.available_hosts()),
+            };
+            let others = others.filter(|h| reserved.binary_search_by_key(&h.id, |r| r.id).is_err());
+            self.place_on(reserved.iter().copied().chain(others), zone, ask)
+        })
+    }
+
+    /// For a limit on nodes: the roomiest nodes first, whatever the allocation policy prefers.
+    pub fn place_on_fewest_nodes(&self, ask: Ask) -> Option<Placement> {
+        let room = |host: &&Host| usable_cores(&ask.job.request, &host.offer(ask, &self.policy));
+        let hosts =
+            self.open_hosts().sorted_by_cached_key(|host| Reverse(room(host))).collect_vec();
+        let zones = ask.job.terms.zones.iter();
+        let placements = zones.filter_map(|zone| self.place_on(hosts.iter().copied(), zone, ask));
+        placements.min_by_key(|placement| placement.shares().len())
+    }
+
+    fn place_on<'a>(
+        &self,
+        hosts: impl Iterator<Item = &'a Host>,
+        zone: &Zone,
+        ask: Ask,
+    ) -> Option<Placement> {
+        if self.floating.lacking(&ask.job.terms.floating, ask).is_some() {
+            return None;
+        }
+        let offers = hosts.filter(|host| host.is_in(zone)).map(|h| h.offer(ask, &self.policy));
+        place_lazily(&ask.job.request, offers)
+    }
+
+    /// The first time `within` the range at which the job can start, and where.
+    pub fn earliest(
+        &self,
+        job: &Job,
+        within: Range<Timestamp>,
+        now: Timestamp,
+    ) -> Option<(Timestamp, Placement)> {
+        let first = within.start.max(now);
+        if first >= within.end {
+            return None;
+        }
+        if let Some(placement) = self.place(Ask::new(job, first, now)) {
+            return Some((first, placement));
+        }
+        let mut best: Option<(Timestamp, Placement)> = None;
+        for zone in &job.terms.zones {
+            let before = best.as_ref().map_or(within.end, |(start, _)| *start);
+            best = self.sweep(job, zone, first.saturating_add(1)..before, now).or(best);
+        }
+        best
+    }
+
+    /// Goes through the nodes' changes in order of time. A node gains room only at a change of its
+    /// own, so a running sum bounds what the zone has, and placement is tried only when that is
+    /// enough.
+    fn sweep(
+        &self,
+        job: &Job,
+        zone: &Zone,
+        within: Range<Timestamp>,
+        now: Timestamp,
+    ) -> Option<(Timestamp, Placement)> {
+        let hosts = self.available_hosts().filter(|host| host.is_in(zone)).collect_vec();
+        let room = |host: &Host, time| {
+            let offer = host.offer(Ask::new(job, time, now), &self.policy);
+            u64::from(usable_cores(&job.request, &offer))
+        };
+        let (mut rooms, mut sum) = (vec![0; hosts.len()], 0);
+        let mut changes: BinaryHeap<_> =
+            (0..hosts.len()).map(|i| Reverse((within.start, i))).collect();
+        let mut time = within.start;
+        while time < within.end {
+            while let Some(&Reverse((_, index))) = changes.peek().filter(|next| next.0.0 <= time) {
+                changes.pop();
+                let cores = room(hosts[index], time);
+                sum = sum + cores - std::mem::replace(&mut rooms[index], cores);
+                changes.extend(hosts[index].next_change(time).map(|next| Reverse((next, index))));
+            }
+            let ask = Ask::new(job, time, now);
+            let lacks_resource = self.floating.lacking(&job.terms.floating, ask);
+            if sum >= job.cores.into() && lacks_resource.is_none() {
+                if let Some(placement) = self.place_on(hosts.iter().copied(), zone, ask) {
+                    return Some((time, placement));
+                }
+                rooms = hosts.iter().map(|host| room(host, time)).collect();
+                sum = rooms.iter().sum();
+            }
+            let of_resources = lacks_resource.and_then(|_| self.floating.next_change(time));
+            time = changes.peek().map(|next| next.0.0).into_iter().chain(of_resources).min()?;
+        }
+        None
+    }
+}

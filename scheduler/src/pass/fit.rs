@@ -1,0 +1,52 @@
+//! Whether a job can start this instant, given its limits and every booking.
+
+use torsion_proto::{JobId, Timestamp, resources::Shape};
+
+use crate::{Placement, Reason, Scheduler, cluster::Ask, policy::Level, terms::Job};
+
+pub(crate) enum Misfit {
+    Nodes,
+    /// What it would be given is over a limit.
+    Limit(Reason),
+    /// It would use up a limit that this booked job needs.
+    Starves(JobId),
+}
+
+impl Scheduler {
+    pub(crate) fn fit(&self, job: &Job, level: Level, now: Timestamp) -> Result<Placement, Misfit> {
+        if job.terms.rules.is_empty() {
+            return self.cluster.place(Ask::new(job, now, now)).ok_or(Misfit::Nodes);
+        }
+        let job = &job.on_at_most(self.most_cores_allowed(job, level, now));
+        let check = |placement: Option<Placement>| {
+            let placement = placement.ok_or(Misfit::Nodes)?;
+            let usage = job.usage_on(placement.shares(), now, self.cluster.capacity);
+            self.check_limits(job, usage, level, now).map_err(Misfit::Limit)?;
+            self.booking_starved_by(job, usage, now)
+                .map_or(Ok(placement), |id| Err(Misfit::Starves(id)))
+        };
+        match check(self.cluster.place(Ask::new(job, now, now))) {
+            // Only placing it shows how many nodes a `procs=` request takes.
+            Err(Misfit::Limit(_) | Misfit::Starves(_))
+                if matches!(job.request.shape, Shape::Procs { .. }) =>
+            {
+                let least = job.on_at_most(job.cores);
+                check(self.cluster.place_on_fewest_nodes(Ask::new(&least, now, now)))
+            }
+            verdict => verdict,
+        }
+    }
+
+    /// The top of a range of cores, as far as the limits allow.
+    fn most_cores_allowed(&self, job: &Job, level: Level, now: Timestamp) -> u32 {
+        let (mut allowed, mut most) = (job.cores, job.request.cores().most);
+        while allowed < most {
+            let cores = most - (most - allowed) / 2;
+            match self.check_limits(job, job.usage(cores, now, self.cluster.capacity), level, now) {
+                Ok(()) => allowed = cores,
+                Err(_) => most = cores - 1,
+            }
+        }
+        allowed
+    }
+}

@@ -1,0 +1,172 @@
+//! What a site has decided. `config` fills it in, defaults included; the rest only read it.
+
+mod credentials;
+mod limits;
+mod nodes;
+mod weights;
+
+use std::collections::BTreeMap;
+
+pub(crate) use credentials::{AccessList, Combine, CredentialPolicy, Service};
+pub use credentials::{Flag, Kind, Target, TargetKind};
+pub(crate) use limits::{Level, Limit};
+pub use limits::{Measure, Stage};
+pub use nodes::Sharing;
+pub(crate) use nodes::{
+    Allocation, DEFAULT_PARTITION, HostPattern, NodePolicy, NodeValue, Nodes, SetChoice,
+};
+use strum::{EnumString, VariantNames};
+pub use weights::{Component, Factor};
+pub(crate) use weights::{Weight, Weights};
+
+use crate::{Name, reservations::Standing};
+
+/// The entry that stands in for every name that lacks a setting of its own.
+pub(crate) const DEFAULT: &str = "DEFAULT";
+
+/// Made by [`crate::config::read`], or by `Policy::default()` where a site has no file.
+#[derive(Debug, Clone)]
+pub struct Policy {
+    pub(crate) style: Style,
+    pub(crate) weights: Weights,
+    pub(crate) fairshare: Fairshare,
+    pub(crate) backfill: Backfill,
+    pub(crate) bookings: Bookings,
+    pub(crate) nodes: Nodes,
+    /// SYSCFG, and the limits on any one job.
+    pub(crate) system: CredentialPolicy,
+    pub(crate) credentials: BTreeMap<Kind, BTreeMap<Name, CredentialPolicy>>,
+    pub(crate) standing: BTreeMap<Name, Standing>,
+    pub(crate) in_effect: BTreeMap<String, String>,
+}
+
+impl Policy {
+    pub(crate) fn blank(style: Style) -> Self {
+        Self {
+            style,
+            weights: Weights::default(),
+            fairshare: Fairshare::default(),
+            backfill: Backfill::default(),
+            bookings: Bookings::default(),
+            nodes: Nodes::default(),
+            system: CredentialPolicy::default(),
+            credentials: BTreeMap::new(),
+            standing: BTreeMap::new(),
+            in_effect: BTreeMap::new(),
+        }
+    }
+
+    /// For `showconfig`: every setting in effect, defaults included, as a name and a value.
+    pub fn settings(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.in_effect.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
+    /// The seconds that a job of this queue may run past its walltime before it is ended.
+    pub fn overrun(&self, queue: &str) -> u64 {
+        let entries = self.entries(Kind::Class, queue).chain([&self.system]);
+        entries.filter_map(|entry| entry.overrun).next().unwrap_or(0)
+    }
+
+    /// The walltime to give a job of this queue that has none.
+    pub fn default_walltime(&self, queue: &str) -> Option<u64> {
+        self.entries(Kind::Class, queue).find_map(|entry| entry.default_walltime)
+    }
+
+    pub(crate) fn books_firmly(&self) -> bool {
+        self.style == Style::Maui && self.bookings.tenure == Tenure::Highest
+    }
+
+    /// The entry for this name and then the DEFAULT one, as far as they exist.
+    pub(crate) fn entries(
+        &self,
+        kind: Kind,
+        name: &str,
+    ) -> impl Iterator<Item = &CredentialPolicy> + Clone + use<'_> {
+        let entry = |name| self.credentials.get(&kind)?.get(name);
+        entry(name).into_iter().chain(entry(DEFAULT))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, EnumString, VariantNames)]
+#[strum(serialize_all = "UPPERCASE")]
+pub(crate) enum Style {
+    /// Priority alone orders the queue.
+    Maui,
+    /// Among jobs of one priority, small ones go first and the oldest is promised a start.
+    Balanced,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(crate) struct Fairshare {
+    pub metric: FairshareMetric,
+    /// Usage is compared with its target by ratio, not by difference.
+    pub relative: bool,
+    pub interval: u64,
+    pub depth: usize,
+    pub decay: f64,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, EnumString, VariantNames)]
+#[strum(serialize_all = "UPPERCASE")]
+pub(crate) enum FairshareMetric {
+    #[default]
+    None,
+    DedicatedPs,
+    DedicatedPes,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Backfill {
+    pub choice: BackfillChoice,
+    pub metric: BackfillMetric,
+    /// How many jobs are tried; 0 for all.
+    pub depth: usize,
+    pub most_schedules: u32,
+    pub chunk_cores: u32,
+    pub chunk_seconds: u64,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, EnumString, VariantNames)]
+#[strum(serialize_all = "UPPERCASE")]
+pub(crate) enum BackfillChoice {
+    #[default]
+    FirstFit,
+    BestFit,
+    Greedy,
+    None,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, EnumString, VariantNames)]
+#[strum(serialize_all = "UPPERCASE")]
+pub(crate) enum BackfillMetric {
+    #[default]
+    Procs,
+    Nodes,
+    Seconds,
+    ProcSeconds,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Bookings {
+    pub tenure: Tenure,
+    /// How many jobs are booked of those whose QOS is in no bucket.
+    pub depth: u32,
+    pub buckets: BTreeMap<Name, Bucket>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, EnumString, VariantNames)]
+#[strum(serialize_all = "UPPERCASE")]
+pub(crate) enum Tenure {
+    /// A job loses its booking to one that overtakes it.
+    #[default]
+    CurrentHighest,
+    /// A job keeps its booking until it starts.
+    Highest,
+    Never,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Bucket {
+    pub depth: Option<u32>,
+    pub qos: Vec<Name>,
+}

@@ -1,0 +1,82 @@
+//! Whether policy lets a job start, whatever the nodes have free.
+
+use torsion_proto::Timestamp;
+
+use super::Ticket;
+use crate::{Reason, Scheduler, Stage, ledger::Usage, policy::Level, terms::Job};
+
+impl Scheduler {
+    pub(crate) fn check_eligible(
+        &self,
+        job: &Job,
+        ticket: Ticket,
+        level: Level,
+        now: Timestamp,
+    ) -> Result<(), Reason> {
+        self.check_runnable(job, level, now)?;
+        if self.site.policy.weights.reject_negative && self.priority_of(job, ticket, now) < 0.0 {
+            return Err(Reason::NegativePriority);
+        }
+        self.idle.check(job, ticket.id, level)
+    }
+
+    /// What holds alike for every job of a line.
+    pub(crate) fn check_runnable(
+        &self,
+        job: &Job,
+        level: Level,
+        now: Timestamp,
+    ) -> Result<(), Reason> {
+        if let Some(reason) = &job.terms.barred {
+            return Err(reason.clone());
+        }
+        if !job.terms.queue_started {
+            return Err(Reason::QueueStopped(job.terms.who.queue.clone()));
+        }
+        if job.terms.rules.is_empty() {
+            return Ok(());
+        }
+        self.check_limits(job, job.usage(job.cores, now, self.cluster.capacity), level, now)
+    }
+
+    pub(crate) fn check_limits(
+        &self,
+        job: &Job,
+        usage: Usage,
+        level: Level,
+        now: Timestamp,
+    ) -> Result<(), Reason> {
+        job.terms.rules.iter().try_for_each(|rule| {
+            let others = match rule.limit.stage {
+                Stage::Running => self.ledger[rule.account].running,
+                Stage::OneJob => Usage::default(),
+                Stage::Idle => return Ok(()),
+            };
+            if rule.allows(others, usage, level, now) { Ok(()) } else { Err(rule.refusal(level)) }
+        })
+    }
+
+    /// A booked job needs its share of each limit as much as its nodes. This finds one whose share
+    /// `job` would still be using at that time.
+    pub(crate) fn booking_starved_by(
+        &self,
+        job: &Job,
+        usage: Usage,
+        now: Timestamp,
+    ) -> Option<torsion_proto::JobId> {
+        let end = job.window(now).end;
+        let mut running = job.terms.rules.iter().filter(|rule| rule.limit.stage == Stage::Running);
+        running.find_map(|rule| {
+            let mut others = self.ledger[rule.account].running;
+            let mut sharing = self.cluster.bookings.iter().filter(|booking| {
+                booking.window.start < end && booking.job.terms.accounts.contains(&rule.account)
+            });
+            let starved = sharing.find(|booking| {
+                others +=
+                    booking.job.usage_on(booking.placement.shares(), now, self.cluster.capacity);
+                !rule.allows(others, usage, Level::Hard, now)
+            });
+            starved.map(|booking| booking.id)
+        })
+    }
+}

@@ -1,0 +1,78 @@
+//! Limits such as MAXIJOB, which let only the first few of a credential's jobs compete.
+
+use std::collections::BinaryHeap;
+
+use rustc_hash::FxHashMap;
+use torsion_proto::{JobId, Timestamp};
+
+use crate::{
+    Reason, Scheduler, Stage,
+    ledger::{AccountId, Usage},
+    policy::Level,
+    terms::{Job, Rule},
+};
+
+/// Of the jobs under an idle limit, those that are within it.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct IdleGate {
+    admitted: FxHashMap<JobId, (Timestamp, Level)>,
+    /// What stopped the first job of each line that was not let in.
+    refusals: FxHashMap<Job, Reason>,
+    /// Before the first pass nobody knows since when a job has been within its limit.
+    has_run: bool,
+}
+
+impl IdleGate {
+    pub fn admitted_at(&self, id: JobId) -> Option<Timestamp> {
+        self.admitted.get(&id).map(|&(since, _)| since)
+    }
+
+    pub fn has_refused(&self) -> bool {
+        !self.refusals.is_empty()
+    }
+
+    pub fn check(&self, job: &Job, id: JobId, level: Level) -> Result<(), Reason> {
+        if !job.terms.has_idle_limit || self.admitted.get(&id).is_some_and(|&(_, l)| l <= level) {
+            return Ok(());
+        }
+        let first_rule = || idle_rules(job).next().map(|rule| rule.refusal(level));
+        self.refusals.get(job).cloned().or_else(first_rule).map_or(Ok(()), Err)
+    }
+}
+
+fn idle_rules(job: &Job) -> impl Iterator<Item = &Rule> {
+    job.terms.rules.iter().filter(|rule| rule.limit.stage == Stage::Idle)
+}
+
+impl Scheduler {
+    /// Lets jobs in by rank. It looks at no more jobs than the limits admit, and one for each line.
+    pub(crate) fn admit_idle(&mut self, now: Timestamp) {
+        let limited = self.waiting.lines().filter(|(_, job, _)| {
+            job.terms.has_idle_limit && self.check_runnable(job, Level::Hard, now).is_ok()
+        });
+        let mut turns: BinaryHeap<_> =
+            limited.filter_map(|(id, _, line)| Some(self.turn(id, line.front()?, now))).collect();
+        let mut gate = IdleGate { has_run: true, ..IdleGate::default() };
+        let mut counted = FxHashMap::<AccountId, Usage>::default();
+        while let Some(turn) = turns.pop() {
+            let (job, ticket) = (self.waiting.job(turn.line), turn.ticket());
+            let usage = job.usage(job.cores, now, self.cluster.capacity);
+            let broken = |level| {
+                let others = |rule: &Rule| counted.get(&rule.account).copied().unwrap_or_default();
+                idle_rules(job).find(|rule| !rule.allows(others(rule), usage, level, now))
+            };
+            if let Some(rule) = broken(Level::Hard) {
+                gate.refusals.insert(job.clone(), rule.refusal(Level::Hard));
+                continue;
+            }
+            let level = if broken(Level::Soft).is_some() { Level::Hard } else { Level::Soft };
+            let newly = if self.idle.has_run { now } else { ticket.since };
+            gate.admitted
+                .insert(ticket.id, (self.idle.admitted_at(ticket.id).unwrap_or(newly), level));
+            job.terms.accounts.iter().for_each(|&id| *counted.entry(id).or_default() += usage);
+            let next = self.waiting.line(turn.line).behind(ticket);
+            turns.extend(next.map(|next| self.turn(turn.line, next, now)));
+        }
+        self.idle = gate;
+    }
+}

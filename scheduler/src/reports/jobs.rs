@@ -1,0 +1,172 @@
+//! The queue as the scheduler sees it.
+
+use std::{cmp::Reverse, sync::Arc};
+
+use serde::{Serialize, Serializer};
+use torsion_proto::{Indices, JobId, JobNumber, Timestamp};
+
+use crate::{
+    Component, Factor, Flag, Kind, Name, Reason, Scheduler, Share, SystemPriority,
+    policy::{Level, Style},
+    queue::Turn,
+    terms::Terms,
+    time::known,
+};
+
+/// A job, or those members of an array that are in the same state.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct WaitingJob {
+    pub number: JobNumber,
+    #[serde(serialize_with = "as_optional_text")]
+    pub members: Option<Indices>,
+    pub since: Timestamp,
+    pub priority: f64,
+    pub expansion_factor: f64,
+    /// As the policy resolved them.
+    pub qos: Option<Name>,
+    pub account: Option<Name>,
+    pub flags: Vec<Flag>,
+    /// Not set for an eligible job, which waits only for its turn and for nodes.
+    pub blocked: Option<Reason>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct RunningJob {
+    #[serde(serialize_with = "as_text")]
+    pub job: JobId,
+    pub qos: Option<Name>,
+    pub start: Timestamp,
+    pub end: Option<Timestamp>,
+    pub shares: Vec<Share>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct PriorityReport {
+    /// The sum of the components, unless a floor or a system priority changes it.
+    pub priority: f64,
+    pub system_priority: Option<SystemPriority>,
+    /// Only those with any weight.
+    pub components: Vec<ComponentReport>,
+    /// The balanced policy: how long it expects the job to run, in seconds, and the ratio of wait
+    /// to size that orders jobs of equal priority.
+    pub expected_run_time: Option<f64>,
+    pub urgency: Option<f64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct ComponentReport {
+    pub component: Component,
+    pub weight: f64,
+    /// The weighted sum of its factors, after its cap and before its own weight.
+    pub value: f64,
+    pub factors: Vec<FactorReport>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct FactorReport {
+    pub factor: Factor,
+    pub weight: f64,
+    /// After its cap.
+    pub value: f64,
+}
+
+impl Scheduler {
+    /// Every candidate, in the order of the queue. An array that an idle limit cuts through comes
+    /// twice: its eligible members, and its blocked ones.
+    pub fn waiting_jobs(&self, now: Timestamp) -> Vec<WaitingJob> {
+        let mut all = Vec::new();
+        for (id, job, line) in self.waiting.lines() {
+            for (ticket, members) in line.jobs() {
+                let turn = self.turn(id, ticket, now);
+                let mut members = members.cloned();
+                if let Some(members) = members.as_mut().filter(|_| job.terms.has_idle_limit) {
+                    let member = |index| JobId { index: Some(index), ..ticket.id };
+                    let admitted =
+                        members.iter().take_while(|&i| self.idle.admitted_at(member(i)).is_some());
+                    let rest = &*members - &members.lowest(admitted.count() as u64);
+                    if let Some(first) = rest.first().filter(|_| rest != *members) {
+                        members.remove(&rest);
+                        let turn = self.turn(
+                            id,
+                            crate::queue::Ticket { id: member(first), ..ticket },
+                            now,
+                        );
+                        all.push((turn, Some(rest)));
+                    }
+                }
+                all.push((turn, members));
+            }
+        }
+        all.sort_unstable_by_key(|&(turn, _)| Reverse(turn));
+        all.into_iter().map(|(turn, members)| self.describe(turn, members, now)).collect()
+    }
+
+    /// One job or member, and what stops it, whether it is blocked or only waits for nodes.
+    pub fn waiting_job(&self, id: JobId, now: Timestamp) -> Option<(WaitingJob, Option<Reason>)> {
+        let (line, ticket) = self.waiting.find(id)?;
+        let report = self.describe(self.turn(line, ticket, now), id.index.map(Indices::one), now);
+        let no_place = || self.why_no_place(self.waiting.job(line), ticket, now);
+        let reason = report.blocked.clone().or_else(no_place);
+        Some((report, reason))
+    }
+
+    pub fn running_jobs(&self) -> impl Iterator<Item = RunningJob> {
+        self.running.iter().map(|(&job, running)| RunningJob {
+            job,
+            qos: name_of(&running.job.terms, Kind::Qos),
+            start: running.window.start,
+            end: known(running.window.end),
+            shares: running.shares.clone(),
+        })
+    }
+
+    pub fn priority(&self, number: JobNumber, now: Timestamp) -> Option<PriorityReport> {
+        let (line, ticket) = self.waiting.find_first(number)?;
+        let (job, rank) = (self.waiting.job(line), self.turn(line, ticket, now).rank);
+        let components = job.terms.formula.iter().map(|(component, weight, factors)| {
+            let factors = factors.iter().map(|&(factor, weight)| FactorReport {
+                factor,
+                weight: weight.weight,
+                value: weight.capped(self.factor(factor, job, ticket, now)),
+            });
+            let factors: Vec<_> = factors.collect();
+            let value = weight.capped(factors.iter().map(|f| f.weight * f.value).sum());
+            ComponentReport { component: *component, weight: weight.weight, value, factors }
+        });
+        let is_balanced = self.site.policy.style == Style::Balanced;
+        Some(PriorityReport {
+            priority: rank.priority.0,
+            system_priority: job.terms.wishes.system_priority,
+            components: components.collect(),
+            expected_run_time: is_balanced.then(|| self.expected_run_time(job)),
+            urgency: is_balanced.then_some(rank.urgency.0),
+        })
+    }
+
+    fn describe(&self, turn: Turn, members: Option<Indices>, now: Timestamp) -> WaitingJob {
+        let (job, ticket) = (self.waiting.job(turn.line), turn.ticket());
+        WaitingJob {
+            number: ticket.id.number,
+            members,
+            since: ticket.since,
+            priority: turn.rank.priority.0,
+            expansion_factor: self.factor(Factor::XFactor, job, ticket, now),
+            qos: name_of(&job.terms, Kind::Qos),
+            account: name_of(&job.terms, Kind::Account),
+            flags: job.terms.flags.iter().copied().collect(),
+            blocked: self.check_eligible(job, ticket, Level::Hard, now).err(),
+        }
+    }
+}
+
+fn name_of(terms: &Arc<Terms>, kind: Kind) -> Option<Name> {
+    terms.name(kind).filter(|name| &***name != crate::policy::DEFAULT).cloned()
+}
+
+pub(super) fn as_text<S: Serializer>(id: &JobId, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(id)
+}
+
+fn as_optional_text<S: Serializer>(members: &Option<Indices>, to: S) -> Result<S::Ok, S::Error> {
+    members.as_ref().map(Indices::to_string).serialize(to)
+}

@@ -1,0 +1,127 @@
+//! When jobs will start: a copy of the scheduler is run forward, with every job lasting its
+//! walltime and no new ones coming. So an estimate follows the very rules that will start the job.
+
+use std::{cmp::Reverse, collections::BinaryHeap};
+
+use serde::Serialize;
+use torsion_proto::{JobId, Timestamp};
+
+use super::jobs::as_text;
+use crate::{Scheduler, Share, time::known};
+
+/// Bounds the work of one estimate: passes, times the lines and nodes that each may look at.
+const EFFORT: usize = 20_000_000;
+const MOST_PASSES: usize = 100_000;
+
+/// Independent of the scheduler that it was taken from, so another thread can do the looking.
+#[derive(Debug, Clone)]
+pub struct Outlook {
+    scheduler: Scheduler,
+    now: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct BookedJob {
+    #[serde(serialize_with = "as_text")]
+    pub job: JobId,
+    /// Not set if it waits for a job with no walltime.
+    pub start: Option<Timestamp>,
+    pub end: Option<Timestamp>,
+    pub shares: Vec<Share>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Estimate {
+    /// It is running.
+    Started { start: Timestamp },
+    /// Backfill will not make it later than this.
+    Booked { start: Timestamp, shares: Vec<Share> },
+    /// If no job comes that outranks it.
+    Expected { start: Timestamp, shares: Vec<Share> },
+    /// Too many jobs are ahead to look further.
+    After { time: Timestamp },
+    /// It waits for a job with no walltime, or for an admin: `why_waiting` says which.
+    Unknown,
+}
+
+impl Scheduler {
+    /// Costs a copy of the queue.
+    pub fn outlook(&self, now: Timestamp) -> Outlook {
+        Outlook { scheduler: self.clone(), now }
+    }
+}
+
+impl Outlook {
+    /// The jobs that hold a reservation, the earliest first.
+    pub fn bookings(&mut self) -> Vec<BookedJob> {
+        self.book_all();
+        let bookings = self.scheduler.cluster.bookings.iter().map(|booking| BookedJob {
+            job: booking.id,
+            start: known(booking.window.start),
+            end: known(booking.window.end),
+            shares: booking.placement.shares().to_vec(),
+        });
+        let mut bookings: Vec<_> = bookings.collect();
+        bookings.sort_by_key(|booking| (booking.start.is_none(), booking.start, booking.job));
+        bookings
+    }
+
+    pub fn start_of(mut self, id: JobId) -> Estimate {
+        self.book_all();
+        let Self { scheduler, now } = &mut self;
+        if let Some(running) = scheduler.running.get(&id) {
+            return Estimate::Started { start: running.window.start };
+        }
+        if scheduler.waiting.find(id).is_none() {
+            return Estimate::Unknown;
+        }
+        if let Some(booking) = scheduler.cluster.booking(id) {
+            let shares = booking.placement.shares().to_vec();
+            let start = known(booking.window.start);
+            return start.map_or(Estimate::Unknown, |start| Estimate::Booked { start, shares });
+        }
+        let end_of = |scheduler: &Scheduler, id| {
+            Some(Reverse((known(scheduler.running.get(&id)?.window.end)?, id)))
+        };
+        let mut ends: BinaryHeap<_> =
+            scheduler.running.keys().filter_map(|&id| end_of(scheduler, id)).collect();
+        let size = scheduler.waiting.lines().len() + scheduler.cluster.hosts.len();
+        for _ in 0..(EFFORT / size).min(MOST_PASSES) {
+            let next =
+                ends.peek().map(|next| next.0.0).into_iter().chain(scheduler.next_pass()).min();
+            let Some(next) = next else { return Estimate::Unknown };
+            *now = next.max(*now + 1);
+            while let Some(&Reverse((_, ended))) = ends.peek().filter(|next| next.0.0 <= *now) {
+                ends.pop();
+                scheduler.ended(ended, *now);
+            }
+            for start in scheduler.plan(*now) {
+                if start.job == id {
+                    return Estimate::Expected {
+                        start: *now,
+                        shares: start.placement.shares().to_vec(),
+                    };
+                }
+                ends.extend(end_of(scheduler, start.job));
+            }
+            let is_hopeless = |(line, _)| {
+                scheduler.waiting.line(line).could_run == Some((scheduler.cluster.layout, false))
+            };
+            if ends.is_empty() && scheduler.waiting.find(id).is_some_and(is_hopeless) {
+                return Estimate::Unknown;
+            }
+        }
+        if ends.is_empty() { Estimate::Unknown } else { Estimate::After { time: *now } }
+    }
+
+    pub(super) fn book_all(&mut self) -> &Scheduler {
+        self.scheduler.catch_up(self.now);
+        self.scheduler.pass(true, self.now);
+        &self.scheduler
+    }
+
+    pub(super) fn now(&self) -> Timestamp {
+        self.now
+    }
+}

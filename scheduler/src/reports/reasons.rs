@@ -1,0 +1,87 @@
+//! Finds out what stops a job. A pass only needs to know that something does.
+
+use torsion_proto::{JobNumber, Timestamp};
+
+use crate::{
+    Reason, Scheduler,
+    cluster::{Ask, Host, Booking},
+    pass::Misfit,
+    placement::{place_lazily, usable_cores},
+    policy::Level,
+    queue::Ticket,
+    terms::Job,
+    
+};
+
+impl Scheduler {
+    /// Why a candidate has not started; `None` if it is no candidate, or nothing stops it.
+    pub fn why_waiting(&self, number: JobNumber, now: Timestamp) -> Option<Reason> {
+        let (line, ticket) = self.waiting.find_first(number)?;
+        let job = self.waiting.job(line);
+        let blocked = self.check_eligible(job, ticket, Level::Hard, now).err();
+        blocked.or_else(|| self.why_no_place(job, ticket, now))
+    }
+
+    /// For a job that is eligible.
+    pub(super) fn why_no_place(&self, job: &Job, ticket: Ticket, now: Timestamp) -> Option<Reason> {
+        if let Err(shortfall) = self.place_now(&job.request, &[]) {
+            let unavailable = self.could_place_on_available(job).map_err(Reason::NodesUnavailable);
+            return Some(unavailable.err().unwrap_or(Reason::Busy(shortfall)));
+        }
+        match self.fit(job, Level::Hard, now) {
+            Err(Misfit::Limit(reason)) => Some(reason),
+            Err(Misfit::Starves(other)) => Some(Reason::KeptFor(other.number)),
+            Err(Misfit::Nodes) => {
+                let ask = Ask { heeds_bookings: false, ..Ask::new(job, now, now) };
+                let obstacle = self.obstacle(ask, || self.cluster.open_hosts());
+                obstacle.or_else(|| self.booking_in_the_way(ask, ticket))
+            }
+            Ok(_) => {
+                let has_depth = self.site.policy.backfill.depth > 0;
+                let ban = self.backfill_ban(job, self.chunk_end(now));
+                ban.or(has_depth.then_some("BACKFILLDEPTH")).map(Reason::NoBackfill)
+            }
+        }
+    }
+
+    /// The rule that keeps a job off these hosts; `None` if it fits, or lacks only free cores.
+    pub(super) fn obstacle<'a, Hosts: Iterator<Item = &'a Host>>(
+        &'a self,
+        ask: Ask,
+        hosts: impl Fn() -> Hosts,
+    ) -> Option<Reason> {
+        let Job { terms, request, .. } = ask.job;
+        let policy = &self.cluster.policy;
+        if let Some(name) = self.cluster.floating.lacking(&terms.floating, ask) {
+            return Some(Reason::ResourceBusy(name.clone()));
+        }
+        let fits_within = |is_within: &dyn Fn(&Host) -> bool| {
+            let offers = hosts().filter(|host| is_within(host)).map(|host| host.offer(ask, policy));
+            place_lazily(request, offers).is_some()
+        };
+        if terms.zones.iter().any(|zone| fits_within(&|host| host.is_in(zone))) {
+            return None;
+        }
+        if fits_within(&|_| true) {
+            let has_sets = terms.zones.iter().all(|zone| !zone.features.is_empty());
+            return Some(Reason::NodeRule(if has_sets { "NODESETPOLICY" } else { "PARTITION" }));
+        }
+        let suited = hosts().filter(|h| usable_cores(request, &h.offering(h.node.capacity)) > 0);
+        suited.filter_map(|host| host.room(ask, policy).1).next().map(|cut| cut.reason(terms))
+    }
+
+    /// For a job that could start but for the bookings.
+    fn booking_in_the_way(&self, ask: Ask, ticket: Ticket) -> Option<Reason> {
+        let Job { terms, request, .. } = ask.job;
+        let is_wanted = |host: &Host| usable_cores(request, &host.offer(ask, &self.cluster.policy)) > 0;
+        let competes = |booking: &&Booking| {
+            let nodes = booking.placement.shares().iter().map(|share| share.node);
+            let resources = &booking.job.terms.floating;
+            nodes.filter_map(|node| self.cluster.hosts.get(&node)).any(is_wanted)
+                || terms.floating.iter().any(|(name, _)| resources.iter().any(|(n, _)| n == name))
+        };
+        let others = self.cluster.bookings.iter().filter(|booking| booking.id != ticket.id);
+        let mut overlapping = others.filter(|booking| booking.window.overlap(ask.window).is_some());
+        overlapping.find(competes).map(|booking| Reason::KeptFor(booking.id.number))
+    }
+}

@@ -1,0 +1,101 @@
+//! SRCFG. Its times are those of the clock on the wall, whatever daylight saving does to it.
+
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+use jiff::{
+    SignedDuration, ToSpan,
+    civil::{Date, Time, Weekday},
+    tz::TimeZone,
+};
+use strum::{EnumString, VariantNames};
+use torsion_proto::Timestamp;
+
+use super::{Access, ReservedNode, take_tasks};
+use crate::{Name, cluster::Cluster, policy::HostPattern};
+
+const DAY: u64 = 86_400;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Standing {
+    pub period: Period,
+    /// Empty for every day.
+    pub days: Vec<Weekday>,
+    /// Seconds on the clock from the period's start, which for a week is Sunday's midnight.
+    pub start: u64,
+    pub end: u64,
+    /// How many occurrences are laid out ahead.
+    pub depth: Option<usize>,
+    pub hosts: Option<HostPattern>,
+    pub features: Vec<String>,
+    pub partition: Option<Name>,
+    pub tasks: Option<u32>,
+    /// Not set for whole nodes.
+    pub cores_per_task: Option<u32>,
+    pub access: Access,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, EnumString, VariantNames)]
+#[strum(serialize_all = "UPPERCASE")]
+pub(crate) enum Period {
+    #[default]
+    #[strum(to_string = "DAY", serialize = "DAILY")]
+    Day,
+    #[strum(to_string = "WEEK", serialize = "WEEKLY")]
+    Week,
+    #[strum(to_string = "INFINITY", serialize = "INFINITE")]
+    Infinity,
+}
+
+impl Standing {
+    pub fn reserves_nothing(&self) -> bool {
+        self.hosts.is_none() && self.tasks.is_none()
+    }
+
+    /// The next few that have not ended: a label, a start and an end.
+    pub(super) fn occurrences(
+        &self,
+        now: Timestamp,
+        zone: &TimeZone,
+    ) -> Vec<(String, Timestamp, Option<Timestamp>)> {
+        let length = match self.period {
+            _ if self.reserves_nothing() => return Vec::new(),
+            Period::Infinity => return vec![("0".into(), 0, None)],
+            Period::Day => DAY,
+            Period::Week => 7 * DAY,
+        };
+        // An end that is not after the start lies in the next period, as for a night shift.
+        let end = if self.end > self.start { self.end } else { self.end + length };
+        let on_the_clock = |date: Date, seconds: u64| {
+            let time =
+                date.to_datetime(Time::MIN).checked_add(SignedDuration::from_secs(seconds as i64));
+            Some(zone.to_timestamp(time.ok()?).ok()?.as_second())
+        };
+        let Ok(instant) = jiff::Timestamp::from_second(now) else { return Vec::new() };
+        let dates = zone.to_datetime(instant).date().saturating_sub(15.days()).series(1.day());
+        let dates = dates.filter(|date| match self.period {
+            Period::Week => date.weekday() == Weekday::Sunday,
+            _ => self.days.is_empty() || self.days.contains(&date.weekday()),
+        });
+        let all = dates.map_while(|date| {
+            let label = date.strftime("%Y%m%d").to_string();
+            Some((label, on_the_clock(date, self.start)?, Some(on_the_clock(date, end)?)))
+        });
+        all.filter(|&(_, _, end)| end > Some(now)).take(self.depth.unwrap_or(2)).collect()
+    }
+
+    /// A count of tasks goes to the nodes that are up and in no other reservation first.
+    pub(super) fn choose_nodes(
+        &self,
+        cluster: &Cluster,
+        taken: &BTreeSet<&Name>,
+    ) -> Vec<ReservedNode> {
+        let suited = cluster.hosts.values().filter(|host| {
+            self.hosts.as_ref().is_none_or(|hosts| hosts.matches(&host.node.name))
+                && self.partition.as_ref().is_none_or(|name| **name == *host.partition())
+                && host.node.has_labels(&self.features)
+        });
+        let ordered = suited.sorted_by_key(|h| (!h.node.available, taken.contains(&h.node.name)));
+        take_tasks(ordered, self.cores_per_task, self.tasks).0
+    }
+}

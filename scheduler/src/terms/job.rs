@@ -1,0 +1,79 @@
+//! A request together with its terms: all that decides where and when a job can run.
+
+use std::{
+    hash::{Hash, Hasher},
+    sync::Arc,
+};
+
+use torsion_proto::{
+    Timestamp,
+    resources::{ProcRange, Request, Shape},
+};
+
+use super::Terms;
+use crate::{Amount, Share, ledger::Usage, time::Window};
+
+/// Equal for jobs that differ only in how long they have waited.
+#[derive(Debug, Clone)]
+pub(crate) struct Job {
+    pub terms: Arc<Terms>,
+    pub request: Arc<Request>,
+    /// The fewest that it starts on.
+    pub cores: u32,
+}
+
+impl Job {
+    pub fn new(terms: Arc<Terms>, request: Arc<Request>) -> Self {
+        Self { terms, cores: request.cores().least, request }
+    }
+
+    pub fn window(&self, start: Timestamp) -> Window {
+        Window::of(start, self.request.walltime)
+    }
+
+    /// The fewest that it starts on.
+    pub fn nodes(&self) -> u32 {
+        match &self.request.shape {
+            Shape::Parts(parts) => parts.iter().map(|part| part.nodes).sum(),
+            Shape::Procs { .. } => 1,
+        }
+    }
+
+    /// The same job, with a range of cores cut off at `most`.
+    pub fn on_at_most(&self, most: u32) -> Self {
+        match &self.request.shape {
+            Shape::Procs { range, labels } if most < range.most => {
+                let range = ProcRange { most: most.max(range.least), ..*range };
+                let shape = Shape::Procs { range, labels: labels.clone() };
+                Self::new(self.terms.clone(), Arc::new(Request { shape, ..*self.request }))
+            }
+            _ => self.clone(),
+        }
+    }
+
+    /// The least that it would use on so many cores, if it started now.
+    pub fn usage(&self, cores: u32, now: Timestamp, whole: Amount) -> Usage {
+        let memory = self.request.memory_per_core(cores).saturating_mul(cores.into());
+        Usage::of(Amount { cores, gpus: 0, memory }, self.nodes(), self.window(now).end, whole)
+    }
+
+    pub fn usage_on(&self, shares: &[Share], start: Timestamp, whole: Amount) -> Usage {
+        let amount = shares.iter().fold(Amount::default(), |sum, share| sum.plus(share.amount));
+        Usage::of(amount, shares.len() as u32, self.window(start).end, whole)
+    }
+}
+
+// Terms are made once for each owner, so the same terms are at the same address.
+impl PartialEq for Job {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.terms, &other.terms) && self.request == other.request
+    }
+}
+
+impl Eq for Job {}
+
+impl Hash for Job {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (Arc::as_ptr(&self.terms), &self.request).hash(state);
+    }
+}
