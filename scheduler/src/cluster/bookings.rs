@@ -70,8 +70,7 @@ impl Cluster {
                 let host = self.hosts.get(&share.node).filter(|host| host.node.available);
                 host.is_some_and(|host| {
                     let offer = host.offer(ask, &self.policy);
-                    offer.free.covers(share.amount)
-                        && usable_cores(&job.request, &offer) > 0
+                    offer.free.covers(share.amount) && usable_cores(&job.request, &offer) > 0
                 })
             })
     }

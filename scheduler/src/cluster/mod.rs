@@ -19,11 +19,15 @@ use host::{Block, Preference, Tenant};
 pub(crate) use offer::Ask;
 use pools::Pools;
 pub(crate) use timeline::Tenancy;
-use torsion_proto::JobId;
+use torsion_proto::{JobId, Timestamp};
 
 use crate::{
-    Amount, Load, Name, Node, NodeId, Share, policy::Nodes, reservations::Reservation,
-    terms::Terms, time::Window,
+    Amount, Load, Name, Node, NodeId, Share,
+    ledger::Usage,
+    policy::Nodes,
+    reservations::Reservation,
+    terms::{Job, Terms},
+    time::Window,
 };
 
 #[derive(Debug, Clone, Default)]
@@ -41,6 +45,8 @@ pub(crate) struct Cluster {
     pub unused_cores: u64,
     /// Of all nodes.
     pub capacity: Amount,
+    /// No node has more cores than this.
+    widest: u32,
     /// Rises with each change that could alter what an idle cluster can run.
     pub layout: u64,
 }
@@ -71,6 +77,7 @@ impl Cluster {
             old.tenants.into_iter().for_each(|tenant| host.seat(tenant));
         }
         self.capacity = self.capacity.plus(host.node.capacity);
+        self.widest = self.widest.max(host.node.capacity.cores);
         self.relist(None, listing(&host, &self.policy));
         self.hosts.insert(id, host);
     }
@@ -134,6 +141,13 @@ impl Cluster {
         for share in shares {
             self.change_host(share.node, |host| host.unseat(id));
         }
+    }
+
+    /// The least that a job would use on so many cores, if it started now.
+    pub fn least_usage(&self, job: &Job, cores: u32, now: Timestamp) -> Usage {
+        let memory = job.request.memory_per_core(cores).saturating_mul(cores.into());
+        let nodes = job.nodes().max(cores.div_ceil(self.widest.max(1)));
+        Usage::of(Amount { cores, gpus: 0, memory }, nodes, job.window(now).end, self.capacity)
     }
 
     /// The available nodes that have a core unused, the most preferred first.

@@ -4,7 +4,10 @@
 use itertools::Itertools;
 use torsion_proto::{Timestamp, resources::Shape};
 
-use super::{host::{Block, Host}, timeline::{Tenancy, Timeline}};
+use super::{
+    host::{Block, Host, Tenant},
+    timeline::{Tenancy, Timeline},
+};
 use crate::{
     Amount, Offer, Reason, Sharing,
     policy::Nodes,
@@ -123,9 +126,27 @@ impl Host {
         if !is_private && self.private_tenants == 0 && limits.iter().all(Option::is_none) {
             return;
         }
+        let heeded =
+            self.tenants.iter().filter(|t| heeds_bookings || t.tenancy == Tenancy::Running);
+        let heeded = heeded.filter(|tenant| tenant.overlaps(window, now));
+        // The node is at its most crowded at the window's start, or as a booking begins.
+        let arrivals =
+            heeded.clone().map(|tenant| tenant.window.start).filter(|&t| t > window.start);
+        for time in arrivals.chain([window.start]) {
+            let present = heeded.clone().filter(|t| t.overlaps(Window::of(time, Some(1)), now));
+            self.heed_crowd(terms, present, room);
+        }
+    }
+
+    fn heed_crowd<'a>(
+        &self,
+        terms: &Terms,
+        present: impl Iterator<Item = &'a Tenant>,
+        room: &mut Room,
+    ) {
+        let (policy, is_private) = (&self.policy, self.sharing_for(terms) == Sharing::SingleUser);
         let (mut jobs, mut own_jobs, mut own_cores, mut queue_cores) = (0, 0, 0u32, 0u32);
-        let heeded = self.tenants.iter().filter(|t| heeds_bookings || t.tenancy == Tenancy::Running);
-for tenant in heeded.filter(|tenant| tenant.overlaps(window, now)) {
+        for tenant in present {
             jobs += 1;
             if tenant.terms.who.user == terms.who.user {
                 own_jobs += 1;

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use torsion_proto::Timestamp;
 
-use super::{Ask, timeline::{Tenancy, Timeline}};
+use super::{
+    Ask,
+    timeline::{Tenancy, Timeline},
+};
 use crate::{Amount, Name, time::Window};
 
 #[derive(Debug, Clone, Default)]

@@ -139,7 +139,8 @@ impl Reader<'_> {
             return hard.or(soft).map_or(no_effect(format!("{stem}COUNT is not set")), |_| Ok(()));
         }
         let both = soft.map(|soft| format!("{soft},{}", hard.unwrap_or("-1")));
-        let new = limit(subject, None, both.as_deref().unwrap_or(value), name.trim_start_matches('S'))?;
+        let new =
+            limit(subject, None, both.as_deref().unwrap_or(value), name.trim_start_matches('S'))?;
         let entry =
             self.policy.credentials.entry(kind).or_default().entry(DEFAULT.into()).or_default();
         replace(&mut entry.limits, new);

@@ -24,7 +24,8 @@ impl Statement {
                     || (name == "NODECFG" && index.eq_ignore_ascii_case("GLOBAL")))
         };
         // Maui's `showconfig` writes [0] after a setting for the whole cluster.
-        let takes_number = name.ends_with("CFG") || ["RESERVATIONDEPTH", "RESERVATIONQOSLIST"].contains(&&*name);
+        let takes_number =
+            name.ends_with("CFG") || ["RESERVATIONDEPTH", "RESERVATIONQOSLIST"].contains(&&*name);
         let index = index.map(str::trim).filter(|&index| index != "0" || takes_number);
         let index = index.map(|i| if is_keyword(i) { i.to_uppercase() } else { i.into() });
         let value = value.trim().trim_matches(['"', '\'']).into();

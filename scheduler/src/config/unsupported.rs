@@ -85,7 +85,9 @@ pub(super) fn parameter(name: &str, value: &str, known: &[&str]) -> Applied {
 /// Nearly every attribute limits or admits, so one that is unknown is never passed over.
 pub(super) fn attribute(name: &str, known: &str) -> Applied {
     match nearest(name, &known.split(' ').collect::<Vec<_>>()) {
-        Some(near) if near != name => error(format!("it is unknown; did you mean {near}?")),
+        Some(near) if near != name => {
+            error(format!("it is unknown or not supported; did you mean {near}?"))
+        }
         _ => error("it is unknown or not supported here, and may be a limit or a rule on access"),
     }
 }

@@ -7,6 +7,7 @@ use torsion_proto::Timestamp;
 use super::{Outcome, Pass};
 use crate::{
     Flag, Scheduler,
+    cluster::Ask,
     policy::{BackfillChoice, BackfillMetric, Level},
     queue::Turn,
     terms::Job,
@@ -110,7 +111,9 @@ impl Pass<'_> {
         let job = |turn: &Turn| scheduler.waiting.job(turn.line);
         let mut fitting: Vec<_> = turns
             .iter()
-            .filter(|turn| scheduler.fit(job(turn), self.level, self.now).is_ok())
+            .filter(|turn| {
+                scheduler.fit(Ask::new(job(turn), self.now, self.now), self.level, false).is_ok()
+            })
             .collect();
         fitting.sort_by_key(|turn| Reverse(worth(job(turn), policy.metric)));
         let items = fitting.iter().map(|t| (u64::from(job(t).cores), worth(job(t), policy.metric)));

@@ -13,25 +13,32 @@ pub(crate) enum Misfit {
 }
 
 impl Scheduler {
-    pub(crate) fn fit(&self, job: &Job, level: Level, now: Timestamp) -> Result<Placement, Misfit> {
+    /// A job that `has_booking` need not save a limit for another: each would wait for the other.
+    pub(crate) fn fit(
+        &self,
+        ask: Ask,
+        level: Level,
+        has_booking: bool,
+    ) -> Result<Placement, Misfit> {
+        let Ask { job, now, .. } = ask;
         if job.terms.rules.is_empty() {
-            return self.cluster.place(Ask::new(job, now, now)).ok_or(Misfit::Nodes);
+            return self.cluster.place(ask).ok_or(Misfit::Nodes);
         }
         let job = &job.on_at_most(self.most_cores_allowed(job, level, now));
         let check = |placement: Option<Placement>| {
             let placement = placement.ok_or(Misfit::Nodes)?;
             let usage = job.usage_on(placement.shares(), now, self.cluster.capacity);
             self.check_limits(job, usage, level, now).map_err(Misfit::Limit)?;
-            self.booking_starved_by(job, usage, now)
-                .map_or(Ok(placement), |id| Err(Misfit::Starves(id)))
+            let starved = self.booking_starved_by(job, usage, now).filter(|_| !has_booking);
+            starved.map_or(Ok(placement), |id| Err(Misfit::Starves(id)))
         };
-        match check(self.cluster.place(Ask::new(job, now, now))) {
+        match check(self.cluster.place(Ask { job, ..ask })) {
             // Only placing it shows how many nodes a `procs=` request takes.
             Err(Misfit::Limit(_) | Misfit::Starves(_))
                 if matches!(job.request.shape, Shape::Procs { .. }) =>
             {
                 let least = job.on_at_most(job.cores);
-                check(self.cluster.place_on_fewest_nodes(Ask::new(&least, now, now)))
+                check(self.cluster.place_on_fewest_nodes(Ask { job: &least, ..ask }))
             }
             verdict => verdict,
         }
@@ -42,7 +49,7 @@ impl Scheduler {
         let (mut allowed, mut most) = (job.cores, job.request.cores().most);
         while allowed < most {
             let cores = most - (most - allowed) / 2;
-            match self.check_limits(job, job.usage(cores, now, self.cluster.capacity), level, now) {
+            match self.check_limits(job, self.cluster.least_usage(job, cores, now), level, now) {
                 Ok(()) => allowed = cores,
                 Err(_) => most = cores - 1,
             }

@@ -21,7 +21,7 @@ use torsion_proto::{JobId, Timestamp, resources::Request};
 
 use crate::{
     Flag, Measure, Placement, Reason, Scheduler,
-    cluster::Booking,
+    cluster::{Ask, Booking},
     policy::{BackfillChoice, Level, Style},
     queue::{LineId, Ticket, Turn},
     terms::Job,
@@ -81,9 +81,9 @@ impl Scheduler {
 
     /// With `eager`, every booking is worked out, needed or not.
     pub(crate) fn pass(&mut self, eager: bool, now: Timestamp) -> Vec<Start> {
-        (self.agenda.changed, self.agenda.held_back, self.agenda.due) = (false, false, None);
         let mut starts = Vec::new();
         loop {
+            (self.agenda.changed, self.agenda.held_back, self.agenda.due) = (false, false, None);
             if self.has_idle_limits {
                 self.admit_idle(now);
             }
@@ -92,8 +92,10 @@ impl Scheduler {
                 Pass::new(self, eager, now, &mut starts).run();
                 self.waiting.sweep();
             }
-            // Each start makes room under an idle limit for one more job.
-            if starts.len() == before || !self.has_idle_limits || !self.idle.has_refused() {
+            // A start makes room under an idle limit, and may undo a booking that held a job back.
+            let may_follow =
+                self.agenda.held_back || (self.has_idle_limits && self.idle.has_refused());
+            if starts.len() == before || !may_follow {
                 return starts;
             }
         }
@@ -213,7 +215,7 @@ impl<'a> Pass<'a> {
                 || is_firm;
             let goes_on = if is_settled {
                 true
-            } else if !self.must_backfill(job) {
+            } else if self.elders.is_promised(ticket) || !self.must_backfill(job) {
                 self.take_turn(turn)
             } else {
                 for_backfill.extend(scheduler.may_fit(job).then_some(turn));
@@ -281,7 +283,7 @@ impl<'a> Pass<'a> {
             self.settle();
         }
         let own_booking = self.scheduler.cluster.lift_one(ticket.id);
-        match self.scheduler.fit(&job, self.level, now) {
+        match self.scheduler.fit(Ask::new(&job, now, now), self.level, own_booking.is_some()) {
             Ok(placement) => {
                 let (shares, waited) = (placement.shares().to_vec(), elapsed(ticket.since, now));
                 self.scheduler.waiting.take(line, ticket);
@@ -295,7 +297,8 @@ impl<'a> Pass<'a> {
                 self.scheduler.agenda.held_back = true;
                 match misfit {
                     Misfit::Limit(reason) => self.refuse(&job, &reason),
-                    Misfit::Nodes | Misfit::Starves(_) => Outcome::Blocked,
+                    Misfit::Starves(_) => Outcome::Ineligible,
+                    Misfit::Nodes => Outcome::Blocked,
                 }
             }
         }
@@ -337,22 +340,32 @@ impl<'a> Pass<'a> {
         self.booked = self.entitled.len();
     }
 
-    /// RESERVATIONPOLICY HIGHEST: each booked job starts, or moves forward around the others.
+    /// RESERVATIONPOLICY HIGHEST: each booked job starts, or moves forward around the others. One
+    /// that moves may make room for another, so it goes on until none does.
     fn honour_firm_bookings(&mut self) {
-        let ids: Vec<_> =
-            self.scheduler.cluster.bookings.iter().map(|booking| booking.id).collect();
+        let booked = |pass: &Self| -> Vec<_> {
+            pass.scheduler.cluster.bookings.iter().map(|b| (b.id, b.window.start)).collect()
+        };
         self.level = Level::Hard;
-        for id in ids {
-            let Some((line, ticket)) = self.scheduler.waiting.find(id) else { continue };
-            let outcome = self.try_start(line, ticket);
-            let Scheduler { cluster, waiting, .. } = &mut *self.scheduler;
-            let previous = cluster.lift_one(id);
-            if outcome == Outcome::Blocked {
-                cluster.book((id, waiting.job(line)), true, self.now, self.now, previous);
-                self.allowance.take(waiting.job(line));
-            }
+        let mut before = Vec::new();
+        while before != booked(self) {
+            before = booked(self);
+            before.iter().for_each(|&(id, _)| self.start_or_rebook(id));
         }
         self.level = Level::Soft;
+        for booking in &self.scheduler.cluster.bookings {
+            self.allowance.take(&booking.job);
+        }
+    }
+
+    fn start_or_rebook(&mut self, id: JobId) {
+        let Some((line, ticket)) = self.scheduler.waiting.find(id) else { return };
+        let outcome = self.try_start(line, ticket);
+        let Scheduler { cluster, waiting, .. } = &mut *self.scheduler;
+        let previous = cluster.lift_one(id);
+        if outcome == Outcome::Blocked {
+            cluster.book((id, waiting.job(line)), true, self.now, self.now, previous);
+        }
     }
 
     fn has_firm_booking(&self, ticket: Ticket) -> bool {

@@ -36,7 +36,7 @@ impl Scheduler {
         if job.terms.rules.is_empty() {
             return Ok(());
         }
-        self.check_limits(job, job.usage(job.cores, now, self.cluster.capacity), level, now)
+        self.check_limits(job, self.cluster.least_usage(job, job.cores, now), level, now)
     }
 
     pub(crate) fn check_limits(

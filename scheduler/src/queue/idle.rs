@@ -56,7 +56,7 @@ impl Scheduler {
         let mut counted = FxHashMap::<AccountId, Usage>::default();
         while let Some(turn) = turns.pop() {
             let (job, ticket) = (self.waiting.job(turn.line), turn.ticket());
-            let usage = job.usage(job.cores, now, self.cluster.capacity);
+            let usage = self.cluster.least_usage(job, job.cores, now);
             let broken = |level| {
                 let others = |rule: &Rule| counted.get(&rule.account).copied().unwrap_or_default();
                 idle_rules(job).find(|rule| !rule.allows(others(rule), usage, level, now))

@@ -101,7 +101,7 @@ impl Scheduler {
         let nearness = |target: Option<f64>, value: f64| {
             target.map_or(0.0, |target| (target - value).max(0.0001).powi(-2))
         };
-        let usage = || job.usage(job.cores, now, self.cluster.capacity);
+        let usage = || self.cluster.least_usage(job, job.cores, now);
         match factor {
             Factor::User => own(Kind::User),
             Factor::Group => own(Kind::Group),

@@ -30,12 +30,10 @@ impl Scheduler {
         }
         self.could_ever_place(request).map_err(Reason::TooLarge)?;
         // A limit of no jobs at all is how an admin holds jobs for a while, not how they refuse them.
-        let usage = job.usage(job.cores, 0, self.cluster.capacity);
-        let binding =
+        let usage = self.cluster.least_usage(&job, job.cores, 0);
+        let mut binding =
             job.terms.rules.iter().filter(|r| r.limit.hard > 0 || r.limit.stage == Stage::OneJob);
-        if let Some(rule) =
-            binding.into_iter().find(|r| !r.allows(Usage::default(), usage, Level::Hard, 0))
-        {
+        if let Some(rule) = binding.find(|r| !r.allows(Usage::default(), usage, Level::Hard, 0)) {
             return Err(rule.refusal(Level::Hard));
         }
         match self.obstacle(Ask::new(&job, ALL_IDLE, 0), || self.cluster.hosts.values()) {

@@ -4,13 +4,12 @@ use torsion_proto::{JobNumber, Timestamp};
 
 use crate::{
     Reason, Scheduler,
-    cluster::{Ask, Host, Booking},
+    cluster::{Ask, Booking, Host},
     pass::Misfit,
     placement::{place_lazily, usable_cores},
     policy::Level,
     queue::Ticket,
     terms::Job,
-    
 };
 
 impl Scheduler {
@@ -28,19 +27,23 @@ impl Scheduler {
             let unavailable = self.could_place_on_available(job).map_err(Reason::NodesUnavailable);
             return Some(unavailable.err().unwrap_or(Reason::Busy(shortfall)));
         }
-        match self.fit(job, Level::Hard, now) {
+        let (ask, has_booking) =
+            (Ask::new(job, now, now), self.cluster.booking(ticket.id).is_some());
+        if self.fit(ask, Level::Hard, has_booking).is_ok() {
+            let has_depth = self.site.policy.backfill.depth > 0;
+            let ban = self.backfill_ban(job, self.chunk_end(now));
+            let ban = ban.or(has_depth.then_some("BACKFILLDEPTH")).map(Reason::NoBackfill);
+            // A booking that waits for a job past its walltime lapses, and the next pass renews it.
+            let lapsed =
+                self.cluster.bookings.iter().find(|b| b.window.end <= now && b.id != ticket.id);
+            return ban.or(lapsed.map(|booking| Reason::KeptFor(booking.id.number)));
+        }
+        let unbooked = Ask { heeds_bookings: false, ..ask };
+        match self.fit(unbooked, Level::Hard, has_booking) {
+            Err(Misfit::Nodes) => self.obstacle(unbooked, || self.cluster.open_hosts()),
             Err(Misfit::Limit(reason)) => Some(reason),
             Err(Misfit::Starves(other)) => Some(Reason::KeptFor(other.number)),
-            Err(Misfit::Nodes) => {
-                let ask = Ask { heeds_bookings: false, ..Ask::new(job, now, now) };
-                let obstacle = self.obstacle(ask, || self.cluster.open_hosts());
-                obstacle.or_else(|| self.booking_in_the_way(ask, ticket))
-            }
-            Ok(_) => {
-                let has_depth = self.site.policy.backfill.depth > 0;
-                let ban = self.backfill_ban(job, self.chunk_end(now));
-                ban.or(has_depth.then_some("BACKFILLDEPTH")).map(Reason::NoBackfill)
-            }
+            Ok(_) => self.booking_in_the_way(unbooked, ticket),
         }
     }
 
@@ -73,7 +76,8 @@ impl Scheduler {
     /// For a job that could start but for the bookings.
     fn booking_in_the_way(&self, ask: Ask, ticket: Ticket) -> Option<Reason> {
         let Job { terms, request, .. } = ask.job;
-        let is_wanted = |host: &Host| usable_cores(request, &host.offer(ask, &self.cluster.policy)) > 0;
+        let is_wanted =
+            |host: &Host| usable_cores(request, &host.offer(ask, &self.cluster.policy)) > 0;
         let competes = |booking: &&Booking| {
             let nodes = booking.placement.shares().iter().map(|share| share.node);
             let resources = &booking.job.terms.floating;

@@ -51,12 +51,6 @@ impl Job {
         }
     }
 
-    /// The least that it would use on so many cores, if it started now.
-    pub fn usage(&self, cores: u32, now: Timestamp, whole: Amount) -> Usage {
-        let memory = self.request.memory_per_core(cores).saturating_mul(cores.into());
-        Usage::of(Amount { cores, gpus: 0, memory }, self.nodes(), self.window(now).end, whole)
-    }
-
     pub fn usage_on(&self, shares: &[Share], start: Timestamp, whole: Amount) -> Usage {
         let amount = shares.iter().fold(Amount::default(), |sum, share| sum.plus(share.amount));
         Usage::of(amount, shares.len() as u32, self.window(start).end, whole)

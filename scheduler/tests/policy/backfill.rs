@@ -17,7 +17,6 @@ fn gap(config: &str) -> Scenario {
 fn each_backfill_policy_fills_a_gap_in_its_own_way() {
     for (config, starts) in [
         ("BACKFILLPOLICY FIRSTFIT", "3 on n1:1, 4 on n1:3"),
-        ("BACKFILLPOLICY FIRSTFIT\nBACKFILLDEPTH 1", "3 on n1:1"),
         ("BACKFILLPOLICY BESTFIT", "5 on n1:4, 3 on n1:1"),
         ("BACKFILLPOLICY BESTFIT\nBACKFILLMETRIC SECONDS", "3 on n1:1, 6 on n1:3"),
         ("BACKFILLPOLICY BESTFIT\nBACKFILLMETRIC PROCSECONDS", "6 on n1:3, 3 on n1:1"),
@@ -30,6 +29,16 @@ fn each_backfill_policy_fills_a_gap_in_its_own_way() {
             cluster.qsub(&format!("procs={cores},walltime={seconds}"));
         }
         assert_eq!(cluster.schedule(), starts, "{config}");
+    }
+}
+
+#[test]
+fn backfill_depth_says_how_many_jobs_are_tried() {
+    for (depth, starts) in [(1, ""), (2, "4 on n1:1")] {
+        let mut cluster = gap(&format!("BACKFILLDEPTH {depth}"));
+        cluster.qsub("procs=1,walltime=2000");
+        cluster.qsub("procs=1,walltime=100");
+        assert_eq!(cluster.schedule(), starts);
     }
 }
 
