@@ -137,3 +137,24 @@ fn by_size(trials: &[Trial]) -> Plot {
         (0..).zip(&sizes).map(|(i, &most)| ((f64::from(i) + 0.5) * slot / WIDTH, label(most)));
     Plot { top, marks, labels: labels.collect(), axis: "cores" }
 }
+
+#[cfg(test)]
+mod tests {
+    use jiff::tz::TimeZone;
+    use torsion_scheduler::Policy;
+
+    use super::*;
+
+    #[test]
+    fn the_page_has_three_charts_and_names_stay_text() {
+        let workload =
+            Workload::parse("; MaxProcs: 2\n1 0 0 9 2 0 0 2 9\n2 0 0 9 1 0 0 1 9").unwrap();
+        let runs = workload.replay(Policy::default(), TimeZone::UTC, |_| {});
+        let summary = workload.summarise(&runs);
+        let trial = Trial { policy: "<b>\"".into(), summary, replay_seconds: 0.0, runs };
+        let page = page("<script>", &workload, &[trial]);
+        assert_eq!(page.matches("<svg").count(), 3);
+        assert!(page.contains("&lt;script&gt;") && page.contains("&lt;b&gt;"));
+        assert!(["<script>", "<b>", "NaN"].iter().all(|text| !page.contains(text)));
+    }
+}

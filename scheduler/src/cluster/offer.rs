@@ -9,7 +9,7 @@ use super::{
     timeline::{Tenancy, Timeline},
 };
 use crate::{
-    Amount, Offer, Reason, Sharing,
+    Amount, Flag, Name, Offer, Reason, Sharing,
     policy::Nodes,
     terms::{Job, Terms},
     time::Window,
@@ -38,7 +38,7 @@ impl<'a> Ask<'a> {
 #[derive(Clone, Copy)]
 pub(crate) enum Cut<'a> {
     Rule(&'static str),
-    Resource(&'a crate::Name),
+    Resource(&'a Name),
     Reserved(&'a Block),
     OutsideReservation,
 }
@@ -200,5 +200,5 @@ impl Host {
 }
 
 fn sharing_setting(terms: &Terms) -> &'static str {
-    if terms.has(crate::Flag::Dedicated) { "QFLAGS=DEDICATED" } else { "NODEACCESSPOLICY" }
+    if terms.has(Flag::Dedicated) { "QFLAGS=DEDICATED" } else { "NODEACCESSPOLICY" }
 }

@@ -1,7 +1,7 @@
 //! The attributes of USERCFG, GROUPCFG, ACCOUNTCFG, CLASSCFG, QOSCFG and SYSCFG.
 
 use super::{
-    Applied, Reader, error, limits, no_effect, note,
+    Applied, Reader, Remark, error, limits, no_effect, note,
     syntax::Statement,
     unsupported::{self, NO_PREEMPTION},
     values::{choice, features, name, names, number, seconds, whole},
@@ -77,7 +77,7 @@ fn class(entry: &mut CredentialPolicy, attribute: &str, value: &str) -> Applied 
     Ok(())
 }
 
-fn target(value: &str) -> Result<Target, super::Remark> {
+fn target(value: &str) -> Result<Target, Remark> {
     let kind = match value.chars().last() {
         Some('+') => TargetKind::Floor,
         Some('-') => TargetKind::Ceiling,

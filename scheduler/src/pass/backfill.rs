@@ -51,6 +51,7 @@ impl Scheduler {
 impl Pass<'_> {
     /// `turns` are the fronts of lines.
     pub(super) fn backfill(&mut self, mut turns: Vec<Turn>) {
+        turns.retain(|turn| self.has_room(turn.line));
         if turns.is_empty() {
             return;
         }

@@ -276,7 +276,7 @@ impl<'a> Pass<'a> {
         if let Err(reason) = self.scheduler.check_eligible(&job, ticket, self.level, now) {
             return self.refuse(&job, &reason);
         }
-        if !self.has_room(&job) {
+        if !self.has_room(line) {
             return Outcome::Blocked;
         }
         if self.booked < self.entitled.len() || !self.elders.is_promised(ticket) {
@@ -304,7 +304,8 @@ impl<'a> Pass<'a> {
         }
     }
 
-    fn has_room(&mut self, job: &Job) -> bool {
+    fn has_room(&mut self, line: LineId) -> bool {
+        let job = self.scheduler.waiting.job(line);
         if !self.scheduler.may_fit(job) || self.roomless.contains(&job.request) {
             return false;
         }

@@ -1,6 +1,6 @@
 //! Whether policy lets a job start, whatever the nodes have free.
 
-use torsion_proto::Timestamp;
+use torsion_proto::{JobId, Timestamp};
 
 use super::Ticket;
 use crate::{Reason, Scheduler, Stage, ledger::Usage, policy::Level, terms::Job};
@@ -63,7 +63,7 @@ impl Scheduler {
         job: &Job,
         usage: Usage,
         now: Timestamp,
-    ) -> Option<torsion_proto::JobId> {
+    ) -> Option<JobId> {
         let end = job.window(now).end;
         let mut running = job.terms.rules.iter().filter(|rule| rule.limit.stage == Stage::Running);
         running.find_map(|rule| {

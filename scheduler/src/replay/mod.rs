@@ -124,6 +124,10 @@ impl Workload {
     fn scheduler(&self, mut policy: Policy, zone: TimeZone) -> Scheduler {
         if self.pooled {
             policy.nodes = Nodes { pooled: true, ..Nodes::default() };
+            // A task is a whole node unless it says otherwise, and here a node is a processor.
+            for rule in policy.standing.values_mut().filter(|rule| rule.tasks.is_some()) {
+                rule.cores_per_task.get_or_insert(1);
+            }
         }
         let mut scheduler = Scheduler::default();
         scheduler.set_policy(policy);

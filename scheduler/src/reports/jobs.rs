@@ -1,14 +1,14 @@
 //! The queue as the scheduler sees it.
 
-use std::{cmp::Reverse, sync::Arc};
+use std::cmp::Reverse;
 
 use serde::{Serialize, Serializer};
 use torsion_proto::{Indices, JobId, JobNumber, Timestamp};
 
 use crate::{
     Component, Factor, Flag, Kind, Name, Reason, Scheduler, Share, SystemPriority,
-    policy::{Level, Style},
-    queue::Turn,
+    policy::{DEFAULT, Level, Style},
+    queue::{Ticket, Turn},
     terms::Terms,
     time::known,
 };
@@ -86,11 +86,7 @@ impl Scheduler {
                     let rest = &*members - &members.lowest(admitted.count() as u64);
                     if let Some(first) = rest.first().filter(|_| rest != *members) {
                         members.remove(&rest);
-                        let turn = self.turn(
-                            id,
-                            crate::queue::Ticket { id: member(first), ..ticket },
-                            now,
-                        );
+                        let turn = self.turn(id, Ticket { id: member(first), ..ticket }, now);
                         all.push((turn, Some(rest)));
                     }
                 }
@@ -159,8 +155,8 @@ impl Scheduler {
     }
 }
 
-fn name_of(terms: &Arc<Terms>, kind: Kind) -> Option<Name> {
-    terms.name(kind).filter(|name| &***name != crate::policy::DEFAULT).cloned()
+fn name_of(terms: &Terms, kind: Kind) -> Option<Name> {
+    terms.name(kind).filter(|name| &***name != DEFAULT).cloned()
 }
 
 pub(super) fn as_text<S: Serializer>(id: &JobId, serializer: S) -> Result<S::Ok, S::Error> {

@@ -14,7 +14,6 @@ use crate::{
     Amount, Credentials, Load, Name, NodeId, Reason, Scheduler, Share, Sharing, Wishes,
     cluster::{Ask, Host},
     placement::usable_cores,
-    terms::Job,
     time::{Window, elapsed, known},
 };
 
@@ -107,7 +106,7 @@ impl Outlook {
         let scheduler = self.book_all();
         let shape = Shape::Parts(vec![Part::one_node(1)]);
         let request = Request { shape, job_memory: 0, core_memory: 0, walltime: None };
-        let job: Job = scheduler.imagine(who, wishes, Arc::new(request));
+        let job = scheduler.imagine(who, wishes, Arc::new(request));
         let cluster = &scheduler.cluster;
         let hosts =
             cluster.open_hosts().filter(|h| job.terms.zones.iter().any(|zone| h.is_in(zone)));

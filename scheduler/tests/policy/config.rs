@@ -133,7 +133,8 @@ fn real_sites_files_load() {
     let files = files
         .map(|entry| entry.unwrap().path())
         .filter(|path| path.extension().is_some_and(|e| e == "cfg"));
-    assert!(files.map(|path| policy(&fs::read_to_string(path).unwrap())).count() >= 9);
+    let policies = files.map(|path| policy(&fs::read_to_string(path).unwrap())).collect_vec();
+    assert!(policies.len() >= 9);
 }
 
 #[test]

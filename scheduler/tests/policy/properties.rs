@@ -28,6 +28,8 @@ struct Rules {
     user_nodes: Option<usize>,
     node_jobs: Option<usize>,
     single_user: bool,
+    /// Cy's jobs have their nodes to themselves.
+    dedicated: bool,
     /// Nothing but room and bookings may stop a job.
     is_plain: bool,
     /// `n1` is ann's alone from second 200 to 400 of each day.
@@ -74,7 +76,7 @@ fn random_rules(random: &mut Rng, mode: Mode) -> Rules {
     rules.has_reservation =
         maybe(true, "SRCFG[s] HOSTLIST=n1 USERLIST=ann STARTTIME=200 ENDTIME=400");
     maybe(anything, "USERCFG[DEFAULT] MAXIJOB=1,2");
-    maybe(true, "USERCFG[cy] QDEF=own\nQOSCFG[own] QFLAGS=DEDICATED");
+    rules.dedicated = maybe(true, "USERCFG[cy] QDEF=own\nQOSCFG[own] QFLAGS=DEDICATED");
     maybe(true, "NODECFG[n1] PARTITION=a\nNODECFG[n2] PARTITION=a");
     maybe(true, "BFCHUNKSIZE 4\nBFCHUNKDURATION 30");
     maybe(true, "BACKFILLDEPTH 2");
@@ -269,8 +271,8 @@ impl World {
                 !rules.single_user
                     || self.on(index).map(|(active, _)| &active.job.who.user).all_equal()
             );
-            let has_dedicated = rules.text.contains("DEDICATED\n")
-                && self.on(index).any(|(a, _)| &*a.job.who.user == "cy");
+            let has_dedicated =
+                rules.dedicated && self.on(index).any(|(a, _)| &*a.job.who.user == "cy");
             assert!(!has_dedicated || self.on(index).count() == 1);
         }
         assert!(self.running.values().map(|active| licences(&active.job)).sum::<u32>() <= LICENCES);

@@ -6,22 +6,15 @@ use flate2::read::GzDecoder;
 use jiff::tz::TimeZone;
 use torsion_scheduler::{
     Policy,
-    replay::{TraceError, Waits, Workload},
+    replay::{RecordedJob, Run, TraceError, Waits, Workload},
 };
 
 use crate::{scenario::policy, shared};
 
 fn schedule(workload: &Workload, policy: Policy) -> Vec<String> {
     let runs = workload.replay(policy, TimeZone::UTC, |_| {});
-    let row = |(job, run)| {
-        let job: &torsion_scheduler::replay::RecordedJob = job;
-        format!(
-            "{} {}-{} on {}",
-            job.id,
-            job.end(run) - job.run_time as i64,
-            job.end(run),
-            run.cores
-        )
+    let row = |(job, run): (&RecordedJob, Run)| {
+        format!("{} {}-{} on {}", job.id, run.start, job.end(run), run.cores)
     };
     workload.started(&runs).map(row).collect()
 }
