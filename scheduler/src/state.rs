@@ -1,6 +1,9 @@
 //! What the scheduler knows, kept up to date change by change.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::tz::TimeZone;
 use rustc_hash::FxHashMap;
@@ -57,6 +60,9 @@ pub struct Scheduler {
     pub(crate) waiting: Waiting,
     pub(crate) idle: IdleGate,
     pub(crate) has_idle_limits: bool,
+    has_timed_limits: bool,
+    /// When each walltime ends, if any limit counts the time that jobs have left.
+    deadlines: BTreeSet<(Timestamp, JobId)>,
     pub(crate) running: BTreeMap<JobId, Running>,
     pub(crate) agenda: Agenda,
 }
@@ -72,6 +78,8 @@ impl Default for Scheduler {
             waiting: Waiting::default(),
             idle: IdleGate::default(),
             has_idle_limits: false,
+            has_timed_limits: false,
+            deadlines: BTreeSet::new(),
             running: BTreeMap::new(),
             agenda: Agenda::default(),
             site,
@@ -82,10 +90,8 @@ impl Default for Scheduler {
 impl Scheduler {
     /// Running jobs go on, even those that the new policy would not have started.
     pub fn set_policy(&mut self, policy: Policy) {
-        let entries =
-            policy.credentials.values().flat_map(BTreeMap::values).chain([&policy.system]);
-        self.has_idle_limits =
-            entries.flat_map(|entry| &entry.limits).any(|limit| limit.stage == Stage::Idle);
+        self.has_idle_limits = policy.limits().any(|limit| limit.stage == Stage::Idle);
+        self.has_timed_limits = policy.limits().any(|limit| limit.measure.is_timed());
         self.ledger.set_policy(policy.fairshare);
         self.site.policy = policy;
         self.reconfigure();
@@ -222,13 +228,27 @@ impl Scheduler {
         let usage = job.usage_on(&shares, start, self.cluster.capacity);
         self.ledger.adjust(&job.terms.accounts, |running| *running += usage);
         self.cluster.seat(id, &job.terms, &shares, Tenancy::Running, window);
+        self.deadlines.extend(self.has_timed_limits.then_some((window.end, id)));
         self.running.insert(id, Running { job, shares, window, waited, usage });
+    }
+
+    pub(crate) fn note_overdue(&mut self, now: Timestamp) {
+        while let Some(&(end, id)) = self.deadlines.first().filter(|(end, _)| *end <= now) {
+            self.deadlines.remove(&(end, id));
+            let Some(Running { job, usage, .. }) = self.running.get_mut(&id) else { continue };
+            let charged = std::mem::replace(usage, usage.overdue());
+            self.ledger.adjust(&job.terms.accounts, |running| {
+                *running -= charged;
+                *running += *usage;
+            });
+        }
     }
 
     fn release(&mut self, id: JobId) -> Option<Running> {
         let running = self.running.remove(&id)?;
         let Running { job, shares, window, usage, .. } = &running;
         self.ledger.adjust(&job.terms.accounts, |running| *running -= *usage);
+        self.deadlines.remove(&(window.end, id));
         self.cluster.unseat(id, &job.terms, shares, Tenancy::Running, *window);
         Some(running)
     }

@@ -15,6 +15,9 @@ pub(crate) struct Usage {
     megabytes: i64,
     /// In thousandths.
     equivalents: i64,
+    /// The jobs, and their cores, that still have walltime left.
+    timed_jobs: i64,
+    timed_cores: i64,
     ends: i128,
     core_ends: i128,
 }
@@ -30,9 +33,16 @@ impl Usage {
             nodes: nodes.into(),
             megabytes: (amount.memory >> 20) as i64,
             equivalents: (equivalents * 1000.0) as i64,
+            timed_jobs: 1,
+            timed_cores: amount.cores.into(),
             ends: end.into(),
             core_ends: i128::from(end) * i128::from(amount.cores),
         }
+    }
+
+    /// For a job past its walltime, which has none left rather than less than none.
+    pub fn overdue(self) -> Self {
+        Self { timed_jobs: 0, timed_cores: 0, ends: 0, core_ends: 0, ..self }
     }
 
     pub fn get(&self, measure: Measure, now: Timestamp) -> u64 {
@@ -43,8 +53,8 @@ impl Usage {
             Measure::Nodes => self.nodes.into(),
             Measure::Megabytes => self.megabytes.into(),
             Measure::Equivalents => ((self.equivalents + 999) / 1000).into(),
-            Measure::CoreSeconds => left(self.core_ends, self.cores),
-            Measure::Walltime => left(self.ends, self.jobs),
+            Measure::CoreSeconds => left(self.core_ends, self.timed_cores),
+            Measure::Walltime => left(self.ends, self.timed_jobs),
         };
         value.clamp(0, u64::MAX.into()) as u64
     }
@@ -63,6 +73,8 @@ impl Usage {
         self.nodes += sign * other.nodes;
         self.megabytes += sign * other.megabytes;
         self.equivalents += sign * other.equivalents;
+        self.timed_jobs += sign * other.timed_jobs;
+        self.timed_cores += sign * other.timed_cores;
         self.ends += i128::from(sign) * other.ends;
         self.core_ends += i128::from(sign) * other.core_ends;
     }

@@ -20,7 +20,7 @@ use rustc_hash::FxHashSet;
 use torsion_proto::{JobId, Timestamp, resources::Request};
 
 use crate::{
-    Flag, Measure, Placement, Reason, Scheduler,
+    Flag, Placement, Reason, Scheduler, Stage,
     cluster::{Ask, Booking},
     policy::{BackfillChoice, Level, Style},
     queue::{LineId, Ticket, Turn},
@@ -53,6 +53,7 @@ impl Scheduler {
 
     pub(crate) fn catch_up(&mut self, now: Timestamp) {
         self.ledger.advance(now);
+        self.note_overdue(now);
         if self.calendar.due.is_some_and(|due| due <= now) {
             self.calendar.refresh(&self.site.policy.standing, &self.cluster, now);
             self.cluster.set_reservations(self.calendar.all.values().cloned());
@@ -112,12 +113,10 @@ impl Scheduler {
 }
 
 fn eases_with_time(reason: &Reason) -> bool {
-    use {crate::Stage::Running, Measure::*};
-    matches!(
-        reason,
-        Reason::NegativePriority
-            | Reason::Limit { stage: Running, measure: CoreSeconds | Walltime, .. }
-    )
+    match reason {
+        Reason::Limit { stage: Stage::Running, measure, .. } => measure.is_timed(),
+        other => *other == Reason::NegativePriority,
+    }
 }
 
 struct Pass<'a> {

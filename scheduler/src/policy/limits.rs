@@ -20,6 +20,13 @@ pub enum Measure {
     Walltime,
 }
 
+impl Measure {
+    /// Whether running jobs count for less and less in it as time passes.
+    pub(crate) fn is_timed(self) -> bool {
+        matches!(self, Self::CoreSeconds | Self::Walltime)
+    }
+}
+
 /// Which jobs a limit counts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]

@@ -72,6 +72,11 @@ impl Policy {
         self.entries(Kind::Class, queue).find_map(|entry| entry.default_walltime)
     }
 
+    pub(crate) fn limits(&self) -> impl Iterator<Item = &Limit> {
+        let entries = self.credentials.values().flat_map(BTreeMap::values).chain([&self.system]);
+        entries.flat_map(|entry| &entry.limits)
+    }
+
     pub(crate) fn books_firmly(&self) -> bool {
         self.style == Style::Maui && self.bookings.tenure == Tenure::Highest
     }

@@ -92,6 +92,16 @@ fn a_limit_on_core_seconds_eases_as_time_passes() {
 }
 
 #[test]
+fn a_job_past_its_walltime_earns_its_owner_no_extra_core_seconds() {
+    let mut cluster = Scenario::new(1, "USERCFG[ann] MAXPS=1500");
+    cluster.qsub("walltime=100");
+    cluster.schedule();
+    cluster.now = 10_000;
+    cluster.qsub_array("ann", "walltime=1000", "1-2");
+    assert_eq!(cluster.schedule(), "2[1] on n1:1");
+}
+
+#[test]
 fn a_range_of_cores_and_a_spread_over_nodes_are_fitted_to_the_limits() {
     let mut cluster = Scenario::new(3, "USERCFG[ann] MAXPROC=5\nUSERCFG[bob] MAXNODE=1");
     cluster.qsub("procs=2-20");
