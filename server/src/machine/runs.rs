@@ -35,7 +35,7 @@ impl Machine {
         let Some(run) = self.new_run(id, placement) else {
             debug_assert!(false, "{placement:?} for job {id} does not fit the state");
             tracing::error!("job {id} was placed where it cannot run, and stays queued");
-            self.state.scheduler.ended(id);
+            self.state.scheduler.withdraw(id);
             return;
         };
         if let Some(entry) = self.state.jobs.get(&id.number) {

@@ -18,6 +18,7 @@ impl Machine {
             state.deferred.first().map(|&(time, _)| time),
             self.resting_nodes.first().map(|&(time, _)| time),
             self.next_to_archive().map(|(time, _)| time),
+            state.scheduler.next_pass().filter(|_| state.server.is_on(ServerAttribute::Scheduling)),
             state.receipts_by_age.front().map(|(time, _)| time + RECEIPT_SECONDS + RECEIPT_SLACK),
         ];
         deadlines.into_iter().flatten().min()

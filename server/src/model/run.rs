@@ -52,6 +52,11 @@ impl Run {
         matches!(self.phase, Phase::Active { .. })
     }
 
+    pub fn end(&self) -> Option<&End> {
+        let (Phase::Requeued(end) | Phase::Ended(end)) = &self.phase else { return None };
+        Some(end)
+    }
+
     pub fn first_node(&self) -> &str {
         self.shares.first().map_or("", |share| &share.node)
     }

@@ -7,7 +7,7 @@ use torsion_proto::{
     JobNumber, Timestamp,
     attributes::{QueueAttribute, ServerAttribute, Settings},
 };
-use torsion_scheduler::{Amount, Claim, NodeId, RunLimits};
+use torsion_scheduler::{Amount, Claim, NodeId, RunLimits, Wishes};
 
 use super::{Counts, Entry, JobState, QueueEntry, State};
 use crate::model::{ChangeId, Job, Node, Queue, Receipt, Run};
@@ -125,6 +125,7 @@ impl State {
 
     fn put_run(&mut self, run: Run) {
         let (id, is_active) = (run.id.job, run.is_active());
+        let ended = run.end().map_or(run.started, |end| end.time);
         let was_active = self.run_of(id).is_some_and(|(_, run)| run.is_active());
         if is_active && !was_active {
             self.occupy(&run);
@@ -133,7 +134,7 @@ impl State {
         let replaced = self.jobs.get_mut(&id.number).and_then(|entry| entry.set_run(run));
         self.index(id.number, Indexing::In);
         if let Some(replaced) = replaced.filter(|_| was_active && !is_active) {
-            self.vacate(&replaced);
+            self.vacate(&replaced, ended);
         }
     }
 
@@ -165,11 +166,17 @@ impl State {
         });
         let until =
             job.needs.request.walltime.map(|limit| run.started.saturating_add_unsigned(limit));
-        let claim = Claim { who: job.who().clone(), shares: shares.collect(), until };
+        let claim = Claim {
+            who: job.who().clone(),
+            shares: shares.collect(),
+            since: run.started,
+            until,
+            wishes: Wishes::default(),
+        };
         self.scheduler.started(run.id.job, claim);
     }
 
-    fn vacate(&mut self, run: &Run) {
+    fn vacate(&mut self, run: &Run, ended: Timestamp) {
         for share in &run.shares {
             if let Some(entry) = self.nodes.named_mut(&share.node) {
                 entry.used_slots.remove(&share.slots);
@@ -177,7 +184,7 @@ impl State {
                 entry.jobs.remove(&run.id.job);
             }
         }
-        self.scheduler.ended(run.id.job);
+        self.scheduler.ended(run.id.job, ended);
     }
 
     /// A job is taken out of every count and index before it changes, and put back after.

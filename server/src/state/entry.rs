@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use torsion_proto::{Indices, JobName, Timestamp};
-use torsion_scheduler::Candidate;
+use torsion_scheduler::{Candidate, Wishes};
 
 use crate::model::{Job, Phase, Run};
 
@@ -172,6 +172,8 @@ impl Entry {
             who: self.job.who().clone(),
             request: self.job.needs.request.clone(),
             members: self.job.array().map(|_| ready),
+            since: self.job.eligible.unwrap_or(self.job.created),
+            wishes: Wishes::default(),
         })
     }
 }

@@ -3,7 +3,10 @@
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use prost::Message;
-use torsion_proto::{attributes::Settings, wire::store};
+use torsion_proto::{
+    attributes::{JobAttribute, Settings},
+    wire::store,
+};
 use torsion_scheduler::{Credentials, NodeId};
 
 use super::key::{JOB_PART, tag};
@@ -107,14 +110,20 @@ impl TryFrom<store::Job> for Job {
             time: cancellation.time,
             requestor: cancellation.requestor,
         };
-        let who =
-            Credentials { user: job.user.into(), group: job.group.into(), queue: job.queue.into() };
+        let settings = Settings::from_wire(&job.settings)?;
+        let account = settings.text(JobAttribute::Account).map(Into::into);
+        let who = Credentials {
+            user: job.user.into(),
+            group: job.group.into(),
+            queue: job.queue.into(),
+            account,
+        };
         let mut holds = job.holds.into_iter();
         Ok(Self {
             number: job.number,
             origin: Origin::new(who, job.host, &job.origin),
             needs: Needs::new(Settings::from_wire(&job.resources)?)?,
-            settings: Settings::from_wire(&job.settings)?,
+            settings,
             script: blob(&job.script)?,
             variables: (!job.variables.is_empty()).then(|| blob(&job.variables)).transpose()?,
             created: job.created,
