@@ -71,6 +71,7 @@ impl Agent {
             Event::Order(order::Kind::Start(start)) => self.start(start),
             Event::Order(order::Kind::Stop(stop)) => self.stop(stop),
             Event::Order(order::Kind::Forget(id)) => self.forget(id.into()),
+            Event::Order(order::Kind::Lease(_)) => {}
             Event::Prepared(id, launch) => self.prepared(id, launch),
             Event::Met(shepherd, None) => {
                 self.is_hiring = false;
@@ -124,6 +125,7 @@ impl Agent {
             },
         );
         match self.is_draining {
+            _ if start.own_node > 0 => {}
             true => self.never_began(id, "the node was shutting down".into()),
             false => self.actions.push(Action::Prepare(id, start)),
         }
@@ -185,7 +187,7 @@ impl Agent {
                 (None, None) => self.never_began(id, "its shepherd was killed".into()),
                 (None, Some(_)) => {
                     let comment = "Job lost: its shepherd and its record are gone".into();
-                    self.end(id, End { exit_status: exit_status::LOST, comment, time: 0 });
+                    self.end(id, End { exit_status: exit_status::LOST, comment, ..End::default() });
                 }
             }
         }
@@ -201,12 +203,15 @@ impl Agent {
     }
 
     fn never_began(&mut self, id: RunId, comment: String) {
-        self.end(id, End { exit_status: exit_status::RETRY, comment, time: 0 });
+        self.end(id, End { exit_status: exit_status::RETRY, comment, ..End::default() });
     }
 
     fn end(&mut self, id: RunId, end: End) {
         let usage = self.runs.get(&id).and_then(|run| run.state.usage);
-        self.record(RunState { id: Some(id.into()), usage, end: Some(end) }, Place::Over(None));
+        self.record(
+            RunState { id: Some(id.into()), usage, end: Some(end), ..RunState::default() },
+            Place::Over(None),
+        );
     }
 
     fn record(&mut self, state: RunState, place: Place) {
@@ -302,7 +307,7 @@ mod tests {
         let end = Some(End { exit_status: 3, ..End::default() });
         let actions = agent.handle(Event::Gone(
             SHEPHERD,
-            Some(RunState { id: Some(RUN.into()), usage: None, end }),
+            Some(RunState { id: Some(RUN.into()), end, ..RunState::default() }),
         ));
         assert_eq!((exit_statuses(&actions), actions.len()), (vec![3], 1));
         assert_eq!(

@@ -10,6 +10,6 @@ pub const TERMINATED: i32 = SIGNAL_BASE + 15;
 pub const START_FAILED: i32 = -1;
 /// The node could not start the job, and nothing of it ran: it is queued again.
 pub const RETRY: i32 = -3;
-/// The node lost track of the job, as in a reboot.
+/// A node of the job was lost, or lost track of it.
 pub const LOST: i32 = -4;
 pub const OVER_WALLTIME: i32 = -11;

@@ -10,6 +10,7 @@ mod indices;
 pub mod limits;
 mod refusal;
 pub mod resources;
+pub mod silence;
 pub mod task;
 pub mod tls;
 pub mod wire;

@@ -22,5 +22,6 @@ pub fn measure() -> Health {
         swap_bytes: memory.map_or(0, |memory| memory.swap_total),
         load: LoadAverage::current().map_or(0.0, |load| load.one),
         version: VERSION.into(),
+        ..Health::default()
     }
 }

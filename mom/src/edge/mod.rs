@@ -187,7 +187,7 @@ impl Mom {
                 launch_for(*start, &site, &accounts).await.map_err(|(exit_status, why)| End {
                     exit_status,
                     comment: format!("Job cannot be started on node {}: {why}", site.node),
-                    time: 0,
+                    ..End::default()
                 });
             inputs.tell(Event::Prepared(id, launch.map(Box::new)));
         });
@@ -201,6 +201,7 @@ impl Mom {
             incarnation: self.incarnation.clone(),
             runs: self.agent.runs().cloned().collect(),
             health: Some(health::measure()),
+            port: 0,
             draining: self.mode == Mode::Drain,
         };
         self.report(report::Kind::Hello(hello));

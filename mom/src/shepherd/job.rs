@@ -98,10 +98,11 @@ impl Job {
                 exit_status: self.exit_status.unwrap_or(exit_status::LOST),
                 comment: self.comments.join("; "),
                 time,
+                ..End::default()
             }),
             _ => None,
         };
-        RunState { id: self.launch.id, usage: Some(self.usage), end }
+        RunState { id: self.launch.id, usage: Some(self.usage), end, ..RunState::default() }
     }
 
     pub fn is_over(&self) -> bool {

@@ -34,7 +34,7 @@ pub fn collect(home: &MomHome, id: ShepherdId) -> Option<RunState> {
             "Job lost: its node was restarted, or its shepherd was killed{}",
             kept.collect::<String>()
         );
-        run.end = Some(End { exit_status: exit_status::LOST, comment, time: 0 });
+        run.end = Some(End { exit_status: exit_status::LOST, comment, ..End::default() });
     }
     if !record.cgroup.is_empty() {
         let _ = fs::remove_dir(&record.cgroup);

@@ -1,4 +1,4 @@
-use super::{Access::*, Kind, table};
+use super::{Access::*, FAILURE_POLICY, Kind, table};
 use crate::resources::RECORDED;
 
 table! {
@@ -46,7 +46,8 @@ table! {
         Started = "start_time", Kind::Time, ReadOnly, "When it started";
         Walltime = "Walltime", Kind::Resources, ReadOnly, "`Walltime.Remaining`: seconds left";
         StartCount = "start_count", Kind::COUNT, ReadOnly, "How often it was sent to a node";
-        FaultTolerant = "fault_tolerant", Kind::Flag, Owner, RECORDED;
+        FaultTolerant = "fault_tolerant", Kind::Flag, Owner, "`-f`: the same as `on_node_failure=continue`";
+        OnNodeFailure = "on_node_failure", FAILURE_POLICY, Owner, "`-W on_node_failure=`: `kill`, `continue` or `requeue`; by default the queue's";
         Completed = "comp_time", Kind::Time, ReadOnly, "When it ended";
         Radix = "job_radix", Kind::COUNT, Owner, RECORDED;
         TotalRuntime = "total_runtime", Kind::Text, ReadOnly, "Seconds that it ran";

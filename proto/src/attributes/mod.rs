@@ -40,6 +40,8 @@ pub struct Definition {
 /// The description of settings that tune parts of Torque which Torsion does not have.
 pub const NO_EFFECT: &str = "Accepted for Torque's sake; has no effect";
 
+const FAILURE_POLICY: Kind = Kind::Choice(&["kill", "continue", "requeue"]);
+
 pub trait Attribute: Copy + Eq + Debug + Display + 'static {
     const ALL: &'static [Self];
     const UNKNOWN: Code;

@@ -1,4 +1,4 @@
-use super::{Access::*, Kind, NO_EFFECT, table};
+use super::{Access::*, FAILURE_POLICY, Kind, NO_EFFECT, table};
 
 table! {
     /// What qmgr shows and sets on a queue.
@@ -15,7 +15,7 @@ table! {
         UserAclEnabled = "acl_user_enable", Kind::Flag, Manager, "Take jobs only from `acl_users`";
         Users = "acl_users", Kind::List, Manager, "`USER[@HOST]`; a leading `-` shuts that user out";
         FromRouteOnly = "from_route_only", Kind::Flag, Manager, "Take jobs only from a routing queue";
-        ResourcesMax = "resources_max", Kind::Resources, Manager, "Refuse jobs that ask for more; its `walltime` is also the last default";
+        ResourcesMax = "resources_max", Kind::Resources, Manager, "Refuse jobs that ask for more of a resource by that name; `procct` bounds cores however they are asked for. Its `walltime` is also the last default";
         ResourcesMin = "resources_min", Kind::Resources, Manager, "Refuse jobs that ask for less";
         ResourcesDefault = "resources_default", Kind::Resources, Manager, "For jobs that do not say";
         GroupAclEnabled = "acl_group_enable", Kind::Flag, Manager, "Take jobs only from `acl_groups`";
@@ -28,6 +28,7 @@ table! {
         MaxUserRun = "max_user_run", Kind::COUNT, Operator, "Most running jobs of one user";
         MaxGroupRun = "max_group_run", Kind::COUNT, Operator, "Most running jobs of one group";
         KeepCompleted = "keep_completed", Kind::COUNT, Operator, "In place of the server's";
+        OnNodeFailure = "on_node_failure", FAILURE_POLICY, Manager, "For jobs that do not say; by default the server's";
         RouteDestinations = "route_destinations", Kind::List, Manager, "Queues to try, in order";
         RouteHeld = "route_held_jobs", Kind::Flag, Operator, NO_EFFECT;
         RouteWaiting = "route_waiting_jobs", Kind::Flag, Operator, NO_EFFECT;

@@ -1,4 +1,4 @@
-use super::{Access::*, Kind, NO_EFFECT, table};
+use super::{Access::*, FAILURE_POLICY, Kind, NO_EFFECT, table};
 
 table! {
     /// What qmgr shows and sets on the server.
@@ -38,6 +38,8 @@ table! {
         MomJobSync = "mom_job_sync", Kind::Flag, Manager, NO_EFFECT;
         Version = "pbs_version", Kind::Word, ReadOnly, "Torsion's version";
         KillDelay = "kill_delay", Kind::COUNT, Operator, "Seconds between SIGTERM and SIGKILL; by default 2";
+        OnNodeFailure = "on_node_failure", FAILURE_POLICY, Manager, "Where neither the job nor its queue says; by default `kill`";
+        NodeTimeout = "node_timeout", Kind::Number(1, 86400), Manager, "Seconds of silence after which a node counts as lost; by default 120";
         KeepCompleted = "keep_completed", Kind::COUNT, Operator, "Seconds for which qstat lists a finished job; by default 300";
         HistoryDays = "job_history_days", Kind::COUNT, Manager, "Days for which `qstat ID` still answers after that; by default 7";
         SubmitHosts = "submit_hosts", Kind::List, Manager, NO_EFFECT;

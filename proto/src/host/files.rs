@@ -7,7 +7,7 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 /// Creates a directory if it is missing, and leaves an existing one as its admin set it.
 pub fn create_directory(path: &Path, mode: u32) -> Result<()> {
@@ -35,12 +35,22 @@ pub fn replace(path: &Path, content: impl AsRef<[u8]>, mode: u32) -> Result<()> 
 /// The text of a file that need not exist, without any byte-order mark.
 pub fn read_optional(path: &Path) -> Result<Option<String>> {
     match fs::read(path) {
+        Ok(bytes) if has_bare_return(&bytes) => bail!("{}: {BARE_RETURN}", path.display()),
         Ok(bytes) => {
             Ok(Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into()))
         }
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error).with_context(|| format!("cannot read {}", path.display())),
     }
+}
+
+pub const BARE_RETURN: &str =
+    "its lines end in carriage returns alone; save it with Unix line ends";
+
+/// Whether the text would be read as one line although it looks like several.
+pub fn has_bare_return(text: &[u8]) -> bool {
+    let text = text.trim_ascii();
+    text.contains(&b'\r') && !text.contains(&b'\n')
 }
 
 /// The lines of a configuration file that say something, numbered from 1, without comments.

@@ -90,8 +90,10 @@ impl Log {
     fn append_from(&mut self, piece: &PendingAccounting, arrived: usize) -> Result<()> {
         let path = self.directory.join(&piece.file);
         self.unsynced.insert(piece.file.clone());
-        (File::options().append(true).create(true).mode(0o644).open(&path))
-            .and_then(|mut file| file.write_all(piece.text.get(arrived..).unwrap_or_default()))
+        let open = || File::options().append(true).create(true).mode(0o644).open(&path);
+        // An admin may have moved the whole directory away.
+        let file = open().or_else(|_| fs::create_dir_all(&self.directory).and_then(|()| open()));
+        (file.and_then(|mut file| file.write_all(piece.text.get(arrived..).unwrap_or_default())))
             .with_context(|| format!("cannot write {}", path.display()))
     }
 

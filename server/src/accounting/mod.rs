@@ -72,7 +72,7 @@ pub fn end_fields(job: &Job, run: &Run, end: &End) -> String {
     format!(
         "{}session={} total_execution_slots={} unique_node_count={} end={} Exit_status={} \
          resources_used.cput={} resources_used.vmem={} resources_used.walltime={} \
-         resources_used.mem={} resources_used.energy_used=0",
+         resources_used.mem={} resources_used.energy_used=0{}",
         start_fields(job, run),
         usage.session,
         run.slot_count(),
@@ -83,5 +83,10 @@ pub fn end_fields(job: &Job, run: &Run, end: &End) -> String {
         Size::in_kilobytes(usage.virtual_bytes),
         Span(usage.wall_millis / 1000),
         Size::in_kilobytes(usage.memory_bytes),
+        lost_field(end).map(|field| format!(" {field}")).unwrap_or_default(),
     )
+}
+
+pub fn lost_field(end: &End) -> Option<String> {
+    (!end.lost_nodes.is_empty()).then(|| format!("lost_nodes={}", end.lost_nodes.join("+")))
 }

@@ -11,6 +11,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use bytes::Bytes;
 use torsion_proto::{
     host::files,
     wire::node::{Order, order},
@@ -87,7 +88,8 @@ impl Committer {
                 Parcel::Dismissal(why) => Err(tonic::Status::aborted(why)),
                 Parcel::Start { mut start, script, variables } => {
                     let store = self.store.reader();
-                    let script = cached(&mut scripts, script, |id| store.blob(id))?;
+                    let script = script.map(|id| cached(&mut scripts, id, |id| store.blob(id)));
+                    let script = script.unwrap_or(Ok(Some(Bytes::new())))?;
                     let variables =
                         variables.map(|id| cached(&mut environments, id, |id| store.variables(id)));
                     // They are gone only if the job was purged in this very step.

@@ -1,6 +1,7 @@
 //! The gRPC service that MOMs dial. TLS admits only certificates from the cluster's authority.
 
 use std::{
+    net::SocketAddr,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -77,14 +78,19 @@ impl Nodes for Service {
             return Err(refuse("its certificate is for another node".into()));
         }
 
+        // Other MOMs reach it where the server sees it, so no name has to resolve.
+        let address = peer
+            .map(|peer| SocketAddr::new(peer.ip().to_canonical(), hello.port as u16).to_string());
+        let address = address.unwrap_or_default();
         let session = SessionId(self.sessions_opened.fetch_add(1, Ordering::Relaxed));
         let (outbox, orders) = mpsc::unbounded_channel();
         self.hub.sessions.lock().insert(session, outbox);
-        let node =
-            self.hub.tell(|machine| machine.mom_joined(session, hello)).map_err(|refusal| {
+        let node = self.hub.tell(|machine| machine.mom_joined(session, hello, address)).map_err(
+            |refusal| {
                 self.hub.sessions.lock().remove(&session);
                 refuse(refusal.to_string())
-            })?;
+            },
+        )?;
         tracing::info!("node {name} is up");
         let hub = self.hub.clone();
         tokio::spawn(async move {

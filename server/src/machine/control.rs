@@ -1,5 +1,6 @@
 //! `qdel`, `qhold`, `qrls` and `qrun`.
 
+use indexmap::IndexMap;
 use itertools::Itertools;
 use torsion_proto::{
     Code, Indices, JobNumber, Refusal,
@@ -37,15 +38,31 @@ impl Machine {
         let is_all = |id: &String| id.eq_ignore_ascii_case("all");
         let (all, named): (Vec<_>, Vec<_>) = control.jobs.into_iter().partition(is_all);
         let all = if all.is_empty() { Vec::new() } else { self.unfinished_jobs_for(caller) };
-        for id in named.into_iter().chain(all) {
-            let acted = (self.target(caller, &id, chosen.as_ref()))
-                .and_then(|target| self.act(caller, &action, target, &mut done.notices));
-            if let Err(refusal) = acted {
-                let known = self.state.parse_id(&id).ok().filter(|_| !refusal.is(Code::UnknownJob));
-                done.refusals.push(refusal.on(known.map_or(id, |name| self.state.full_id(name))));
+        // Ids of one array are acted on together, so the cost does not grow with their square.
+        let mut targets: IndexMap<_, (String, Vec<Indices>)> = IndexMap::new();
+        for (place, id) in named.into_iter().chain(all).enumerate() {
+            match self.target(caller, &action, &id, chosen.as_ref()) {
+                Ok(Target { number, members }) => {
+                    let apart = matches!(action, Action::Run(_)).then_some(place);
+                    targets.entry((number, apart)).or_insert((id, Vec::new())).1.push(members);
+                }
+                Err(refusal) => done.refusals.push(self.name_target(refusal, id)),
+            }
+        }
+        for ((number, _), (id, members)) in targets {
+            let members = members.iter().flat_map(Indices::ranges).collect();
+            if let Err(refusal) =
+                self.act(caller, &action, Target { number, members }, &mut done.notices)
+            {
+                done.refusals.push(self.name_target(refusal, id));
             }
         }
         Ok(done)
+    }
+
+    fn name_target(&self, refusal: Refusal, id: String) -> Refusal {
+        let known = self.state.parse_id(&id).ok().filter(|_| !refusal.is(Code::UnknownJob));
+        refusal.on(known.map_or(id, |name| self.state.full_id(name)))
     }
 
     fn unfinished_jobs_for(&self, caller: &Caller) -> Vec<String> {
@@ -59,6 +76,7 @@ impl Machine {
     fn target(
         &self,
         caller: &Caller,
+        action: &Action,
         id: &str,
         chosen: Option<&Indices>,
     ) -> Result<Target, Refusal> {
@@ -73,6 +91,11 @@ impl Machine {
             if entry.job.array().is_none() || members.is_empty() {
                 return Err(Code::BadArray.because(format!("the job has no members {chosen}")));
             }
+        }
+        let is_over =
+            (&entry.pending & &members).is_empty() && entry.active_runs(&members).next().is_none();
+        if is_over && !matches!(action, Action::Delete(Delete { purge: true, .. })) {
+            return Err(Code::BadState.because("invalid state for job - COMPLETE"));
         }
         Ok(Target { number: name.number(), members })
     }
@@ -90,21 +113,16 @@ impl Machine {
     ) -> Result<(), Refusal> {
         let entry = self.entry(target.number)?;
         let pending = &entry.pending & &target.members;
-        let runs = target.members.ranges().flat_map(|range| entry.runs.range(range));
-        let active: Vec<Run> =
-            runs.filter(|(_, run)| run.is_active()).map(|(_, run)| Run::clone(run)).collect();
+        let active: Vec<Run> = entry.active_runs(&target.members).cloned().collect();
         let job = entry.job.clone();
         match action {
             Action::Delete(Delete { purge: true, .. }) => {
                 caller.require(&self.state, Access::Operator)?;
                 self.purge(caller, job, &target.members, pending, active);
             }
-            _ if pending.is_empty() && active.is_empty() => {
-                return Err(Code::BadState.because("invalid state for job - COMPLETE"));
-            }
             Action::Delete(delete) => {
                 let kill_delay = delete.delay.unwrap_or(self.state.kill_delay(&job.who().queue));
-                self.cancel(caller, job, pending);
+                self.cancel(caller, &job, pending);
                 notices.extend(
                     active.into_iter().filter_map(|run| self.delete_run(caller, run, kill_delay)),
                 );
@@ -138,7 +156,7 @@ impl Machine {
     }
 
     /// Deletes members that have not started: however many they are, it is one write.
-    fn cancel(&mut self, caller: &Caller, mut job: Job, members: Indices) {
+    fn cancel(&mut self, caller: &Caller, job: &Job, members: Indices) {
         let Some(first) = members.first() else { return };
         let requestor = caller.requestor();
         match members.len() {
@@ -152,9 +170,12 @@ impl Machine {
                 self.account(accounting::Kind::Deleted, job.whole(), fields);
             }
         }
-        job.cancellations.push(Cancellation { members, time: self.now, requestor });
-        job.modified = self.now;
-        self.write(Write::Job(job));
+        self.write(Write::Cancellation(Cancellation {
+            number: job.number,
+            members,
+            time: self.now,
+            requestor,
+        }));
     }
 
     /// Returns a notice if the run's node cannot be told now.
@@ -180,11 +201,14 @@ impl Machine {
         active: Vec<Run>,
     ) {
         let (number, is_whole) = (job.number, *members == job.members());
-        self.cancel(caller, job, pending);
+        self.cancel(caller, &job, pending);
         for run in active {
             self.delete_run(caller, run.clone(), 0);
             let comment = format!("Job purged at request of {}", caller.requestor());
-            self.finish(run, End { exit_status: exit_status::TERMINATED, comment, time: self.now });
+            self.finish(
+                run,
+                End { exit_status: exit_status::TERMINATED, comment, ..End::default() },
+            );
         }
         if is_whole {
             self.write(Write::RemoveJob(number));

@@ -112,7 +112,11 @@ impl Machine {
         if let Some(Value::Number(next)) = settings.unset(ServerAttribute::NextJobNumber) {
             self.write(Write::NextJobNumber(self.state.next_job_number.max(next as u64)));
         }
+        let old_timeout = self.state.node_timeout();
         self.write(Write::Server(settings));
+        if self.state.node_timeout() != old_timeout {
+            self.announce_timeout();
+        }
         Ok(())
     }
 

@@ -4,6 +4,7 @@
 mod access;
 mod admission;
 mod control;
+mod endings;
 mod manage;
 mod moms;
 mod runs;
@@ -34,7 +35,7 @@ pub struct Machine {
     state: State,
     step: Step,
     now: Timestamp,
-    resting_nodes: std::collections::BTreeSet<(Timestamp, torsion_scheduler::NodeId)>,
+    alarms: timers::Alarms,
 }
 
 #[derive(Default)]
@@ -56,7 +57,7 @@ pub enum Parcel {
     /// Its script and private variables are still to be read from the store.
     Start {
         start: Box<torsion_proto::wire::node::Start>,
-        script: BlobId,
+        script: Option<BlobId>,
         variables: Option<BlobId>,
     },
     /// The session is over, for this reason.
@@ -65,12 +66,15 @@ pub enum Parcel {
 
 impl Machine {
     pub fn new(state: State, host: &str, now: Timestamp) -> Self {
-        let mut machine =
-            Self { state, step: Step::default(), now, resting_nodes: Default::default() };
+        let mut machine = Self { state, step: Step::default(), now, alarms: Default::default() };
         if machine.state.server.get(ServerAttribute::Name).is_none() {
             let mut settings = machine.state.server.clone();
             settings.set(ServerAttribute::Name, Value::Text(host.into()));
             machine.write(Write::Server(settings));
+        }
+        // Silence from before this server started counts for nothing.
+        for id in machine.state.nodes.iter().map(|entry| entry.node.id).collect::<Vec<_>>() {
+            machine.expect_word(id, machine.state.node_timeout());
         }
         machine
     }

@@ -4,14 +4,18 @@
 use std::collections::HashSet;
 
 use torsion_proto::{
-    Code, PROTOCOL, Refusal, RunId, Timestamp, exit_status,
-    wire::node::{End, Health, Hello, RunState, order},
+    Code, JobId, PROTOCOL, Refusal, RunId, Timestamp, exit_status,
+    silence::NodeTimeout,
+    wire::{
+        node::{End, Health, Hello, Lease, RunState, order},
+        store::run::Contact,
+    },
 };
 use torsion_scheduler::NodeId;
 
-use super::{Dispatch, Machine, Parcel};
+use super::{Dispatch, Machine, Parcel, timers::Alarm};
 use crate::{
-    model::{Node, Phase, Run},
+    model::{Node, Run},
     state::{Link, SessionId, Write},
 };
 
@@ -20,7 +24,12 @@ const REST_SECONDS: Timestamp = 10;
 
 impl Machine {
     /// The edge has checked the name against the MOM's certificate.
-    pub fn mom_joined(&mut self, session: SessionId, hello: Hello) -> Result<NodeId, Refusal> {
+    pub fn mom_joined(
+        &mut self,
+        session: SessionId,
+        hello: Hello,
+        address: String,
+    ) -> Result<NodeId, Refusal> {
         if hello.protocol != PROTOCOL {
             let why =
                 format!("the MOM speaks protocol {}, and this server {PROTOCOL}", hello.protocol);
@@ -32,40 +41,68 @@ impl Machine {
         self.dismiss(id, "another MOM has joined under this name");
         let link = Link {
             session,
-            incarnation: hello.incarnation.as_str().into(),
+            contact: Contact { incarnation: hello.incarnation.clone(), address },
+            strays: Default::default(),
             health: Health::default(),
             heard: self.now,
             draining: hello.draining,
-            resting_until: None,
+            is_resting: false,
         };
-        self.alter_link(id, |slot| *slot = Some(link));
-        self.mom_health(id, session, hello.health.unwrap_or_default());
+        if let Some(entry) = self.state.nodes.get_mut(id) {
+            (entry.link, entry.is_lost) = (Some(link), false);
+        }
+        self.state.node_changed(id);
 
         let known: HashSet<RunId> =
             hello.runs.iter().filter_map(|run| run.id).map(Into::into).collect();
         for state in hello.runs {
             self.mom_run(id, session, state);
         }
-        let jobs = self.state.nodes.get(id).into_iter().flat_map(|entry| &entry.jobs);
-        let runs = jobs.filter_map(|&job| Some(self.state.run_of(job)?.1));
-        let expected: Vec<Run> =
-            runs.filter(|run| run.first_node() == hello.name).cloned().collect();
-        for run in expected {
-            let Phase::Active { incarnation, stopping } = &run.phase else { continue };
-            let end = |exit_status, comment: String| End { exit_status, comment, time: 0 };
-            match (known.contains(&run.id), **incarnation == hello.incarnation, stopping) {
-                (true, _, None) => {}
-                (true, _, Some(stopping)) => self.send_stop(session, run.id, stopping.kill_delay),
-                (false, true, None) => self.send_start(run.id.job),
-                (false, true, Some(_)) => self.finish(run, end(exit_status::RETRY, String::new())),
-                // It may have run, so it must not run again.
-                (false, false, _) => {
-                    let why = format!("Job lost: node {} was restarted", hello.name);
-                    self.finish(run, end(exit_status::LOST, why));
-                }
-            }
+        // After the orders to stop: a lease thaws what the node has frozen.
+        self.mom_health(id, session, hello.health.unwrap_or_default());
+        for job in self.jobs_on(id) {
+            self.catch_up(job, &hello.name, &hello.incarnation, &known);
         }
         Ok(id)
+    }
+
+    /// Sends a node again whatever it has missed about one of its jobs.
+    fn catch_up(
+        &mut self,
+        job: JobId,
+        node: &str,
+        incarnation: &str,
+        known: &HashSet<RunId>,
+    ) -> Option<()> {
+        let run = self.state.run_of(job)?.1;
+        let (id, place, session) = (run.id, run.place_of(node)?, self.session_of(node)?);
+        let has_forgotten = run.active()?.contacts.get(place)?.incarnation != incarnation;
+        let kill_delay = run.stopping().map(|stopping| stopping.kill_delay);
+        let parts = self.state.parts.get_mut(&job)?;
+        let is_ending = kill_delay.is_some() || parts.first()?.state.end.is_some();
+        let part = parts.get_mut(place)?;
+        part.is_stopped = false;
+        if known.contains(&id) {
+            if let (0, Some(kill_delay)) = (place, kill_delay) {
+                self.send_stop(session, id, kill_delay, "");
+            }
+        } else if has_forgotten {
+            // It may have begun, so it must not simply be started again.
+            let comment = format!("Job lost: node {node} was restarted");
+            part.state.end = Some(End {
+                exit_status: exit_status::LOST,
+                comment,
+                time: 0,
+                lost_nodes: vec![node.into()],
+            });
+        } else if is_ending {
+            part.state.end = Some(End { exit_status: exit_status::RETRY, ..End::default() });
+        } else {
+            part.state = RunState::default();
+            self.send_start(job, place);
+        }
+        self.settle(job);
+        Some(())
     }
 
     pub fn mom_left(&mut self, id: NodeId, session: SessionId) {
@@ -77,56 +114,117 @@ impl Machine {
     pub fn mom_health(&mut self, id: NodeId, session: SessionId, health: Health) {
         let Some(entry) = self.state.nodes.get_mut(id) else { return };
         let Some(link) = entry.link.as_mut().filter(|link| link.session == session) else { return };
+        let (sent_at, held) = (health.sent_at, NodeTimeout(health.node_timeout));
         let memory = Some(health.memory_bytes).filter(|&bytes| bytes > 0);
         (link.health, link.heard) = (health, self.now);
         if memory.is_some() && memory != entry.node.memory {
             let node = Node { memory, ..entry.node.clone() };
             self.write(Write::Node(node));
         }
+        // This lease may not arrive, and the node would then go by the one that it has.
+        let timeout = self.state.node_timeout();
+        self.expect_word(id, timeout.max(held));
+        self.send(session, order::Kind::Lease(Lease { sent_at, node_timeout: timeout.0 }));
     }
 
     pub fn mom_run(&mut self, node: NodeId, session: SessionId, state: RunState) {
         let Some(id) = state.id.map(RunId::from).filter(|_| self.is_current(node, session)) else {
             return;
         };
-        // A node speaks only for the latest run, and only for one that it was sent.
-        let name = self.state.nodes.get(node).map(|entry| entry.node.name.clone());
-        let runs = self.state.jobs.get_mut(&id.job.number).map(|entry| &mut entry.runs);
-        let run = (runs.and_then(|runs| runs.get_mut(&id.job.index.unwrap_or(0)))).filter(|run| {
-            run.id == id && run.is_active() && Some(run.first_node()) == name.as_deref()
-        });
-        let Some(run) = run else {
-            return match state.end {
-                Some(_) => self.send(session, order::Kind::Forget(id.into())),
-                None => self.send_stop(session, id, 0),
-            };
+        // A node speaks only for its own part of the latest run.
+        let run = self
+            .state
+            .run_of(id.job)
+            .map(|(_, run)| run)
+            .filter(|run| run.id == id && run.is_active());
+        let place = run
+            .zip(self.state.nodes.get(node))
+            .and_then(|(run, entry)| run.place_of(&entry.node.name));
+        let is_stopping = run.and_then(Run::stopping).is_some();
+        let part = place.and_then(|place| self.state.parts.get_mut(&id.job)?.get_mut(place));
+        let Some(part) = part else {
+            return self.dispose_of_stray(node, id, state.end.is_some());
         };
-        run.usage = state.usage.unwrap_or_default();
-        if let Some(end) = state.end {
-            let run = Run::clone(run);
-            if end.exit_status == exit_status::RETRY && run.stopping().is_none() {
-                tracing::warn!("job {} goes back to its queue: {:?}", id.job, end.comment);
-                self.rest(node);
-            }
-            self.finish(run, end);
-            self.send(session, order::Kind::Forget(id.into()));
+        if part.state.end.is_some() {
+            return;
         }
+        let is_asked = is_stopping || part.is_stopped;
+        let failed_start =
+            state.end.clone().filter(|end| end.exit_status == exit_status::RETRY && !is_asked);
+        part.state = state;
+        if let Some(end) = failed_start {
+            tracing::warn!("job {} goes back to its queue: {:?}", id.job, end.comment);
+            let blamed = end
+                .lost_nodes
+                .iter()
+                .filter_map(|name| Some(self.state.nodes.named(name)?.node.id));
+            let blamed: Vec<_> = blamed.chain(end.lost_nodes.is_empty().then_some(node)).collect();
+            blamed.into_iter().for_each(|node| self.rest(node));
+        }
+        self.settle(id.job);
+    }
+
+    /// For a run that is over as far as the server knows. Until the node agrees, its cores are not
+    /// really free, so it gets no work.
+    pub(super) fn dispose_of_stray(&mut self, node: NodeId, id: RunId, has_ended: bool) {
+        let Some(link) = self.state.nodes.get_mut(node).and_then(|entry| entry.link.as_mut())
+        else {
+            return;
+        };
+        let session = link.session;
+        let is_news = if has_ended { link.strays.remove(&id) } else { link.strays.insert(id) };
+        if is_news {
+            self.state.node_changed(node);
+        }
+        if has_ended {
+            self.send(session, order::Kind::Forget(id.into()));
+        } else if is_news {
+            let end = self
+                .state
+                .run_of(id.job)
+                .filter(|(_, run)| run.id == id)
+                .and_then(|(_, run)| run.end());
+            let reason = end.map(|end| end.comment.clone()).unwrap_or_default();
+            self.send_stop(session, id, 0, &reason);
+        }
+    }
+
+    pub(super) fn expect_word(&mut self, id: NodeId, timeout: NodeTimeout) {
+        self.alarms.set(Alarm::Silent(id), self.now + timeout.server_seconds());
+    }
+
+    pub(super) fn announce_timeout(&mut self) {
+        let lease = Lease { sent_at: 0, node_timeout: self.state.node_timeout().0 };
+        let sessions: Vec<_> = self
+            .state
+            .nodes
+            .iter()
+            .filter_map(|entry| Some(entry.link.as_ref()?.session))
+            .collect();
+        sessions.into_iter().for_each(|session| self.send(session, order::Kind::Lease(lease)));
+    }
+
+    pub(super) fn give_up_node(&mut self, id: NodeId) {
+        self.dismiss(id, "the node has been silent for too long");
+        let Some(entry) = self.state.nodes.get_mut(id) else { return };
+        tracing::warn!("node {} is lost", entry.node.name);
+        (entry.link, entry.is_lost) = (None, true);
+        self.state.node_changed(id);
+        self.jobs_on(id).into_iter().for_each(|job| self.settle(job));
+    }
+
+    fn jobs_on(&self, id: NodeId) -> Vec<JobId> {
+        self.state.nodes.get(id).into_iter().flat_map(|entry| &entry.jobs).copied().collect()
     }
 
     fn rest(&mut self, id: NodeId) {
         let until = self.now + REST_SECONDS;
-        self.resting_nodes.insert((until, id));
-        self.alter_link(id, |link| {
-            link.iter_mut().for_each(|link| link.resting_until = Some(until))
-        });
+        self.alarms.set(Alarm::Rested(id), until);
+        self.alter_link(id, |link| link.iter_mut().for_each(|link| link.is_resting = true));
     }
 
     pub(super) fn end_rest(&mut self, id: NodeId) {
-        let now = self.now;
-        self.alter_link(id, |link| {
-            link.iter_mut()
-                .for_each(|link| link.resting_until = link.resting_until.filter(|&at| at > now));
-        });
+        self.alter_link(id, |link| link.iter_mut().for_each(|link| link.is_resting = false));
     }
 
     pub(super) fn dismiss(&mut self, id: NodeId, why: &'static str) {

@@ -1,14 +1,14 @@
-//! The start, the stop and the end of a run.
+//! The start of a run, and the orders that go to its nodes.
 
+use itertools::Itertools;
 use torsion_proto::{
     Indices, JobId, RunId,
-    attributes::{JobAttribute as J, ServerAttribute},
-    exit_status,
+    attributes::{JobAttribute as J, QueueAttribute, ServerAttribute},
     resources::Shape,
     wire::{
         batch::Variable,
-        node::{self, End, Order, Usage, order, start},
-        store::run::Stopping,
+        node::{self, OnNodeFailure, Order, Usage, order, start},
+        store::run::{Contact, Stopping},
     },
 };
 use torsion_scheduler::Placement;
@@ -16,7 +16,7 @@ use torsion_scheduler::Placement;
 use super::{Dispatch, Machine, Parcel};
 use crate::{
     accounting,
-    model::{Job, Origin, Phase, Run, Share, Stream},
+    model::{Active, Job, Origin, Phase, Run, Share, Stream},
     state::{SessionId, Write},
 };
 
@@ -42,7 +42,7 @@ impl Machine {
             self.account(accounting::Kind::Started, id, accounting::start_fields(&entry.job, &run));
         }
         self.write(Write::Run(run));
-        self.send_start(id);
+        (0..placement.shares().len()).for_each(|place| self.send_start(id, place));
     }
 
     /// Picks slots and GPUs; `None` if the job does not wait, or a node has not what was placed.
@@ -63,29 +63,55 @@ impl Machine {
                 memory: share.amount.memory,
             })
         });
-        let link = self.state.nodes.get(placement.shares().first()?.node)?.link.as_ref()?;
+        let contact = |share: &torsion_scheduler::Share| {
+            Some(self.state.nodes.get(share.node)?.link.as_ref()?.contact.clone())
+        };
+        let last = entry.runs.get(&member);
         Some(Run {
-            id: RunId {
-                job: id,
-                attempt: entry.runs.get(&member).map_or(1, |last| last.id.attempt + 1),
-            },
+            id: RunId { job: id, attempt: last.map_or(1, |last| last.id.attempt + 1) },
             started: self.now,
             shares: shares.collect::<Option<_>>()?,
             usage: Usage::default(),
-            phase: Phase::Active { incarnation: link.incarnation.clone(), stopping: None },
+            phase: Phase::Active(Active {
+                contacts: placement.shares().iter().map(contact).collect::<Option<_>>()?,
+                on_node_failure: self.on_node_failure(&entry.job),
+                stopping: None,
+            }),
+            earlier: last.map(|last| last.earlier.clone()).unwrap_or_default(),
         })
     }
 
-    pub(super) fn send_start(&mut self, id: JobId) {
-        let Some((entry, run)) = self.state.run_of(id) else { return };
-        let Some(session) = self.session_of(run.first_node()) else { return };
-        let start = Box::new(self.start_order(&entry.job, run));
-        let parcel =
-            Parcel::Start { start, script: entry.job.script, variables: entry.job.variables };
-        self.step.dispatches.push(Dispatch { session, parcel });
+    fn on_node_failure(&self, job: &Job) -> OnNodeFailure {
+        let queue = self.state.queues.get(&job.who().queue);
+        let named = (job.settings.text(J::OnNodeFailure))
+            .or(job.settings.is_on(J::FaultTolerant).then_some("continue"))
+            .or(queue.and_then(|entry| entry.queue.settings.text(QueueAttribute::OnNodeFailure)))
+            .or(self.state.server.text(ServerAttribute::OnNodeFailure));
+        match named {
+            Some("continue") => OnNodeFailure::Continue,
+            Some("requeue") if job.settings.flag(J::Rerunnable) != Some(false) => {
+                OnNodeFailure::Requeue
+            }
+            _ => OnNodeFailure::Kill,
+        }
     }
 
-    fn start_order(&self, job: &Job, run: &Run) -> node::Start {
+    /// `place` is the node's among the run's.
+    pub(super) fn send_start(&mut self, id: JobId, place: usize) {
+        let Some((entry, run)) = self.state.run_of(id) else { return };
+        let session = run.shares.get(place).and_then(|share| self.session_of(&share.node));
+        let Some((session, active)) = session.zip(run.active()) else { return };
+        let start = Box::new(node::Start {
+            own_node: place as u32,
+            ..self.start_order(&entry.job, run, active)
+        });
+        let (script, variables) = ((place == 0).then_some(entry.job.script), entry.job.variables);
+        self.step
+            .dispatches
+            .push(Dispatch { session, parcel: Parcel::Start { start, script, variables } });
+    }
+
+    fn start_order(&self, job: &Job, run: &Run, active: &Active) -> node::Start {
         let (who, index) = (job.who(), run.id.job.index);
         let mut variables = job.origin.variables.clone();
         variables.extend([
@@ -93,7 +119,8 @@ impl Machine {
             Variable::new("PBS_O_HOST", job.origin.host.clone()),
             Variable::new("PBS_O_SERVER", self.state.server_name().to_owned()),
         ]);
-        let host = |share: &Share| start::Host {
+        let host = |(share, contact): (&Share, &Contact)| start::Host {
+            address: contact.address.clone(),
             name: share.node.to_string(),
             slots: share.slots.len() as u32,
             gpus: share.gpus.iter().collect(),
@@ -106,7 +133,7 @@ impl Machine {
             queue: who.queue.to_string(),
             user: who.user.to_string(),
             group: who.group.to_string(),
-            hosts: run.shares.iter().map(host).collect(),
+            hosts: run.shares.iter().zip(&active.contacts).map(host).collect(),
             cores_per_node: match &job.needs.request.shape {
                 Shape::Parts(parts) => parts.first().map_or(1, |part| part.cores),
                 Shape::Procs { .. } => 1,
@@ -118,30 +145,45 @@ impl Machine {
             variables,
             shells: job.settings.list(J::Shells).to_vec(),
             directory: job.origin.variable(Origin::START_DIRECTORY).unwrap_or_default().into(),
+            own_node: 0,
+            on_node_failure: active.on_node_failure.into(),
+            resources: job
+                .needs
+                .list
+                .iter()
+                .map(|(name, value)| format!("{name}={value}"))
+                .join(","),
+            earlier: run.earlier.clone(),
             umask: job.settings.count(J::Umask),
             output: Some(job.destination_of(joined.unwrap_or(Stream::Output), index)),
             error: joined.is_none().then(|| job.destination_of(Stream::Error, index)),
         }
     }
 
-    /// Remembers that the run is to end, and tells its node if that can be reached.
+    /// Remembers that the run is to end, and tells its first node, which tells the others.
     pub(super) fn stop(&mut self, mut run: Run, request: Stopping) {
         if let Some(session) = self.session_of(run.first_node()) {
-            self.send_stop(session, run.id, request.kill_delay);
+            self.send_stop(session, run.id, request.kill_delay, "");
         }
-        if let Phase::Active { stopping, .. } = &mut run.phase {
-            *stopping = Some(request);
+        if let Phase::Active(active) = &mut run.phase {
+            active.stopping = Some(request);
         }
         self.write(Write::Run(run));
     }
 
-    pub(super) fn send_stop(&mut self, session: SessionId, id: RunId, kill_delay: u32) {
+    pub(super) fn send_stop(
+        &mut self,
+        session: SessionId,
+        id: RunId,
+        kill_delay: u32,
+        reason: &str,
+    ) {
         self.send(
             session,
             order::Kind::Stop(node::Stop {
                 id: Some(id.into()),
                 kill_delay,
-                reason: String::new(),
+                reason: reason.into(),
             }),
         );
     }
@@ -154,36 +196,5 @@ impl Machine {
 
     pub(super) fn session_of(&self, node: &str) -> Option<SessionId> {
         Some(self.state.nodes.named(node)?.link.as_ref()?.session)
-    }
-
-    pub(super) fn finish(&mut self, mut run: Run, mut end: End) {
-        // The node knows best when the run ended, but its clock may be off.
-        end.time = if end.time == 0 { self.now } else { end.time.min(self.now) }.max(run.started);
-        let id = run.id.job;
-        let never_began = end.exit_status == exit_status::RETRY;
-        if let Some(Stopping { requestor, .. }) = run.stopping() {
-            let deleted = format!("Job deleted at request of {requestor}");
-            if never_began || end.comment.is_empty() {
-                end.comment = deleted;
-            } else {
-                end.comment = format!("{deleted}; {}", end.comment);
-            }
-            if never_began {
-                end.exit_status = exit_status::TERMINATED;
-            }
-        } else if never_began {
-            self.account(accounting::Kind::Requeued, id, String::new());
-            run.phase = Phase::Requeued(end);
-            return self.write(Write::Run(run));
-        }
-        if let Some(entry) = self.state.jobs.get(&id.number) {
-            self.account(
-                accounting::Kind::Ended,
-                id,
-                accounting::end_fields(&entry.job, &run, &end),
-            );
-        }
-        run.phase = Phase::Ended(end);
-        self.write(Write::Run(run));
     }
 }

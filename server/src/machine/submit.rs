@@ -72,7 +72,6 @@ impl Machine {
             eligible: None,
             deferred: false,
             holds,
-            cancellations: Vec::new(),
         };
         let name = job.whole();
         self.write(Write::NextJobNumber(job.number + 1));

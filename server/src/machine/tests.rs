@@ -97,7 +97,7 @@ impl Scenario {
     fn join(&mut self, node: u32, incarnation: &str, runs: &[RunState]) {
         let (name, incarnation, runs) = (format!("n{node}"), incarnation.into(), runs.to_vec());
         let hello = Hello { protocol: PROTOCOL, name, incarnation, runs, ..Hello::default() };
-        self.machine.mom_joined(SessionId(node.into()), hello).unwrap();
+        self.machine.mom_joined(SessionId(node.into()), hello, String::new()).unwrap();
     }
 
     fn report(&mut self, node: u32, state: RunState) {
@@ -143,8 +143,8 @@ fn run(number: u64, attempt: u32, exit_status: Option<i32>) -> RunState {
     let id = Some(RunId { job: JobId { number, index: None }, attempt }.into());
     RunState {
         id,
-        usage: None,
         end: exit_status.map(|exit_status| End { exit_status, ..End::default() }),
+        ..RunState::default()
     }
 }
 
@@ -162,7 +162,7 @@ fn a_start_is_sent_again_only_to_a_node_that_cannot_have_run_it() {
     cluster.join(1, "first boot", &[run(0, 1, None)]);
     assert_eq!(cluster.commit(), NO_ORDERS);
     cluster.join(1, "second boot", &[]);
-    assert_eq!(cluster.commit(), NO_ORDERS);
+    assert_eq!(cluster.commit(), ["n1: forget 0/1"]);
     assert_eq!(cluster.exit_status(0), Some(exit_status::LOST));
 }
 
@@ -174,7 +174,7 @@ fn a_job_deleted_before_its_start_arrived_never_starts() {
     cluster.restart();
     cluster.qdel("0");
     cluster.join(1, "first boot", &[]);
-    assert_eq!(cluster.commit(), NO_ORDERS);
+    assert_eq!(cluster.commit(), ["n1: forget 0/1"]);
     assert_eq!(cluster.exit_status(0), Some(exit_status::TERMINATED));
 }
 
@@ -205,7 +205,9 @@ fn a_node_that_failed_a_start_rests_and_is_then_tried_again() {
     cluster.commit();
     cluster.report(1, run(0, 1, Some(exit_status::RETRY)));
     assert_eq!(cluster.commit(), ["n1: forget 0/1"]);
-    cluster.wait(cluster.machine.next_deadline().unwrap() - cluster.machine.now);
+    cluster.wait(9);
+    assert_eq!(cluster.commit(), NO_ORDERS);
+    cluster.wait(1);
     assert_eq!(cluster.commit(), ["n1: start 0/2"]);
 }
 
@@ -232,5 +234,49 @@ fn a_finished_job_goes_to_history_and_in_time_leaves_nothing() {
     cluster.commit();
     let in_history = |number| cluster.store.reader().history(number).unwrap().is_some();
     assert_eq!((in_history(0), in_history(1), stored_blobs(&cluster)), (false, true, 0));
-    assert_eq!(cluster.machine.next_deadline(), None);
+    assert!(cluster.machine.state.receipts.is_empty());
+}
+
+#[test]
+fn a_job_ends_when_every_node_has_ended_its_part() {
+    let mut cluster = Scenario::new();
+    cluster.qsub(&[("Resource_List.nodes", "2")]);
+    assert_eq!(cluster.commit(), ["n1: start 0/1", "n2: start 0/1"]);
+    cluster.report(1, run(0, 1, Some(3)));
+    assert_eq!(cluster.commit(), ["n2: stop 0/1"]);
+
+    cluster.restart();
+    cluster.join(2, "first boot", &[run(0, 1, Some(0))]);
+    assert_eq!((cluster.commit(), cluster.exit_status(0)), (vec![], None));
+    cluster.join(1, "first boot", &[run(0, 1, Some(3))]);
+    assert_eq!(cluster.commit(), ["n1: forget 0/1", "n2: forget 0/1"]);
+    assert_eq!(cluster.exit_status(0), Some(3));
+}
+
+#[test]
+fn with_no_witness_a_job_on_a_lost_node_stays_until_its_walltime_ends() {
+    let mut cluster = Scenario::new();
+    cluster.qsub(&[
+        ("Resource_List.walltime", "1000"),
+        ("on_node_failure", "requeue"),
+        ("Rerunable", "n"),
+    ]);
+    cluster.commit();
+    cluster.wait(1000);
+    assert_eq!((cluster.commit(), cluster.exit_status(0)), (vec![], None));
+    cluster.wait(2);
+    assert_eq!((cluster.commit(), cluster.exit_status(0)), (vec![], Some(exit_status::LOST)));
+}
+
+#[test]
+fn a_node_that_comes_back_gets_no_work_until_its_old_run_has_ended() {
+    let mut cluster = Scenario::new();
+    cluster.qsub(&[("Resource_List.nodes", "n1"), ("on_node_failure", "requeue")]);
+    cluster.commit();
+    cluster.wait(1000);
+    cluster.commit();
+    cluster.join(1, "first boot", &[run(0, 1, None)]);
+    assert_eq!(cluster.commit(), ["n1: stop 0/1"]);
+    cluster.report(1, run(0, 1, Some(265)));
+    assert_eq!(cluster.commit(), ["n1: forget 0/1", "n1: start 0/2"]);
 }

@@ -1,6 +1,11 @@
 //! What happens because time has passed. The edge sleeps until `next_deadline`; nothing polls.
 
-use torsion_proto::{JobNumber, Timestamp, attributes::ServerAttribute, limits::RECEIPT_SECONDS};
+use std::collections::{BTreeMap, BTreeSet};
+
+use torsion_proto::{
+    JobId, JobNumber, Timestamp, attributes::ServerAttribute, limits::RECEIPT_SECONDS,
+};
+use torsion_scheduler::NodeId;
 
 use super::Machine;
 use crate::state::Write;
@@ -11,12 +16,44 @@ const RECEIPT_SLACK: Timestamp = 60;
 /// Of each kind of tidying in one step, so that commands are answered in between.
 const MOST_AT_ONCE: usize = 2000;
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Alarm {
+    Rested(NodeId),
+    Silent(NodeId),
+    /// The walltime has ended of a job whose first node is lost.
+    Overdue(JobId),
+}
+
+/// None is stored: a new server sets them afresh.
+#[derive(Default)]
+pub(super) struct Alarms {
+    by_time: BTreeSet<(Timestamp, Alarm)>,
+    times: BTreeMap<Alarm, Timestamp>,
+}
+
+impl Alarms {
+    /// In place of any earlier time for the same alarm.
+    pub fn set(&mut self, alarm: Alarm, time: Timestamp) {
+        if let Some(old) = self.times.insert(alarm, time) {
+            self.by_time.remove(&(old, alarm));
+        }
+        self.by_time.insert((time, alarm));
+    }
+
+    fn take_due(&mut self, now: Timestamp) -> Option<Alarm> {
+        self.by_time.first().filter(|(time, _)| *time <= now)?;
+        let (_, alarm) = self.by_time.pop_first()?;
+        self.times.remove(&alarm);
+        Some(alarm)
+    }
+}
+
 impl Machine {
     pub fn next_deadline(&self) -> Option<Timestamp> {
         let state = &self.state;
         let deadlines = [
             state.deferred.first().map(|&(time, _)| time),
-            self.resting_nodes.first().map(|&(time, _)| time),
+            self.alarms.by_time.first().map(|&(time, _)| time),
             self.next_to_archive().map(|(time, _)| time),
             state.scheduler.next_pass().filter(|_| state.server.is_on(ServerAttribute::Scheduling)),
             state.receipts_by_age.front().map(|(time, _)| time + RECEIPT_SECONDS + RECEIPT_SLACK),
@@ -31,9 +68,12 @@ impl Machine {
         {
             self.write(Write::Job(entry.job.clone().touched(now)));
         }
-        while let Some(&(_, node)) = self.resting_nodes.first().filter(|(time, _)| *time <= now) {
-            self.resting_nodes.pop_first();
-            self.end_rest(node);
+        while let Some(alarm) = self.alarms.take_due(now) {
+            match alarm {
+                Alarm::Rested(node) => self.end_rest(node),
+                Alarm::Silent(node) => self.give_up_node(node),
+                Alarm::Overdue(job) => self.settle(job),
+            }
         }
         for _ in 0..MOST_AT_ONCE {
             let Some((_, number)) = self.next_to_archive().filter(|(time, _)| *time <= now) else {

@@ -31,8 +31,6 @@ pub struct Job {
     pub deferred: bool,
     /// The members that have each of `Hold::ALL`.
     pub holds: [Indices; 3],
-    /// Members that were deleted while they waited.
-    pub cancellations: Vec<Cancellation>,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -49,8 +47,10 @@ pub struct Needs {
     pub request: Arc<Request>,
 }
 
+/// Members that were deleted while they waited.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Cancellation {
+    pub number: JobNumber,
     pub members: Indices,
     pub time: Timestamp,
     pub requestor: String,
@@ -152,10 +152,6 @@ impl Job {
     pub fn held(&self) -> Indices {
         let [user, other, system] = &self.holds;
         &(user | other) | system
-    }
-
-    pub fn cancellation_of(&self, member: u32) -> Option<&Cancellation> {
-        self.cancellations.iter().find(|cancellation| cancellation.members.contains(member))
     }
 
     pub fn blobs(&self) -> impl Iterator<Item = BlobId> {

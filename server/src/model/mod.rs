@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 pub use job::{Cancellation, Hold, Job, Needs, Origin};
 pub use output::Stream;
-pub use run::{Phase, Run, Share};
+pub use run::{Active, Phase, Run, Share};
 use torsion_proto::{
     Timestamp,
     attributes::{NodeAttribute, QueueAttribute, Settings},

@@ -6,8 +6,8 @@ use itertools::Itertools;
 use torsion_proto::{
     Indices, RunId, Timestamp,
     wire::{
-        node::{End, Usage},
-        store::run::Stopping,
+        node::{End, OnNodeFailure, Usage},
+        store::run::{Contact, Stopping},
     },
 };
 
@@ -17,22 +17,27 @@ pub struct Run {
     pub started: Timestamp,
     /// The script runs on the first.
     pub shares: Vec<Share>,
-    /// Stored only with the run's end; until then, the node's last word.
+    /// Over all of its nodes. Stored only with the run's end; until then, their last word.
     pub usage: Usage,
     pub phase: Phase,
+    /// What ended an earlier run that had begun; empty if none had.
+    pub earlier: String,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Phase {
-    Active {
-        /// Of the first node when it was sent the run. While that stays the same, a node that does
-        /// not know the run has never begun it.
-        incarnation: Arc<str>,
-        stopping: Option<Stopping>,
-    },
+    Active(Active),
     /// Over, and the job waits for another run.
     Requeued(End),
     Ended(End),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Active {
+    /// One for each share.
+    pub contacts: Vec<Contact>,
+    pub on_node_failure: OnNodeFailure,
+    pub stopping: Option<Stopping>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -49,7 +54,17 @@ impl Run {
     }
 
     pub fn is_active(&self) -> bool {
-        matches!(self.phase, Phase::Active { .. })
+        self.active().is_some()
+    }
+
+    pub fn active(&self) -> Option<&Active> {
+        let Phase::Active(active) = &self.phase else { return None };
+        Some(active)
+    }
+
+    /// Where a node is among the run's.
+    pub fn place_of(&self, node: &str) -> Option<usize> {
+        self.shares.iter().position(|share| *share.node == *node)
     }
 
     pub fn end(&self) -> Option<&End> {
@@ -62,8 +77,7 @@ impl Run {
     }
 
     pub fn stopping(&self) -> Option<&Stopping> {
-        let Phase::Active { stopping, .. } = &self.phase else { return None };
-        stopping.as_ref()
+        self.active()?.stopping.as_ref()
     }
 
     pub fn slot_count(&self) -> u64 {

@@ -9,8 +9,8 @@ use torsion_proto::{
 };
 use torsion_scheduler::{Amount, Claim, NodeId, RunLimits, Wishes};
 
-use super::{Counts, Entry, JobState, QueueEntry, State};
-use crate::model::{ChangeId, Job, Node, Queue, Receipt, Run};
+use super::{Counts, Entry, JobState, Part, QueueEntry, State};
+use crate::model::{Cancellation, ChangeId, Job, Node, Queue, Receipt, Run};
 
 /// Each puts or removes one whole record.
 #[derive(Debug, Clone, PartialEq)]
@@ -23,6 +23,7 @@ pub enum Write {
     RemoveNode(NodeId),
     Job(Job),
     Run(Run),
+    Cancellation(Cancellation),
     /// Only for a job with nothing left to run; its runs go with it.
     RemoveJob(JobNumber),
     Receipt(Receipt),
@@ -51,6 +52,9 @@ impl State {
             }
             Write::Job(job) => self.put_job(job),
             Write::Run(run) => self.put_run(run),
+            Write::Cancellation(cancellation) => {
+                self.alter_entry(cancellation.number, |entry| entry.cancel(cancellation));
+            }
             Write::RemoveJob(number) => self.remove_job(number),
             Write::Receipt(Receipt { change, time, done }) => {
                 self.receipts.insert(change, done.encode_to_vec().into());
@@ -130,12 +134,21 @@ impl State {
         if is_active && !was_active {
             self.occupy(&run);
         }
-        self.index(id.number, Indexing::Out);
-        let replaced = self.jobs.get_mut(&id.number).and_then(|entry| entry.set_run(run));
-        self.index(id.number, Indexing::In);
+        let replaced = self.alter_entry(id.number, |entry| entry.set_run(run)).flatten();
         if let Some(replaced) = replaced.filter(|_| was_active && !is_active) {
             self.vacate(&replaced, ended);
         }
+    }
+
+    fn alter_entry<T>(
+        &mut self,
+        number: JobNumber,
+        alter: impl FnOnce(&mut Entry) -> T,
+    ) -> Option<T> {
+        self.index(number, Indexing::Out);
+        let outcome = self.jobs.get_mut(&number).map(|entry| alter(entry));
+        self.index(number, Indexing::In);
+        outcome
     }
 
     fn remove_job(&mut self, number: JobNumber) {
@@ -174,6 +187,7 @@ impl State {
             wishes: Wishes::default(),
         };
         self.scheduler.started(run.id.job, claim);
+        self.parts.insert(run.id.job, vec![Part::default(); run.shares.len()]);
     }
 
     fn vacate(&mut self, run: &Run, ended: Timestamp) {
@@ -185,6 +199,7 @@ impl State {
             }
         }
         self.scheduler.ended(run.id.job, ended);
+        self.parts.remove(&run.id.job);
     }
 
     /// A job is taken out of every count and index before it changes, and put back after.

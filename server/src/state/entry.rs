@@ -1,11 +1,11 @@
 //! A job together with how far each of its members has come.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use torsion_proto::{Indices, JobName, Timestamp};
 use torsion_scheduler::{Candidate, Wishes};
 
-use crate::model::{Job, Phase, Run};
+use crate::model::{Cancellation, Job, Phase, Run};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum JobState {
@@ -63,6 +63,8 @@ pub struct Entry {
     pub job: Job,
     /// Only members that have been started have one.
     pub runs: BTreeMap<u32, Box<Run>>,
+    /// Each under the start of every range of its members.
+    cancellations: BTreeMap<u32, Arc<Cancellation>>,
     /// Members that are neither running nor complete.
     pub pending: Indices,
     running: u32,
@@ -73,24 +75,44 @@ pub struct Entry {
 
 impl Entry {
     pub fn new(job: Job) -> Self {
-        let (pending, runs) = (job.members(), BTreeMap::new());
-        let mut entry =
-            Self { job, runs, pending, running: 0, state: JobState::Queued, last_end: 0 };
-        entry.heed_job();
+        let (pending, (runs, cancellations)) = (job.members(), Default::default());
+        let mut entry = Self {
+            job,
+            runs,
+            cancellations,
+            pending,
+            running: 0,
+            state: JobState::Queued,
+            last_end: 0,
+        };
+        entry.sum_up();
         entry
     }
 
     pub fn set_job(&mut self, job: Job) {
         self.job = job;
-        self.heed_job();
+        self.sum_up();
     }
 
-    fn heed_job(&mut self) {
-        for cancellation in &self.job.cancellations {
-            self.pending.remove(&cancellation.members);
-            self.last_end = self.last_end.max(cancellation.time);
-        }
+    pub fn cancel(&mut self, cancellation: Cancellation) {
+        self.pending.remove(&cancellation.members);
+        self.last_end = self.last_end.max(cancellation.time);
+        let cancellation = Arc::new(cancellation);
+        self.cancellations
+            .extend(cancellation.members.ranges().map(|range| (range.start, cancellation.clone())));
         self.sum_up();
+    }
+
+    pub fn cancellation_of(&self, member: u32) -> Option<&Cancellation> {
+        let (_, cancellation) = self.cancellations.range(..=member).next_back()?;
+        cancellation.members.contains(member).then_some(cancellation)
+    }
+
+    /// Each with its first member.
+    pub fn cancellations(&self) -> impl Iterator<Item = (u32, &Cancellation)> {
+        let all =
+            self.cancellations.iter().map(|(&start, cancellation)| (start, cancellation.as_ref()));
+        all.filter(|(start, cancellation)| cancellation.members.first() == Some(*start))
     }
 
     /// Returns the run that this one replaces.
@@ -98,9 +120,8 @@ impl Entry {
         let member = run.member();
         self.pending.remove(&Indices::one(member));
         match &run.phase {
-            Phase::Active { .. } => self.running += 1,
+            Phase::Active(_) => self.running += 1,
             Phase::Ended(end) => self.last_end = self.last_end.max(end.time),
-            Phase::Requeued(_) if self.job.cancellation_of(member).is_some() => {}
             Phase::Requeued(_) => self.pending.add(&Indices::one(member)),
         }
         let replaced = self.runs.insert(member, Box::new(run));
@@ -152,6 +173,11 @@ impl Entry {
         } else {
             JobState::Held
         }
+    }
+
+    pub fn active_runs<'a>(&'a self, members: &'a Indices) -> impl Iterator<Item = &'a Run> {
+        let runs = members.ranges().flat_map(|range| self.runs.range(range));
+        runs.map(|(_, run)| run.as_ref()).filter(|run| run.is_active())
     }
 
     /// The members that an id stands for; `None` if it does not fit this job. A bare number names

@@ -17,6 +17,8 @@ use torsion_proto::{
     Code, JobId, JobName, JobNumber, Refusal, Timestamp,
     attributes::{QueueAttribute, ServerAttribute, Settings},
     host,
+    silence::NodeTimeout,
+    wire::node::RunState,
 };
 use torsion_scheduler::Scheduler;
 
@@ -33,6 +35,9 @@ pub struct State {
     pub nodes: Nodes,
     pub jobs: BTreeMap<JobNumber, Box<Entry>>,
     pub scheduler: Scheduler,
+    /// For each active run, the last word from each of its nodes. Not stored: a node keeps the end
+    /// of its part, and says it again, until the whole run has ended.
+    pub parts: HashMap<JobId, Vec<Part>>,
     /// Jobs whose `Execution_Time` is still to come, by that time.
     pub deferred: BTreeSet<(Timestamp, JobNumber)>,
     /// How many jobs in memory have each blob.
@@ -42,6 +47,13 @@ pub struct State {
     pub receipts_by_age: VecDeque<(Timestamp, ChangeId)>,
     /// Jobs that have changed since the scheduler was last told.
     changed_jobs: BTreeSet<JobNumber>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Part {
+    pub state: RunState,
+    /// It has been told to stop on its node's present connection.
+    pub is_stopped: bool,
 }
 
 pub struct QueueEntry {
@@ -82,6 +94,10 @@ impl State {
     pub fn run_of(&self, id: JobId) -> Option<(&Entry, &Run)> {
         let entry = self.jobs.get(&id.number)?;
         Some((entry, entry.runs.get(&id.index.unwrap_or(0))?))
+    }
+
+    pub fn node_timeout(&self) -> NodeTimeout {
+        self.server.count(ServerAttribute::NodeTimeout).map(NodeTimeout).unwrap_or_default()
     }
 
     pub fn kill_delay(&self, queue: &str) -> u32 {

@@ -6,7 +6,10 @@ use std::{
 };
 
 use torsion_proto::{
-    Code, Indices, JobId, Refusal, Timestamp, attributes::NodeAttribute, host, wire::node::Health,
+    Code, Indices, JobId, Refusal, RunId, Timestamp,
+    attributes::NodeAttribute,
+    host,
+    wire::{node::Health, store::run::Contact},
 };
 use torsion_scheduler::{Amount, NodeId};
 
@@ -24,17 +27,21 @@ pub struct NodeEntry {
     pub jobs: BTreeSet<JobId>,
     /// Not stored: a new server knows of no node that is up.
     pub link: Option<Link>,
+    /// It has been silent for so long that whatever ran there has stopped working.
+    pub is_lost: bool,
 }
 
 #[derive(Debug)]
 pub struct Link {
     pub session: SessionId,
-    pub incarnation: Arc<str>,
+    pub contact: Contact,
+    /// Runs that are over for the server, but that the node has still to end.
+    pub strays: BTreeSet<RunId>,
     pub health: Health,
     pub heard: Timestamp,
     pub draining: bool,
-    /// It failed to start a job, and gets no more until then.
-    pub resting_until: Option<Timestamp>,
+    /// It has just failed to start a job, and gets no more for a while.
+    pub is_resting: bool,
 }
 
 #[derive(Debug, Default)]
@@ -45,7 +52,7 @@ pub struct Nodes {
 
 impl NodeEntry {
     pub fn is_up(&self) -> bool {
-        self.link.as_ref().is_some_and(|link| !link.draining && link.resting_until.is_none())
+        self.link.as_ref().is_some_and(|link| !link.draining && !link.is_resting)
     }
 
     pub(super) fn for_scheduler(&self) -> torsion_scheduler::Node {
@@ -56,7 +63,9 @@ impl NodeEntry {
             name: node.name.clone(),
             properties: node.settings.list(NodeAttribute::Properties).to_vec(),
             capacity: Amount { cores: node.slots(), gpus: node.gpus(), memory },
-            available: self.is_up() && !node.is_offline(),
+            available: self.is_up()
+                && !node.is_offline()
+                && self.link.iter().all(|link| link.strays.is_empty()),
         }
     }
 }
@@ -99,8 +108,10 @@ impl Nodes {
             Some(entry) => entry.node = node,
             None => {
                 let (used_slots, used_gpus, jobs) = Default::default();
-                self.by_id
-                    .insert(node.id, NodeEntry { node, used_slots, used_gpus, jobs, link: None });
+                self.by_id.insert(
+                    node.id,
+                    NodeEntry { node, used_slots, used_gpus, jobs, link: None, is_lost: false },
+                );
             }
         }
     }

@@ -58,11 +58,21 @@ impl Batch {
                 let key = Key::Run(Shelf::Live, run.id.job.number, run.member());
                 self.put(key, &store::Run::from(run));
             }
+            Write::Cancellation(cancellation) => {
+                let first = cancellation.members.first().unwrap_or(0);
+                self.put(
+                    Key::Cancellation(Shelf::Live, cancellation.number, first),
+                    &store::Cancellation::from(cancellation),
+                );
+            }
             Write::RemoveJob(number) => {
                 let Some(entry) = state.jobs.get(number) else { return };
                 self.delete(Key::Job(Shelf::Live, *number));
                 for &member in entry.runs.keys() {
                     self.delete(Key::Run(Shelf::Live, *number, member));
+                }
+                for (first, _) in entry.cancellations() {
+                    self.delete(Key::Cancellation(Shelf::Live, *number, first));
                 }
                 for blob in entry.job.blobs() {
                     let own_uses = entry.job.blobs().filter(|own| *own == blob).count() as u32;
@@ -89,6 +99,12 @@ impl Batch {
         self.put(Key::Job(Shelf::History, number), &job);
         for (&member, run) in &entry.runs {
             self.put(Key::Run(Shelf::History, number, member), &store::Run::from(run.as_ref()));
+        }
+        for (first, cancellation) in entry.cancellations() {
+            self.put(
+                Key::Cancellation(Shelf::History, number, first),
+                &store::Cancellation::from(cancellation),
+            );
         }
         self.put(Key::HistoryByAge(entry.last_end, number), &number);
         self.expiry =

@@ -9,10 +9,11 @@ use torsion_proto::{
 };
 use torsion_scheduler::{Credentials, NodeId};
 
-use super::key::{JOB_PART, tag};
+use super::key::{CANCELLATION_PART, JOB_PART, RUN_PART, tag};
 use crate::{
     model::{
-        BlobId, Cancellation, ChangeId, Job, Needs, Node, Origin, Phase, Queue, Receipt, Run, Share,
+        Active, BlobId, Cancellation, ChangeId, Job, Needs, Node, Origin, Phase, Queue, Receipt,
+        Run, Share,
     },
     state::Write,
 };
@@ -26,10 +27,12 @@ pub fn decode(key: &[u8], value: Bytes) -> Result<Write> {
         [tag::NEXT_JOB_NUMBER] => Write::NextJobNumber(u64::decode(value)?),
         [tag::QUEUE, ..] => Write::Queue(store::Queue::decode(value)?.try_into()?),
         [tag::NODE, ..] => Write::Node(store::Node::decode(value)?.try_into()?),
-        [tag::JOB | tag::HISTORY, _, _, _, _, _, _, _, _, JOB_PART] => {
-            Write::Job(store::Job::decode(value)?.try_into()?)
-        }
-        [tag::JOB | tag::HISTORY, ..] => Write::Run(store::Run::decode(value)?.try_into()?),
+        [tag::JOB | tag::HISTORY, _, _, _, _, _, _, _, _, part, ..] => match *part {
+            JOB_PART => Write::Job(store::Job::decode(value)?.try_into()?),
+            RUN_PART => Write::Run(store::Run::decode(value)?.try_into()?),
+            CANCELLATION_PART => Write::Cancellation(store::Cancellation::decode(value)?.into()),
+            _ => bail!("no such part of a job"),
+        },
         [tag::RECEIPT, ..] => Write::Receipt(store::Receipt::decode(value)?.try_into()?),
         _ => bail!("no such kind of record"),
     })
@@ -74,11 +77,6 @@ impl TryFrom<store::Node> for Node {
 impl From<&Job> for store::Job {
     fn from(job: &Job) -> Self {
         let blob = |id: BlobId| Bytes::copy_from_slice(&id.0);
-        let cancellation = |cancellation: &Cancellation| store::Cancellation {
-            members: Some((&cancellation.members).into()),
-            time: cancellation.time,
-            requestor: cancellation.requestor.clone(),
-        };
         Self {
             number: job.number,
             queue: job.who().queue.to_string(),
@@ -95,7 +93,6 @@ impl From<&Job> for store::Job {
             eligible: job.eligible,
             deferred: job.deferred,
             holds: job.holds.iter().map(Into::into).collect(),
-            cancellations: job.cancellations.iter().map(cancellation).collect(),
         }
     }
 }
@@ -105,11 +102,6 @@ impl TryFrom<store::Job> for Job {
 
     fn try_from(job: store::Job) -> Result<Self> {
         let blob = |bytes: &[u8]| bytes.try_into().map(BlobId);
-        let cancellation = |cancellation: store::Cancellation| Cancellation {
-            members: cancellation.members.unwrap_or_default().into(),
-            time: cancellation.time,
-            requestor: cancellation.requestor,
-        };
         let settings = Settings::from_wire(&job.settings)?;
         let account = settings.text(JobAttribute::Account).map(Into::into);
         let who = Credentials {
@@ -131,8 +123,24 @@ impl TryFrom<store::Job> for Job {
             eligible: job.eligible,
             deferred: job.deferred,
             holds: std::array::from_fn(|_| holds.next().unwrap_or_default().into()),
-            cancellations: job.cancellations.into_iter().map(cancellation).collect(),
         })
+    }
+}
+
+impl From<&Cancellation> for store::Cancellation {
+    fn from(Cancellation { number, members, time, requestor }: &Cancellation) -> Self {
+        Self {
+            number: *number,
+            members: Some(members.into()),
+            time: *time,
+            requestor: requestor.clone(),
+        }
+    }
+}
+
+impl From<store::Cancellation> for Cancellation {
+    fn from(store::Cancellation { number, members, time, requestor }: store::Cancellation) -> Self {
+        Self { number, members: members.unwrap_or_default().into(), time, requestor }
     }
 }
 
@@ -149,11 +157,12 @@ impl From<&Run> for store::Run {
             started: run.started,
             shares: run.shares.iter().map(share).collect(),
             usage: Some(run.usage),
+            earlier: run.earlier.clone(),
             ..Self::default()
         };
         match run.phase.clone() {
-            Phase::Active { incarnation, stopping } => {
-                Self { incarnation: incarnation.to_string(), stopping, ..record }
+            Phase::Active(Active { contacts, on_node_failure, stopping }) => {
+                Self { contacts, on_node_failure: on_node_failure.into(), stopping, ..record }
             }
             Phase::Requeued(end) => Self { end: Some(end), requeued: true, ..record },
             Phase::Ended(end) => Self { end: Some(end), ..record },
@@ -171,15 +180,19 @@ impl TryFrom<store::Run> for Run {
             gpus: share.gpus.unwrap_or_default().into(),
             memory: share.memory_bytes,
         };
+        let on_node_failure = run.on_node_failure();
         Ok(Self {
+            earlier: run.earlier,
             id: run.id.context("a run has no id")?.into(),
             started: run.started,
             shares: run.shares.into_iter().map(share).collect(),
             usage: run.usage.unwrap_or_default(),
             phase: match run.end {
-                None => {
-                    Phase::Active { incarnation: run.incarnation.into(), stopping: run.stopping }
-                }
+                None => Phase::Active(Active {
+                    contacts: run.contacts,
+                    on_node_failure,
+                    stopping: run.stopping,
+                }),
                 Some(end) if run.requeued => Phase::Requeued(end),
                 Some(end) => Phase::Ended(end),
             },

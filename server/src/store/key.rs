@@ -22,9 +22,10 @@ pub mod tag {
     pub const HISTORY_BY_AGE: u8 = b'x';
 }
 
-/// After a job's number: the job comes before its runs.
+/// After a job's number: the job comes before its runs, and those before its cancellations.
 pub const JOB_PART: u8 = 0;
-const RUN_PART: u8 = 1;
+pub const RUN_PART: u8 = 1;
+pub const CANCELLATION_PART: u8 = 2;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Shelf {
@@ -43,6 +44,8 @@ pub enum Key {
     Blob(BlobId),
     Job(Shelf, JobNumber),
     Run(Shelf, JobNumber, u32),
+    /// By its first member.
+    Cancellation(Shelf, JobNumber, u32),
     Receipt(Timestamp, ChangeId),
     HistoryByAge(Timestamp, JobNumber),
 }
@@ -63,6 +66,10 @@ impl Key {
             Self::Run(shelf, number, member) => {
                 key(shelf.tag(), &[&number.to_be_bytes(), &[RUN_PART], &member.to_be_bytes()])
             }
+            Self::Cancellation(shelf, number, first) => key(
+                shelf.tag(),
+                &[&number.to_be_bytes(), &[CANCELLATION_PART], &first.to_be_bytes()],
+            ),
             Self::Receipt(time, change) => {
                 key(tag::RECEIPT, &[&time.to_be_bytes(), &change.uid.to_be_bytes(), &change.random])
             }

@@ -146,6 +146,7 @@ impl Reader {
             match (write?, &mut entry) {
                 (Write::Job(job), _) => entry = Some(Entry::new(job)),
                 (Write::Run(run), Some(entry)) => drop(entry.set_run(run)),
+                (Write::Cancellation(cancellation), Some(entry)) => entry.cancel(cancellation),
                 _ => {}
             }
         }

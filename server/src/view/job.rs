@@ -100,7 +100,7 @@ impl JobView<'_> {
             Array if self.member.is_some() => {}
             SubmitArguments | Arguments if !self.is_trusted => {}
             Array | SubmitArguments | Arguments | Account | ExecutionTime | GroupList
-            | MailUsers | Shells | UserList | Umask => {
+            | MailUsers | Shells | UserList | Umask | OnNodeFailure => {
                 show_value(job.settings.get(attribute), sink)
             }
         }
@@ -141,7 +141,7 @@ impl JobView<'_> {
         match self.member {
             None => (self.job_state == JobState::Complete).then_some(self.entry.last_end),
             Some(member) => {
-                let deleted = || Some(self.entry.job.cancellation_of(member)?.time);
+                let deleted = || Some(self.entry.cancellation_of(member)?.time);
                 self.end().map(|end| end.time).or_else(deleted)
             }
         }
@@ -181,37 +181,44 @@ impl JobView<'_> {
     }
 
     fn comment(&self) -> Option<String> {
-        match self.job_state {
+        let run = self.latest_run();
+        let deleted_by = |requestor: &str| format!("Job deleted at request of {requestor}");
+        let mut remarks = match self.job_state {
+            JobState::Queued if !self.state.server.is_on(ServerAttribute::Scheduling) => {
+                vec!["Not Running: the server's scheduling is off".into()]
+            }
             JobState::Queued => {
-                let why = match self.state.server.is_on(ServerAttribute::Scheduling) {
-                    true => self
-                        .state
-                        .scheduler
-                        .why_waiting(self.entry.job.number, self.now)?
-                        .to_string(),
-                    false => "the server's scheduling is off".into(),
-                };
-                Some(match self.latest_run().map(|run| &run.phase) {
-                    Some(Phase::Requeued(end)) => format!("Not Running: {why}; {}", end.comment),
-                    _ => format!("Not Running: {why}"),
-                })
+                let why = self.state.scheduler.why_waiting(self.entry.job.number, self.now);
+                why.iter().map(|why| format!("Not Running: {why}")).collect()
             }
             JobState::Running => {
-                let run = self.run()?;
-                let is_reachable = self.state.nodes.named(run.first_node())?.link.is_some();
-                let deleted = run
-                    .stopping()
-                    .map(|stop| format!("Job deleted at request of {}", stop.requestor));
-                let away =
-                    (!is_reachable).then(|| format!("node {} cannot be reached", run.first_node()));
-                Some(deleted.into_iter().chain(away).join("; ")).filter(|text| !text.is_empty())
+                let deleted = run?.stopping().map(|stop| deleted_by(&stop.requestor));
+                deleted.into_iter().chain(self.absent_nodes(run?)).collect()
             }
-            JobState::Complete => match self.entry.job.cancellation_of(self.member?) {
-                Some(deleted) => Some(format!("Job deleted at request of {}", deleted.requestor)),
-                None => Some(self.end()?.comment.clone()).filter(|text| !text.is_empty()),
-            },
-            JobState::Held | JobState::Waiting => None,
-        }
+            JobState::Complete => self
+                .entry
+                .cancellation_of(self.member?)
+                .iter()
+                .map(|deleted| deleted_by(&deleted.requestor))
+                .collect(),
+            JobState::Held | JobState::Waiting => Vec::new(),
+        };
+        remarks.extend(run.and_then(Run::end).map(|end| end.comment.clone()));
+        remarks.extend(run.map(|run| run.earlier.clone()));
+        Some(remarks.into_iter().filter(|remark| !remark.is_empty()).unique().join("; "))
+            .filter(|text| !text.is_empty())
+    }
+
+    fn absent_nodes(&self, run: &Run) -> Vec<String> {
+        let first = self.state.parts.get(&run.id.job).and_then(|parts| parts.first());
+        let remarks = (0..).zip(&run.shares).filter_map(|(place, share)| {
+            let entry = self.state.nodes.named(&share.node)?;
+            if entry.is_lost || first.is_some_and(|first| first.state.lost_nodes.contains(&place)) {
+                return Some(format!("node {} was lost", share.node));
+            }
+            entry.link.is_none().then(|| format!("node {} cannot be reached", share.node))
+        });
+        remarks.collect()
     }
 }
 

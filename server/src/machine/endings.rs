@@ -1,0 +1,165 @@
+//! When a run is over, and what then becomes of its job. It is over when its first node has ended
+//! it or is lost for good, and every other node has ended its part or is lost too.
+
+use itertools::Itertools;
+use torsion_proto::{
+    JobId, exit_status,
+    wire::node::{End, OnNodeFailure, Usage},
+};
+
+use super::{Machine, timers::Alarm};
+use crate::{
+    accounting,
+    model::{Phase, Run},
+    state::{Part, Write},
+};
+
+impl Machine {
+    /// Takes stock of a run after news of one of its parts or nodes.
+    pub(super) fn settle(&mut self, job: JobId) {
+        self.sum_usage(job);
+        let Some(end) = self.verdict(job) else { return };
+        let (Some((entry, run)), Some(parts)) =
+            (self.state.run_of(job), self.state.parts.get(&job))
+        else {
+            return;
+        };
+        let is_open = |&place: &usize| {
+            parts[place].state.end.is_none() && !self.is_lost(&run.shares[place].node)
+        };
+        let open: Vec<usize> = (0..parts.len()).filter(is_open).collect();
+        if open.is_empty() {
+            return self.finish(run.clone(), end);
+        }
+        let (id, kill_delay) = (run.id, self.state.kill_delay(&entry.job.who().queue));
+        let untold = open.into_iter().filter(|&place| !parts[place].is_stopped);
+        let untold: Vec<_> = untold
+            .filter_map(|place| Some((place, self.session_of(&run.shares[place].node)?)))
+            .collect();
+        for (place, session) in untold {
+            self.state.parts.entry(job).and_modify(|parts| parts[place].is_stopped = true);
+            self.send_stop(session, id, kill_delay, "");
+        }
+    }
+
+    fn sum_usage(&mut self, job: JobId) -> Option<()> {
+        let usages =
+            self.state.parts.get(&job)?.iter().map(|part| part.state.usage.unwrap_or_default());
+        let sum = usages.reduce(|sum, more| Usage {
+            cpu_millis: sum.cpu_millis.saturating_add(more.cpu_millis),
+            memory_bytes: sum.memory_bytes.saturating_add(more.memory_bytes),
+            virtual_bytes: sum.virtual_bytes.saturating_add(more.virtual_bytes),
+            ..sum
+        })?;
+        self.state.jobs.get_mut(&job.number)?.runs.get_mut(&job.index.unwrap_or(0))?.usage = sum;
+        Some(())
+    }
+
+    /// How the run ends, once that is known.
+    fn verdict(&mut self, job: JobId) -> Option<End> {
+        let ((entry, run), parts) = (self.state.run_of(job)?, self.state.parts.get(&job)?);
+        let (first, sisters) = parts.split_first()?;
+        let sister_with =
+            |status| sisters.iter().filter_map(end_of).find(|end| end.exit_status == status);
+        let mut end = match end_of(first) {
+            // The first node gives up when a sister cannot start; the sister knows whether for good.
+            Some(end) if end.exit_status == exit_status::RETRY => {
+                return Some(sister_with(exit_status::START_FAILED).unwrap_or(end).clone());
+            }
+            Some(end) => end.clone(),
+            None if self.is_lost(run.first_node()) => {
+                let limit = entry.job.needs.request.walltime;
+                let grace = self.state.kill_delay(&entry.job.who().queue).into();
+                let due = limit
+                    .map(|limit| run.started.saturating_add_unsigned(limit.saturating_add(grace)));
+                // Without a lease or a witness, the job may be alive and well behind a broken link.
+                let has_stopped = run.active()?.on_node_failure == OnNodeFailure::Requeue
+                    || sister_with(exit_status::LOST).is_some()
+                    || due.is_some_and(|due| due <= self.now);
+                if !has_stopped {
+                    self.alarms.set(Alarm::Overdue(job), due?);
+                    return None;
+                }
+                let (node, exit_status) = (run.first_node(), exit_status::LOST);
+                End {
+                    exit_status,
+                    comment: format!("Job killed: node {node} was lost"),
+                    time: 0,
+                    lost_nodes: vec![node.into()],
+                }
+            }
+            None => return None,
+        };
+        // Such as where a sister has kept output that it could not pass on.
+        let remarks = sisters.iter().filter_map(end_of).map(|end| end.comment.as_str());
+        let remarks: Vec<_> = [end.comment.as_str()].into_iter().chain(remarks).unique().collect();
+        end.comment = remarks.into_iter().filter(|remark| !remark.is_empty()).join("; ");
+        Some(end)
+    }
+
+    fn is_lost(&self, node: &str) -> bool {
+        self.state.nodes.named(node).is_none_or(|entry| entry.is_lost)
+    }
+
+    pub(super) fn finish(&mut self, mut run: Run, mut end: End) {
+        // The node knows best when the run ended, but its clock may be off.
+        end.time = if end.time == 0 { self.now } else { end.time.min(self.now) }.max(run.started);
+        let (id, parts) = (run.id, self.state.parts.remove(&run.id.job).unwrap_or_default());
+        let never_began = end.exit_status == exit_status::RETRY;
+        if !never_began
+            && parts.first().and_then(|first| end_of(first).and(first.state.usage)).is_none()
+        {
+            run.usage.wall_millis = (end.time - run.started).unsigned_abs() * 1000;
+        }
+        let is_rerun = end.exit_status == exit_status::LOST
+            && run.active().is_some_and(|active| active.on_node_failure == OnNodeFailure::Requeue);
+        let nodes: Vec<_> = run
+            .shares
+            .iter()
+            .map(|share| self.state.nodes.named(&share.node).map(|e| e.node.id))
+            .collect();
+
+        if run.stopping().is_none() && (never_began || is_rerun) {
+            if is_rerun {
+                end.comment = end.comment.replacen("Job killed", "Job requeued", 1);
+                run.earlier.clone_from(&end.comment);
+            }
+            self.account(
+                accounting::Kind::Requeued,
+                id.job,
+                accounting::lost_field(&end).unwrap_or_default(),
+            );
+            run.phase = Phase::Requeued(end);
+        } else {
+            if let Some(stopping) = run.stopping() {
+                let rest = if never_began || end.comment.is_empty() {
+                    String::new()
+                } else {
+                    format!("; {}", end.comment)
+                };
+                end.comment = format!("Job deleted at request of {}{rest}", stopping.requestor);
+            }
+            if never_began {
+                end.exit_status = exit_status::TERMINATED;
+            }
+            if let Some(entry) = self.state.jobs.get(&id.job.number) {
+                self.account(
+                    accounting::Kind::Ended,
+                    id.job,
+                    accounting::end_fields(&entry.job, &run, &end),
+                );
+            }
+            run.phase = Phase::Ended(end);
+        }
+        self.write(Write::Run(run));
+        for (node, part) in nodes.into_iter().zip(&parts) {
+            if let Some(node) = node {
+                self.dispose_of_stray(node, id, part.state.end.is_some());
+            }
+        }
+    }
+}
+
+fn end_of(part: &Part) -> Option<&End> {
+    part.state.end.as_ref()
+}
