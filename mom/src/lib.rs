@@ -5,8 +5,10 @@ mod agent;
 mod config;
 mod edge;
 mod launch;
+mod moment;
 mod shepherd;
 mod sys;
+mod tree;
 
 pub use edge::{Mode, run};
 pub use shepherd::factory::{FLAG as FACTORY_FLAG, run as run_factory};

@@ -29,6 +29,8 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Where the server listens for MOMs unless told otherwise.
 pub const DEFAULT_PORT: u16 = 15001;
+/// Where a MOM listens for other MOMs unless told otherwise.
+pub const DEFAULT_MOM_PORT: u16 = 15002;
 
 /// Raised when a change to the schema would be misread by the other side.
 pub const PROTOCOL: u32 = 1;

@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose,
@@ -42,22 +42,24 @@ impl Authority {
         create_directory(directory, 0o700)?;
         replace(&directory.join(AUTHORITY_KEY), key.serialize_pem(), 0o600)?;
         let authority = Self { issuer: Issuer::new(authority_parameters(), key), certificate };
-        authority.issue(directory, SERVER_NAME, ExtendedKeyUsagePurpose::ServerAuth)?;
+        authority.issue(directory, SERVER_NAME)?;
         Ok(authority)
     }
 
-    /// Fills a MOM's TLS directory. Its certificate can only dial, never pass for the server.
+    /// Fills a MOM's TLS directory.
     pub fn enrol_node(&self, directory: &Path, name: &str) -> Result<()> {
+        ensure!(!name.eq_ignore_ascii_case(SERVER_NAME), "no node may have the server's name");
         create_directory(directory, 0o700)?;
         replace(&directory.join(NODE_NAME), name, 0o600)?;
-        self.issue(directory, name, ExtendedKeyUsagePurpose::ClientAuth)
+        self.issue(directory, name)
     }
 
-    fn issue(&self, directory: &Path, name: &str, usage: ExtendedKeyUsagePurpose) -> Result<()> {
+    fn issue(&self, directory: &Path, name: &str) -> Result<()> {
         let key = KeyPair::generate()?;
         let mut parameters = CertificateParams::new([name.to_owned()])?;
         parameters.distinguished_name.push(DnType::CommonName, name);
-        parameters.extended_key_usages = vec![usage];
+        parameters.extended_key_usages =
+            vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
         let certificate = parameters.signed_by(&key, &self.issuer)?;
         replace(&directory.join(IDENTITY), certificate.pem() + &key.serialize_pem(), 0o600)?;
         // Last, since its presence says that the directory is complete.
@@ -78,6 +80,7 @@ pub fn server_config(directory: &Path) -> Result<ServerTlsConfig> {
     Ok(ServerTlsConfig::new().client_ca_root(authority).identity(identity))
 }
 
+/// For dialling the server; another `domain_name` makes it fit for dialling that node.
 pub fn node_config(directory: &Path) -> Result<ClientTlsConfig> {
     let (authority, identity) = credentials(directory)?;
     Ok(ClientTlsConfig::new().ca_certificate(authority).identity(identity).domain_name(SERVER_NAME))

@@ -1,6 +1,9 @@
 //! The messages in `schema/`, and short ways to build and read the common ones.
 
-use std::fmt::{Display, Write};
+use std::{
+    fmt::{Display, Write},
+    sync::LazyLock,
+};
 
 use bytes::Bytes;
 
@@ -45,6 +48,43 @@ impl Status {
         let (name, resource) = name.split_once('.').unwrap_or((name, ""));
         let field = self.fields.iter().find(|f| f.name == name && f.resource == resource)?;
         Some(&field.value)
+    }
+}
+
+impl shepherd::Launch {
+    pub fn team(&self) -> &shepherd::Team {
+        static NOBODY: LazyLock<shepherd::Team> =
+            LazyLock::new(|| shepherd::Team { uid: u32::MAX, ..Default::default() });
+        self.team.as_ref().unwrap_or(&NOBODY)
+    }
+}
+
+impl shepherd::Team {
+    pub fn is_first(&self) -> bool {
+        self.own_node == 0
+    }
+
+    pub fn has_sisters(&self) -> bool {
+        self.hosts.len() > 1
+    }
+
+    pub fn names_of(&self, nodes: impl IntoIterator<Item = u32>) -> Vec<String> {
+        nodes
+            .into_iter()
+            .filter_map(|node| Some(self.hosts.get(node as usize)?.name.clone()))
+            .collect()
+    }
+}
+
+impl From<task::answer::Kind> for task::Answer {
+    fn from(kind: task::answer::Kind) -> Self {
+        Self { kind: Some(kind) }
+    }
+}
+
+impl task::failure::Cause {
+    pub fn saying(self, message: impl Into<String>) -> task::answer::Kind {
+        task::answer::Kind::Failure(task::Failure { cause: self.into(), message: message.into() })
     }
 }
 

@@ -69,7 +69,7 @@ fn output_that_cannot_be_delivered_is_kept_and_the_job_says_where() {
     let cluster = Cluster::up(1, 2);
     cluster.sh("mkdir doomed").ok();
     for (options, script, cause) in [
-        ("-o nosuch/out", "echo precious", "No such file or directory"),
+        ("-o nosuch/out", "echo precious", "nosuch/out"),
         (
             "-o doomed/out",
             "rm -r $PBS_O_WORKDIR/doomed; echo precious",

@@ -123,17 +123,20 @@ impl Layout {
 
     /// Gives the server a free port, and each node a home with a certificate and that address.
     pub fn set_up_daemons(&self, nodes: &[String]) -> Result<()> {
-        let (server, address) = (self.server(), free_address()?.to_string() + "\n");
+        let mut addresses =
+            free_addresses(nodes.len() + 1)?.into_iter().map(|address| format!("{address}\n"));
+        let (server, address) = (self.server(), addresses.next().unwrap_or_default());
         files::replace(&server.address(), &address, 0o644)?;
         create_if_missing(&server.torque_cfg())?;
         let authority = Authority::open_or_create(&server.tls())?;
-        for name in nodes {
+        for (name, own_address) in nodes.iter().zip(addresses) {
             let home = self.mom(name);
             files::create_directory(home.root(), 0o755)?;
             check_owner(home.root())?;
             files::create_directory(&home.private(), 0o751)?;
             authority.enrol_node(&home.tls(), name)?;
             files::replace(&home.server_name(), &address, 0o644)?;
+            files::replace(&home.address(), own_address, 0o644)?;
             create_if_missing(&home.config())?;
             let own = [(BIN_VARIABLE, self.bin()), (HOME_VARIABLE, server.root().into())];
             let old = files::read_optional(&home.environment())?;
@@ -169,10 +172,13 @@ fn create_if_missing(path: &Path) -> Result<()> {
     if path.exists() { Ok(()) } else { files::replace(path, "", 0o644) }
 }
 
-fn free_address() -> Result<SocketAddr> {
-    let mut addresses =
-        (0..100).map(|_| SocketAddr::from((Ipv4Addr::LOCALHOST, fastrand::u16(PORTS))));
-    addresses
-        .find(|address| TcpListener::bind(address).is_ok())
-        .context("cannot listen on 127.0.0.1; is the loopback interface up?")
+fn free_addresses(count: usize) -> Result<Vec<SocketAddr>> {
+    let first = fastrand::u16(PORTS);
+    let addresses = (first..PORTS.end)
+        .chain(PORTS.start..first)
+        .map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+    let free: Vec<_> =
+        addresses.filter(|address| TcpListener::bind(address).is_ok()).take(count).collect();
+    ensure!(free.len() == count, "cannot listen on 127.0.0.1; is the loopback interface up?");
+    Ok(free)
 }

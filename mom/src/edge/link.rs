@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use tokio::{
     sync::mpsc,
-    time::{Instant, sleep},
+    time::{Instant, sleep, timeout},
 };
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::{ClientTlsConfig, Endpoint};
 use torsion_proto::{
     host, limits,
-    wire::node::{Report, nodes_client::NodesClient},
+    silence::NodeTimeout,
+    wire::node::{Report, nodes_client::NodesClient, order},
 };
 
 use super::Inputs;
@@ -19,6 +20,7 @@ use crate::agent::Event;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const SHORTEST_PATIENCE: Duration = Duration::from_millis(500);
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 
 pub type Uplink = mpsc::UnboundedSender<Report>;
@@ -38,6 +40,7 @@ pub(super) async fn keep_connected(servers: Vec<String>, tls: ClientTlsConfig, i
             Some(since) if since.elapsed() > pause => SHORTEST_PAUSE,
             _ => (pause * 2).min(LONGEST_PAUSE),
         };
+        let pause = pause.min(inputs.timeout().await.interval());
         // Spread out, so that a whole cluster does not dial a new server in the same instant.
         let [chance] = host::random_bytes().unwrap_or([u8::MAX]);
         sleep(pause / 2 + pause * u32::from(chance) / 512).await;
@@ -50,21 +53,34 @@ async fn converse(
     inputs: &Inputs,
     joined: &mut Option<Instant>,
 ) -> Result<()> {
+    // A connection that has been through a partition may back off for longer than that lasted, so
+    // one on which heartbeats go unanswered is dropped for a new one.
+    let patience = |timeout: NodeTimeout| timeout.patience().max(SHORTEST_PATIENCE);
+    let mut node_timeout = inputs.timeout().await;
+    let connect_limit = patience(node_timeout).min(CONNECT_LIMIT);
     let channel = Endpoint::from_shared(format!("https://{server}"))?
-        .tls_config(tls.timeout(CONNECT_LIMIT))?
-        .connect_timeout(CONNECT_LIMIT)
-        .http2_keep_alive_interval(limits::KEEPALIVE)
-        .keep_alive_timeout(limits::KEEPALIVE)
+        .tls_config(tls.timeout(connect_limit))?
+        .connect_timeout(connect_limit)
         .connect()
         .await?;
     let (uplink, reports) = mpsc::unbounded_channel();
     // Behind every order of the last connection, so the greeting accounts for all of them.
     inputs.connected(uplink);
     let mut client = NodesClient::new(channel).max_decoding_message_size(limits::MESSAGE_BYTES);
-    let mut orders = client.join(UnboundedReceiverStream::new(reports)).await?.into_inner();
+    let mut orders =
+        timeout(patience(node_timeout), client.join(UnboundedReceiverStream::new(reports)))
+            .await??
+            .into_inner();
     *joined = Some(Instant::now());
     tracing::info!("joined the server at {server}");
-    while let Some(order) = orders.message().await? {
+    while let Some(order) =
+        timeout(node_timeout.interval() + patience(node_timeout), orders.message())
+            .await
+            .context("the server is silent")??
+    {
+        if let Some(order::Kind::Lease(lease)) = &order.kind {
+            node_timeout = NodeTimeout(lease.node_timeout);
+        }
         order.kind.into_iter().for_each(|order| inputs.tell(Event::Order(order)));
     }
     Ok(())

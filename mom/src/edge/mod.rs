@@ -1,43 +1,50 @@
 //! The MOM's sockets, files and timers, around the agent.
 
+mod factory;
 mod health;
+mod inputs;
 mod link;
 mod pool;
+mod sisters;
 mod site;
+mod tasks;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
+use inputs::{Input, Inputs};
 use link::Uplink;
 use nix::unistd::geteuid;
 use pool::Pool;
+use sisters::Peers;
 use site::SiteFiles;
 use tokio::{
     signal::unix::{SignalKind, signal},
-    sync::mpsc,
+    task::AbortHandle,
     time::{self, Instant},
 };
 use torsion_proto::{
-    PROTOCOL, RunId, exit_status,
+    DEFAULT_MOM_PORT, PROTOCOL, RunId, exit_status,
     host::{
         self, MomHome, PidLock,
         accounts::{Accounts, Who},
-        files,
+        files, serving, socket,
     },
     tls,
     wire::{
         node::{End, Hello, Report, Start, report},
-        shepherd::Launch,
+        shepherd::{Launch, Notice},
     },
 };
 
 use crate::{
     agent::{Action, Agent, Event},
     launch::Site,
-    shepherd::Cgroup,
+    moment::Moment,
+    shepherd::{Cgroup, ShepherdId},
 };
 
-const HEALTH_INTERVAL: Duration = Duration::from_secs(45);
+const TIDY_INTERVAL: Duration = Duration::from_secs(45);
 const DRAIN_KILL_DELAY: u32 = 2;
 /// For how long a draining MOM waits for a server; its jobs' ends also stay on disk.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(3);
@@ -50,32 +57,15 @@ pub enum Mode {
     Drain,
 }
 
-/// What the main loop hears from its tasks.
-enum Input {
-    Event(Event),
-    Connected(Uplink),
-}
-
-/// What is sent after the main loop has ended is of no more use, and is dropped.
-#[derive(Clone)]
-struct Inputs(mpsc::UnboundedSender<Input>);
-
-impl Inputs {
-    fn tell(&self, event: Event) {
-        let _ = self.0.send(Input::Event(event));
-    }
-
-    fn connected(&self, uplink: Uplink) {
-        let _ = self.0.send(Input::Connected(uplink));
-    }
-}
-
 struct Mom {
     agent: Agent,
     pool: Pool,
     site: SiteFiles,
     accounts: Arc<Accounts>,
     inputs: Inputs,
+    peers: Peers,
+    polls: HashMap<RunId, AbortHandle>,
+    next_heartbeat: Instant,
     uplink: Option<Uplink>,
     incarnation: String,
     mode: Mode,
@@ -106,22 +96,28 @@ async fn serve(home: &MomHome, mode: Mode) -> Result<()> {
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     // Admins send this after editing the configuration, which is read again by itself.
     let _hang_up = signal(SignalKind::hangup())?;
-    let (sender, mut heard) = mpsc::unbounded_channel();
-    let inputs = Inputs(sender);
-    let (site, tls) = (SiteFiles::read(home)?, tls::node_config(&home.tls())?);
+    let (inputs, mut heard) = Inputs::new();
+    let for_sisters = serving::listen_for_moms(&home.address(), DEFAULT_MOM_PORT)?;
+    let (site, tls) = (
+        SiteFiles::read(home, for_sisters.local_addr()?.port(), mode)?,
+        tls::node_config(&home.tls())?,
+    );
+    let peers = Peers::new(inputs.clone(), tls.clone());
     let servers = site.servers()?;
     let pool = Pool::new(home, inputs.clone())?;
     // After the factory has started, so that jobs get the usual limit.
     host::raise_open_file_limit()?;
-    let (agent, accounts, incarnation) = (Agent::default(), Arc::default(), incarnation(home)?);
     let mut mom = Mom {
-        agent,
+        agent: Agent::default(),
         pool,
         site,
-        accounts,
+        accounts: Arc::default(),
         inputs: inputs.clone(),
+        peers: peers.clone(),
+        polls: HashMap::new(),
+        next_heartbeat: Instant::now(),
         uplink: None,
-        incarnation,
+        incarnation: incarnation(home)?,
         mode,
     };
 
@@ -131,25 +127,33 @@ async fn serve(home: &MomHome, mode: Mode) -> Result<()> {
         mom.handle(event);
     }
     let actions = match mode {
-        Mode::Serve => mom.agent.handle(Event::Quiet),
+        Mode::Serve => mom.agent.handle(Event::Quiet, Moment::now()),
         Mode::Drain => mom.agent.drain(DRAIN_KILL_DELAY, "Job killed: its node was shut down"),
     };
     mom.perform(actions);
+    let for_jobs = socket::listen_for_users(&home.socket()).context("cannot listen for jobs")?;
+    tokio::spawn(tasks::serve(for_jobs, inputs.clone(), peers.clone()));
     tokio::spawn(link::keep_connected(servers, tls, inputs));
+    let mut sisters = tokio::spawn(peers.serve(for_sisters, tls::server_config(&home.tls())?));
 
-    let mut health = time::interval_at(Instant::now() + HEALTH_INTERVAL, HEALTH_INTERVAL);
+    let mut tidying = time::interval_at(Instant::now() + TIDY_INTERVAL, TIDY_INTERVAL);
     let patience = time::sleep(DRAIN_PATIENCE);
     tokio::pin!(patience);
     while mode == Mode::Serve || !mom.is_drained(patience.is_elapsed()) {
         tokio::select! {
             Some(input) = heard.recv() => match input {
-                Input::Event(event) => mom.handle(event),
-                Input::Connected(uplink) => mom.greet(uplink),
+                Input::Event(event) => mom.handle(*event),
+                Input::Errand(errand) => errand(&mut mom),
+                Input::Notice(shepherd, notice) => mom.note(shepherd, *notice),
             },
-            _ = health.tick() => {
-                mom.report(report::Kind::Health(health::measure()));
+            () = time::sleep_until(mom.next_heartbeat) => mom.heartbeat(),
+            _ = tidying.tick() => {
+                mom.peers.close_idle();
+                mom.pool.drop_abandoned_calls();
+                mom.polls.retain(|_, poll| !poll.is_finished());
                 mom.handle(Event::Quiet);
             }
+            served = &mut sisters => return served?,
             () = &mut patience, if mode == Mode::Drain && !patience.is_elapsed() => {}
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
@@ -163,7 +167,7 @@ async fn serve(home: &MomHome, mode: Mode) -> Result<()> {
 
 impl Mom {
     fn handle(&mut self, event: Event) {
-        let actions = self.agent.handle(event);
+        let actions = self.agent.handle(event, Moment::now());
         self.perform(actions);
     }
 
@@ -175,8 +179,49 @@ impl Mom {
                 Action::Hire => self.pool.hire(),
                 Action::Dismiss(shepherd) => self.pool.dismiss(shepherd),
                 Action::Prepare(id, start) => self.prepare(id, start),
+                Action::Heartbeat => self.heartbeat(),
+                Action::Poll { id, team, request, after } => {
+                    let (peers, inputs) = (self.peers.clone(), self.inputs.clone());
+                    let poll = tokio::spawn(async move {
+                        if !after.is_zero() {
+                            time::sleep(after).await;
+                        }
+                        let (began, budget) =
+                            (Moment::now(), Duration::from_millis(request.budget_millis.into()));
+                        inputs.tell(Event::Polled(
+                            id,
+                            peers.poll_below(team, 0, request, budget).await,
+                            began,
+                        ));
+                    });
+                    self.polls.insert(id, poll.abort_handle()).inspect(AbortHandle::abort);
+                }
             }
         }
+    }
+
+    fn note(&mut self, shepherd: ShepherdId, mut notice: Notice) {
+        self.pool.note(shepherd, &mut notice);
+        if let Some(state) = notice.run {
+            self.handle(Event::Noticed(shepherd, state));
+        }
+        // A node that is draining keeps what it would have passed on.
+        for outgoing in notice.outgoing.into_iter().filter(|_| self.mode == Mode::Serve) {
+            if let (Some(id), Some(mail)) = (outgoing.id, outgoing.mail) {
+                tokio::spawn(tasks::carry(
+                    id.into(),
+                    outgoing.node,
+                    mail,
+                    self.inputs.clone(),
+                    self.peers.clone(),
+                ));
+            }
+        }
+    }
+
+    fn heartbeat(&mut self) {
+        self.next_heartbeat = Instant::now() + self.agent.timeout().interval();
+        self.report(report::Kind::Health(health::measure(self.agent.timeout())));
     }
 
     fn prepare(&mut self, id: RunId, start: Box<Start>) {
@@ -200,8 +245,8 @@ impl Mom {
             name: self.site.current().node.clone(),
             incarnation: self.incarnation.clone(),
             runs: self.agent.runs().cloned().collect(),
-            health: Some(health::measure()),
-            port: 0,
+            health: Some(health::measure(self.agent.timeout())),
+            port: self.site.current().port.into(),
             draining: self.mode == Mode::Drain,
         };
         self.report(report::Kind::Hello(hello));

@@ -3,37 +3,38 @@
 use std::{
     collections::{HashMap, HashSet},
     fs, io,
-    os::{fd::OwnedFd, unix::process::CommandExt},
-    process::{self, Child, Stdio},
     sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, Result};
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt, BufReader},
+    io::{AsyncWriteExt, BufReader},
     net::UnixStream,
-    sync::{Mutex, mpsc},
+    sync::{Mutex, mpsc, oneshot},
     task::{JoinSet, spawn_blocking},
-    time::sleep,
+    time::{sleep, timeout},
 };
 use torsion_proto::{
     frame,
     host::{self, MomHome, socket},
     wire::{
-        node::RunState,
-        shepherd::{Command, Notice, command},
+        shepherd::{Call, Command, Notice, command},
+        task,
     },
 };
 
-use super::Inputs;
+use super::{Inputs, factory::Factory};
 use crate::{
     agent::Event,
-    shepherd::{ShepherdId, factory, remains},
+    shepherd::{ShepherdId, remains},
 };
 
 /// Keeps a node that is out of processes or disk from trying again at full speed.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(200);
+
+/// For how long a starting MOM waits for a shepherd before it goes by that one's record.
+const RECOVERY_PATIENCE: Duration = Duration::from_secs(2);
 
 type Connection = BufReader<UnixStream>;
 type Commands = mpsc::UnboundedReceiver<command::Kind>;
@@ -43,6 +44,9 @@ pub struct Pool {
     inputs: Inputs,
     factory: Arc<Mutex<Factory>>,
     shepherds: HashMap<ShepherdId, mpsc::UnboundedSender<command::Kind>>,
+    pids: HashMap<ShepherdId, i32>,
+    calls: HashMap<u64, oneshot::Sender<task::Answer>>,
+    calls_made: u64,
     tasks: JoinSet<()>,
 }
 
@@ -56,6 +60,9 @@ impl Pool {
             inputs,
             factory,
             shepherds: HashMap::new(),
+            pids: HashMap::new(),
+            calls: HashMap::new(),
+            calls_made: 0,
             tasks: JoinSet::new(),
         })
     }
@@ -69,22 +76,36 @@ impl Pool {
             names.iter().filter_map(|name| ShepherdId::from_file_name(name.to_str()?)).collect();
         let mut events = Vec::new();
         for id in ids {
-            events.push(match reach(&self.home, id).await {
-                None => gone(self.home.clone(), id).await,
-                Some((connection, run)) => {
-                    let commands = self.enlist(id);
-                    self.tasks.spawn(attend(
-                        self.home.clone(),
-                        id,
-                        connection,
-                        commands,
-                        self.inputs.clone(),
-                    ));
-                    Event::Met(id, run)
-                }
-            });
+            events.push(self.recover_one(id).await);
         }
         Ok(events)
+    }
+
+    async fn recover_one(&mut self, id: ShepherdId) -> Event {
+        let (home, commands, inputs) = (self.home.clone(), self.enlist(id), self.inputs.clone());
+        let mut reaching = Box::pin(reach(home.clone(), id));
+        loop {
+            match timeout(RECOVERY_PATIENCE, &mut reaching).await {
+                Ok(None) => return gone(home, id).await,
+                Ok(Some((connection, mut greeting))) => {
+                    let event = met(id, &mut greeting);
+                    self.tasks.spawn(attend(home, id, (connection, greeting), commands, inputs));
+                    return event;
+                }
+                Err(_) => tracing::warn!("shepherd {id} does not answer"),
+            }
+            // With an empty record it may still have a run waiting in its socket, so it is waited for.
+            if let Some(run) = remains::peek(&home, id) {
+                self.tasks.spawn(async move {
+                    let Some((connection, mut greeting)) = reaching.await else {
+                        return inputs.tell(gone(home, id).await);
+                    };
+                    inputs.tell(met(id, &mut greeting));
+                    attend(home, id, (connection, greeting), commands, inputs).await;
+                });
+                return Event::MetBusy(id, run, None);
+            }
+        }
     }
 
     pub fn hire(&mut self) {
@@ -96,9 +117,9 @@ impl Pool {
             let made = factory.lock().await.make(&home, id).await;
             let why = match made {
                 Err(error) => error.to_string(),
-                Ok(()) if let Some((connection, run)) = reach(&home, id).await => {
-                    inputs.tell(Event::Met(id, run));
-                    return attend(home, id, connection, commands, inputs).await;
+                Ok(()) if let Some(reached) = reach(home.clone(), id).await => {
+                    inputs.tell(Event::MetIdle(id));
+                    return attend(home, id, reached, commands, inputs).await;
                 }
                 Ok(()) => "it could not write its record or make its cgroup".into(),
             };
@@ -114,7 +135,43 @@ impl Pool {
         self.shepherds.get(&id).map(|commands| commands.send(command));
     }
 
+    pub fn call(
+        &mut self,
+        shepherd: ShepherdId,
+        call: task::Call,
+    ) -> oneshot::Receiver<task::Answer> {
+        let (sender, answer) = oneshot::channel();
+        self.calls_made += 1;
+        self.calls.insert(self.calls_made, sender);
+        self.command(shepherd, command::Kind::Call(Call { id: self.calls_made, call: Some(call) }));
+        answer
+    }
+
+    /// Takes what is for the pool out of a notice.
+    pub fn note(&mut self, shepherd: ShepherdId, notice: &mut Notice) {
+        if notice.pid != 0 && self.shepherds.contains_key(&shepherd) {
+            self.pids.insert(shepherd, notice.pid);
+        }
+        for answer in notice.answers.drain(..) {
+            // Its caller may have given up.
+            let _ = self
+                .calls
+                .remove(&answer.id)
+                .zip(answer.answer)
+                .map(|(caller, answer)| caller.send(answer));
+        }
+    }
+
+    pub fn pid_of(&self, shepherd: ShepherdId) -> Option<i32> {
+        self.pids.get(&shepherd).copied()
+    }
+
+    pub fn drop_abandoned_calls(&mut self) {
+        self.calls.retain(|_, caller| !caller.is_closed());
+    }
+
     pub fn dismiss(&mut self, id: ShepherdId) {
+        self.pids.remove(&id);
         self.shepherds.remove(&id);
         remains::erase(&self.home, id);
     }
@@ -134,14 +191,14 @@ impl Pool {
 }
 
 /// `None` only if the shepherd has exited.
-async fn reach(home: &MomHome, id: ShepherdId) -> Option<(Connection, Option<RunState>)> {
+async fn reach(home: Arc<MomHome>, id: ShepherdId) -> Option<(Connection, Notice)> {
     loop {
         let attempt = async {
-            let stream = socket::connect(&id.socket(home))?;
+            let stream = socket::connect(&id.socket(&home))?;
             stream.set_nonblocking(true)?;
             let mut connection = BufReader::with_capacity(512, UnixStream::from_std(stream)?);
             let notice: Notice = frame::read_async(&mut connection).await?;
-            io::Result::Ok((connection, notice.run))
+            io::Result::Ok((connection, notice))
         };
         match attempt.await {
             Ok(reached) => return Some(reached),
@@ -158,6 +215,13 @@ async fn reach(home: &MomHome, id: ShepherdId) -> Option<(Connection, Option<Run
     }
 }
 
+fn met(id: ShepherdId, greeting: &mut Notice) -> Event {
+    match greeting.run.take() {
+        None => Event::MetIdle(id),
+        Some(run) => Event::MetBusy(id, run, greeting.team.take()),
+    }
+}
+
 async fn gone(home: Arc<MomHome>, id: ShepherdId) -> Event {
     Event::Gone(id, spawn_blocking(move || remains::collect(&home, id)).await.ok().flatten())
 }
@@ -166,18 +230,16 @@ async fn gone(home: Arc<MomHome>, id: ShepherdId) -> Event {
 async fn attend(
     home: Arc<MomHome>,
     id: ShepherdId,
-    mut connection: Connection,
+    (mut connection, greeting): (Connection, Notice),
     mut commands: Commands,
     inputs: Inputs,
 ) {
-    let notify = |run: Option<RunState>| {
-        run.into_iter().for_each(|run| inputs.tell(Event::Noticed(id, run)))
-    };
+    inputs.notice(id, greeting);
     loop {
         let (mut reading, mut writing) = tokio::io::split(connection);
         let hear = async {
-            while let Ok(Notice { run }) = frame::read_async(&mut reading).await {
-                notify(run);
+            while let Ok(notice) = frame::read_async(&mut reading).await {
+                inputs.notice(id, notice);
             }
         };
         let tell = async {
@@ -195,42 +257,9 @@ async fn attend(
             return;
         }
         // A shepherd also hangs up on a MOM that has been stopped for too long.
-        let Some((again, run)) = reach(&home, id).await else { break };
+        let Some((again, greeting)) = reach(home.clone(), id).await else { break };
         connection = again;
-        notify(run);
+        inputs.notice(id, greeting);
     }
     inputs.tell(gone(home, id).await);
-}
-
-struct Factory {
-    process: Child,
-    socket: UnixStream,
-}
-
-impl Factory {
-    fn start(home: &MomHome) -> io::Result<Self> {
-        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-        // This very binary, even if an upgrade has replaced the file.
-        let process = process::Command::new("/proc/self/exe")
-            .arg0("pbs_mom")
-            .args([&format!("--{}", factory::FLAG), "-d"])
-            .arg(home.root())
-            .stdin(OwnedFd::from(theirs))
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()?;
-        ours.set_nonblocking(true)?;
-        Ok(Self { process, socket: UnixStream::from_std(ours)? })
-    }
-
-    async fn make(&mut self, home: &MomHome, id: ShepherdId) -> io::Result<()> {
-        if self.process.try_wait()?.is_some() {
-            *self = Self::start(home)?;
-        }
-        self.socket.write_u64(id.0).await?;
-        match self.socket.read_u8().await? {
-            0 => Ok(()),
-            number => Err(io::Error::from_raw_os_error(number.into())),
-        }
-    }
 }

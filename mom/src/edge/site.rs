@@ -8,6 +8,7 @@ use torsion_proto::{
     tls,
 };
 
+use super::Mode;
 use crate::{
     config::{self, Config},
     launch::Site,
@@ -21,7 +22,7 @@ pub struct SiteFiles {
 type Stamp = Option<(u64, i64, i64)>;
 
 impl SiteFiles {
-    pub fn read(home: &MomHome) -> Result<Self> {
+    pub fn read(home: &MomHome, port: u16, mode: Mode) -> Result<Self> {
         let stamp = stamp(home);
         let environment = files::read_optional(&home.environment())?.unwrap_or_default();
         // A value may hold a `#`, so only whole lines are comments here.
@@ -32,7 +33,11 @@ impl SiteFiles {
             home: home.clone(),
             node: tls::node_name(&home.tls())?,
             host: host::name(),
-            config: read_config(home)?,
+            port,
+            // A mistake in it must not keep jobs from being ended.
+            config: read_config(home).or_else(|error| {
+                Config::parse("").ok().filter(|_| mode == Mode::Drain).ok_or(error)
+            })?,
             variables: variables.collect(),
         };
         Ok(Self { site: Arc::new(site), stamp })

@@ -7,13 +7,27 @@ use itertools::Itertools;
 use torsion_proto::{
     BIN_VARIABLE, VERSION,
     host::accounts::Account,
+    task::{COOKIE_VARIABLE, SCRIPT_TASK, SOCKET_VARIABLE},
     wire::{batch::Variable, node::Start},
 };
 
-use super::Site;
-use crate::shepherd::COOKIE_VARIABLE;
+use super::{Site, mpi};
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+/// These say where a process is, so a task has its own node's, whatever it was started with.
+pub const PLACE_VARIABLES: [&str; 10] = [
+    COOKIE_VARIABLE,
+    SOCKET_VARIABLE,
+    "CUDA_VISIBLE_DEVICES",
+    "HOSTNAME",
+    "PBS_GPUFILE",
+    "PBS_JOBID",
+    "PBS_LIVE_NODEFILE",
+    "PBS_MOMPORT",
+    "PBS_NODEFILE",
+    "PBS_NODENUM",
+];
 
 pub(super) struct Environment(BTreeMap<Bytes, Bytes>);
 
@@ -23,22 +37,23 @@ impl Environment {
         start: &Start,
         account: &Account,
         shell: &str,
-        node_file: &str,
+        [node_file, live_node_file]: [&str; 2],
         cookie: &str,
     ) -> Self {
         let mut environment = Self(BTreeMap::new());
         environment.set("PATH", DEFAULT_PATH);
+        let rsh = site.bin_directory().map_or("pbs_tmrsh".into(), |bin| format!("{bin}/pbs_tmrsh"));
+        mpi::variables(&rsh, node_file)
+            .into_iter()
+            .for_each(|(name, value)| environment.set(name, value));
         environment.0.extend(
             site.variables.iter().map(|(name, value)| (name.clone().into(), value.clone().into())),
         );
         environment.0.extend(start.variables.iter().map(|v| (v.name.clone(), v.value.clone())));
         if let Some(bin) = site.bin_directory() {
             environment.set(BIN_VARIABLE, bin);
-            // A login shell is told to do this after its profile.
-            if !site.config.login_shell {
-                let path = environment.0.get(b"PATH".as_slice()).cloned().unwrap_or_default();
-                environment.0.insert("PATH".into(), [bin.as_bytes(), b":", &path].concat().into());
-            }
+            let path = environment.0.get(b"PATH".as_slice()).cloned().unwrap_or_default();
+            environment.0.insert("PATH".into(), [bin.as_bytes(), b":", &path].concat().into());
         }
         environment.describe_job(start);
         environment.set("HOME", account.home.display());
@@ -49,6 +64,9 @@ impl Environment {
         environment.set("PBS_NODEFILE", node_file);
         environment.set("PBS_GPUFILE", format_args!("{node_file}gpu"));
         environment.set("PBS_MICFILE", format_args!("{node_file}mic"));
+        environment.set("PBS_LIVE_NODEFILE", live_node_file);
+        environment.set("PBS_MOMPORT", site.port);
+        environment.set(SOCKET_VARIABLE, site.home.socket().display());
         environment.set(COOKIE_VARIABLE, cookie);
         environment
     }
@@ -61,18 +79,19 @@ impl Environment {
         self.set("PBS_JOBID", &start.job_id);
         self.set("PBS_JOBNAME", &start.job_name);
         self.set("PBS_QUEUE", &start.queue);
-        self.set("PBS_MOMPORT", 15003);
-        self.set("PBS_NODENUM", 0);
+        self.set("PBS_NODENUM", start.own_node);
         self.set("PBS_VNODENUM", 0);
-        self.set("PBS_TASKNUM", 1);
+        self.set("PBS_TASKNUM", SCRIPT_TASK);
         self.set("PBS_NP", start.hosts.iter().map(|host| u64::from(host.slots)).sum::<u64>());
         self.set("PBS_NUM_NODES", start.hosts.len());
         self.set("PBS_NUM_PPN", start.cores_per_node);
         // `qsub -V` from inside a job brings that job's values along.
         self.set_or_clear("PBS_WALLTIME", start.walltime);
         self.set_or_clear("PBS_ARRAYID", start.id.and_then(|id| id.index));
-        if let Some(first) = start.hosts.first().filter(|first| !first.gpus.is_empty()) {
-            self.set("CUDA_VISIBLE_DEVICES", first.gpus.iter().join(","));
+        if let Some(own) =
+            start.hosts.get(start.own_node as usize).filter(|own| !own.gpus.is_empty())
+        {
+            self.set("CUDA_VISIBLE_DEVICES", own.gpus.iter().join(","));
         }
     }
 

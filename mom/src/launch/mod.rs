@@ -1,17 +1,23 @@
 //! Turns the server's order into everything that a shepherd needs. No I/O happens here.
 
 mod environment;
+mod mpi;
 
 use std::path::Path;
 
 use environment::Environment;
+pub use environment::PLACE_VARIABLES;
+use itertools::Itertools;
 use torsion_proto::{
     BIN_VARIABLE,
     host::{self, MomHome, accounts::Account},
     resources,
     wire::{
-        node::{Start, start::Destination},
-        shepherd::{Launch, launch},
+        node::{
+            Start,
+            start::{Destination, Host},
+        },
+        shepherd::{Launch, Team, launch},
     },
 };
 
@@ -23,6 +29,8 @@ pub struct Site {
     pub home: MomHome,
     pub node: String,
     pub host: String,
+    /// Where its MOM listens for others.
+    pub port: u16,
     pub config: Config,
     /// From `pbs_environment`.
     pub variables: Vec<(String, String)>,
@@ -47,28 +55,44 @@ impl Site {
         let shell = shell.unwrap_or_else(|| "/bin/sh".into());
         let script = text(&self.home.jobs().join(format!("{id}.SC")));
         let node_file = text(&self.home.aux().join(id));
-        let environment = Environment::of_job(self, &start, account, &shell, &node_file, &cookie);
+        // A job on one node cannot outlive the loss of one.
+        let live_node_file =
+            if start.hosts.len() > 1 { format!("{node_file}.live") } else { node_file.clone() };
+        let environment = Environment::of_job(
+            self,
+            &start,
+            account,
+            &shell,
+            [&node_file, &live_node_file],
+            &cookie,
+        );
 
+        let is_first = start.own_node == 0;
         let file = |path: String, content: String| launch::File { path, content: content.into() };
-        let slots =
-            start.hosts.iter().map(|host| format!("{}\n", host.name).repeat(host.slots as usize));
         let gpus: String = (start.hosts.iter())
             .flat_map(|host| host.gpus.iter().map(|gpu| format!("{}-gpu{gpu}\n", host.name)))
             .collect();
         let gpu_file = (!gpus.is_empty()).then(|| file(format!("{node_file}gpu"), gpus));
+        let node_files = [node_file, live_node_file.clone()].into_iter().dedup();
+        let node_files = node_files.map(|path| file(path, node_list(&start.hosts)));
         let streams =
             [(&start.output, "OU"), (&start.error, "ER")].into_iter().filter_map(|(to, suffix)| {
-                Some(self.stream(to.as_ref()?, format!("{id}.{suffix}"), account, &environment))
+                Some(self.stream(
+                    to.as_ref().filter(|_| is_first)?,
+                    format!("{id}.{suffix}"),
+                    account,
+                    &environment,
+                ))
             });
         Ok(Launch {
             id: start.id,
-            uid: account.uid,
             gid: group.gid,
             groups: account.groups.iter().map(|group| group.gid).collect(),
-            host_files: [file(node_file, slots.collect())].into_iter().chain(gpu_file).collect(),
+            host_files: node_files.chain(gpu_file).collect(),
             shell_input: self.shell_input(&shell, &script, &start.arguments)?.into(),
-            streams: streams.collect(),
-            script: Some(launch::File { path: script, content: start.script }),
+            // Two copies to one file would overwrite each other.
+            streams: streams.dedup_by(|a, b| (&a.host, &a.path) == (&b.host, &b.path)).collect(),
+            script: is_first.then_some(launch::File { path: script, content: start.script }),
             shell,
             login: self.config.login_shell,
             arguments: start.arguments,
@@ -80,9 +104,21 @@ impl Site {
             },
             umask: start.umask.unwrap_or(self.config.umask),
             copy_command: self.config.copy_command.clone(),
-            walltime: start.walltime,
+            walltime: start.walltime.filter(|_| is_first),
             kill_delay: start.kill_delay,
-            cookie,
+            live_node_file,
+            resources: start.resources,
+            earlier: start.earlier,
+            freeze_at: None,
+            abandon_at: None,
+            team: Some(Team {
+                job_id: start.job_id,
+                hosts: start.hosts,
+                own_node: start.own_node,
+                on_node_failure: start.on_node_failure,
+                uid: account.uid,
+                cookie,
+            }),
         })
     }
 
@@ -119,11 +155,13 @@ impl Site {
         account: &Account,
         environment: &Environment,
     ) -> launch::Stream {
-        let expanded =
-            shellexpand::env_with_context_no_errors(&to.path, |name| environment.text(name));
-        // `qsub -k` names no host. Any other path is relative only if it began with a variable.
-        let base = environment.text("PBS_O_WORKDIR").filter(|_| !to.host.is_empty());
-        let path = text(&base.map_or(account.home.as_path(), Path::new).join(&*expanded));
+        // `qsub -k` names no host. The work directory's own name is not the user's to expand.
+        let work = environment.text("PBS_O_WORKDIR").filter(|_| !to.host.is_empty());
+        let base = work.map_or(account.home.as_path(), Path::new);
+        let given = text(Path::new(&to.path).strip_prefix(base).unwrap_or(Path::new(&to.path)));
+        let path = text(&base.join(&*shellexpand::env_with_context_no_errors(&given, |name| {
+            environment.text(name)
+        })));
         let is_here = to.host.is_empty()
             || path == "/dev/null"
             || ["localhost", &self.host, &self.node].iter().any(|own| host::is_same(own, &to.host));
@@ -136,6 +174,11 @@ impl Site {
         };
         launch::Stream { path, host, spool_name }
     }
+}
+
+/// A line for each slot.
+pub fn node_list<'a>(hosts: impl IntoIterator<Item = &'a Host>) -> String {
+    hosts.into_iter().map(|host| format!("{}\n", host.name).repeat(host.slots as usize)).collect()
 }
 
 fn text(path: &Path) -> String {

@@ -52,9 +52,13 @@ impl Cgroup {
         self.directory.as_fd()
     }
 
-    /// For kernels that cannot fork straight into it.
-    pub fn enter(&self) -> io::Result<()> {
-        fs::write(self.path.join("cgroup.procs"), "0")
+    /// Moves a process in; pid 0 is the caller.
+    pub fn take_in(&self, pid: Pid) -> io::Result<()> {
+        fs::write(self.path.join("cgroup.procs"), pid.to_string())
+    }
+
+    pub fn set_frozen(&self, is_frozen: bool) -> io::Result<()> {
+        fs::write(self.path.join("cgroup.freeze"), if is_frozen { "1" } else { "0" })
     }
 
     /// Since the cgroup was made.

@@ -20,13 +20,13 @@ const PUBLIC: u32 = 0o644;
 
 pub struct JobFiles {
     /// The script's first.
-    spares: [PathBuf; 3],
+    spares: [PathBuf; 4],
 }
 
 impl JobFiles {
     pub fn new(home: &MomHome, id: ShepherdId) -> Self {
         Self {
-            spares: ["script", "nodes", "gpus"]
+            spares: ["script", "1", "2", "3"]
                 .map(|kind| home.shepherds().join(format!("{id}.{kind}"))),
         }
     }
@@ -35,12 +35,20 @@ impl JobFiles {
         launch.script.iter().chain(&launch.host_files)
     }
 
+    fn with_spares<'a>(
+        &'a self,
+        launch: &'a Launch,
+    ) -> impl Iterator<Item = (&'a launch::File, &'a PathBuf)> {
+        Self::of(launch).zip(&self.spares[usize::from(launch.script.is_none())..])
+    }
+
     pub fn put_out(&self, launch: &Launch) -> io::Result<()> {
-        for (place, (file, spare)) in Self::of(launch).zip(&self.spares).enumerate() {
-            let (is_script, mode) = if place == 0 { (true, PRIVATE) } else { (false, PUBLIC) };
+        for (file, spare) in self.with_spares(launch) {
+            let (is_script, mode) =
+                if *spare == self.spares[0] { (true, PRIVATE) } else { (false, PUBLIC) };
             // The last script's owner may still hold it open, or have a link to it.
             let is_reusable = |old: fs::Metadata| {
-                old.uid() == launch.uid && old.nlink() == 1 && old.mode() & 0o7777 == mode
+                old.uid() == launch.team().uid && old.nlink() == 1 && old.mode() & 0o7777 == mode
             };
             let is_new_script = is_script && !fs::symlink_metadata(spare).is_ok_and(is_reusable);
             if is_new_script {
@@ -60,7 +68,7 @@ impl JobFiles {
     }
 
     pub fn take_back(&self, launch: &Launch) {
-        for (file, spare) in Self::of(launch).zip(&self.spares) {
+        for (file, spare) in self.with_spares(launch) {
             if fs::rename(&file.path, spare).is_err() {
                 let _ = fs::remove_file(&file.path);
             }

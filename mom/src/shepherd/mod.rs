@@ -6,9 +6,12 @@
 //! and several file system operations off the path of every start.
 
 mod cgroup;
+mod crew;
+mod delivery;
 pub mod factory;
 mod job;
 mod job_files;
+mod meter;
 mod output;
 mod processes;
 mod record;
@@ -28,6 +31,7 @@ use std::{
 
 use anyhow::Result;
 pub use cgroup::Cgroup;
+pub use crew::LONGEST_HOLD;
 use job::Job;
 use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
@@ -45,10 +49,11 @@ use torsion_proto::{
 };
 use workplace::Workplace;
 
-use crate::sys::{self, SingleThreaded};
+use crate::{
+    moment::Moment,
+    sys::{self, SingleThreaded},
+};
 
-/// Marks a job's processes, for when nothing else is left to find them by.
-pub const COOKIE_VARIABLE: &str = "PBS_JOBCOOKIE";
 /// For how long a shepherd waits for a MOM that should be calling, or listening.
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -119,16 +124,45 @@ impl Shepherd {
         self.mom.is_some() || self.job.as_ref().is_some_and(|job| !job.is_written_down())
     }
 
-    /// Waits for one thing to happen, and deals with it. No error may end a shepherd with a job.
+    /// Waits for something to happen, and deals with it. No error may end a shepherd with a job.
     fn turn(&mut self) {
+        let [has_message, has_exits] = self.wait();
+        if has_exits {
+            let _ = self.child_exits.read_signal();
+        }
+        let is_greeting = has_message && self.mom.is_none();
+        if is_greeting {
+            self.mom = self.listener.accept().ok().map(|(mom, _)| mom);
+            let _ = self.mom.as_ref().map(|mom| mom.set_write_timeout(Some(PATIENCE)));
+        } else if has_message {
+            self.obey();
+        }
+        let mut notice = Notice {
+            pid: if is_greeting { std::process::id() as i32 } else { 0 },
+            ..Notice::default()
+        };
+        if let Some(job) = &mut self.job {
+            job.advance(&mut self.workplace, has_exits);
+            job.tell(&mut notice, is_greeting);
+        }
+        if let Some(mom) = self.mom.as_ref().filter(|_| notice != Notice::default())
+            && frame::write(mom, &notice).is_err()
+        {
+            // Commands may still wait in the socket; reading goes on until they run out.
+            let _ = mom.shutdown(std::net::Shutdown::Both);
+        }
+    }
+
+    /// Returns whether a MOM has something to say, and whether a child has exited.
+    fn wait(&self) -> [bool; 2] {
         // A new MOM is let in only when all that the last one sent has been read.
         let socket = self.mom.as_ref().map_or(self.listener.as_fd(), AsFd::as_fd);
-        let mut watched =
-            [socket, self.child_exits.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let watched = [socket, self.child_exits.as_fd()]
+            .into_iter()
+            .chain(self.job.iter().flat_map(Job::pipes));
+        let mut watched: Vec<_> = watched.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         let wait = match (self.job.as_ref().and_then(Job::deadline), &self.mom) {
-            (Some(deadline), _) => {
-                Some(deadline.saturating_duration_since(Instant::now()) + Duration::from_millis(1))
-            }
+            (Some(deadline), _) => Some(deadline.since(Moment::now())),
             (None, None) => Some(PATIENCE),
             (None, Some(_)) => None,
         };
@@ -136,48 +170,17 @@ impl Shepherd {
             &mut watched,
             wait.map_or(PollTimeout::NONE, |wait| wait.try_into().unwrap_or(PollTimeout::MAX)),
         );
-        let [has_message, has_exits] = watched.map(|fd| fd.any().unwrap_or(true));
-
-        let mut has_news = false;
-        if has_exits {
-            let _ = self.child_exits.read_signal();
-        }
-        if let Some(job) = &mut self.job {
-            has_news = job.advance(&mut self.workplace, has_exits);
-        }
-        if has_message {
-            has_news |= self.listen();
-        }
-        if let Some(mom) = self.mom.as_ref().filter(|_| has_news)
-            && frame::write(mom, &Notice { run: self.job.as_ref().map(Job::state) }).is_err()
-        {
-            // Commands may still wait in the socket; reading goes on until they run out.
-            let _ = mom.shutdown(std::net::Shutdown::Both);
-        }
+        [0, 1].map(|place| watched[place].any().unwrap_or(true))
     }
 
-    /// Returns whether the MOM must be told how things stand.
-    fn listen(&mut self) -> bool {
-        let Some(mom) = &mut self.mom else {
-            self.mom = self.listener.accept().ok().map(|(mom, _)| mom);
-            let _ = self.mom.as_ref().map(|mom| mom.set_write_timeout(Some(PATIENCE)));
-            return true;
-        };
-        let Ok(Command { kind }) = frame::read(mom) else {
+    fn obey(&mut self) {
+        let Some(Ok(Command { kind })) = self.mom.as_mut().map(frame::read) else {
             self.mom = None;
-            return false;
+            return;
         };
         match (kind, &mut self.job) {
             (Some(command::Kind::Launch(launch)), None) => {
-                return self
-                    .job
-                    .insert(Job::begin(*launch, &mut self.workplace))
-                    .state()
-                    .end
-                    .is_some();
-            }
-            (Some(command::Kind::Stop(stop)), Some(job)) if stop.id == job.state().id => {
-                job.stop(&stop, &self.workplace);
+                self.job = Some(Job::begin(*launch, &mut self.workplace))
             }
             (Some(command::Kind::Forget(id)), Some(job))
                 if job.is_over() && Some(id) == job.state().id =>
@@ -185,8 +188,8 @@ impl Shepherd {
                 self.job = None;
                 self.workplace.forget();
             }
+            (Some(command), Some(job)) => job.obey(command, &mut self.workplace),
             _ => {}
         }
-        false
     }
 }

@@ -9,6 +9,7 @@ use std::{
         unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
     },
     path::PathBuf,
+    time::Duration,
 };
 
 use nix::unistd::Uid;
@@ -16,6 +17,9 @@ use torsion_proto::{
     host::MomHome,
     wire::shepherd::{Launch, launch::Stream},
 };
+
+/// Appends, since the job may have written there too; a FIFO would block.
+const APPEND: &str = r#"[ ! -p "$2" ] && cat "$1" >>"$2""#;
 
 pub struct Output {
     stream: Stream,
@@ -59,13 +63,24 @@ impl Output {
         self.place = Place::Direct(Some(file));
     }
 
-    /// Adds a line of our own. Only to a plain file: anything else could block.
-    pub fn append(&self, line: &str) {
-        if let Place::Direct(Some(file)) | Place::Spooled(file) = &self.place
-            && file.metadata().is_ok_and(|metadata| metadata.is_file())
-        {
-            let _ = (&*file).write_all(format!("{line}\n").as_bytes());
+    pub fn file(&self) -> Option<&File> {
+        let (Place::Direct(Some(file)) | Place::Spooled(file)) = &self.place else { return None };
+        Some(file)
+    }
+
+    /// Only to a plain file: anything else could block.
+    pub fn append(&self, bytes: &[u8]) -> io::Result<()> {
+        match self.file().filter(|file| file.metadata().is_ok_and(|metadata| metadata.is_file())) {
+            Some(mut file) => file.write_all(bytes),
+            None => Ok(()),
         }
+    }
+
+    /// A copy that takes longer than this has stalled, and must not keep the job's cores.
+    pub fn copy_limit(&self) -> Duration {
+        let size =
+            self.spool().and_then(|file| file.metadata().ok()).map_or(0, |metadata| metadata.len());
+        Duration::from_secs(60 + (size >> 20))
     }
 
     /// If the file was deleted under the job, as with its directory, saves what the job wrote.
@@ -74,7 +89,7 @@ impl Output {
         let file = opened.take()?;
         let metadata = file.metadata().ok()?;
         // Reading it takes root's rights, which must not show the owner someone else's file.
-        if metadata.nlink() > 0 || metadata.len() == 0 || metadata.uid() != launch.uid {
+        if metadata.nlink() > 0 || metadata.len() == 0 || metadata.uid() != launch.team().uid {
             return None;
         }
         let copied = self.start_spooling(launch, home).and_then(|()| {
@@ -93,7 +108,7 @@ impl Output {
         self.spool()?;
         let source = home.spool().join(&self.stream.spool_name).to_string_lossy().into_owned();
         let program = match self.stream.host.is_empty() {
-            true => vec!["/bin/cp".into(), "-T".into()],
+            true => ["/bin/sh", "-c", APPEND, "sh"].map(String::from).into(),
             false => launch.copy_command.clone(),
         };
         Some([program, vec![source, self.destination()]].concat())
@@ -131,7 +146,7 @@ pub fn set_aside(home: &MomHome, name: &str) -> PathBuf {
 
 pub fn give_to_owner(file: &File, launch: &Launch) -> io::Result<()> {
     match Uid::effective().is_root() {
-        true => fchown(file, Some(launch.uid), Some(launch.gid)),
+        true => fchown(file, Some(launch.team().uid), Some(launch.gid)),
         false => Ok(()),
     }
 }

@@ -20,17 +20,42 @@ pub struct Sample {
     pub virtual_memory: u64,
 }
 
+/// A process that joined the job from outside. Its start time tells it from an heir to its pid.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Adopted {
+    pid: Pid,
+    start_time: u64,
+}
+
+impl Adopted {
+    /// `None` if it has exited.
+    pub fn at(pid: Pid) -> Option<Self> {
+        let stat = Process::new(pid.as_raw()).ok()?.stat().ok()?;
+        (stat.state != 'Z').then_some(Self { pid, start_time: stat.starttime })
+    }
+}
+
 impl Processes {
-    pub fn find(cgroup: Option<&Cgroup>) -> Self {
+    pub fn find(cgroup: Option<&Cgroup>, adopted: &[Adopted]) -> Self {
         let mut found = BTreeSet::new();
         let mut unvisited = children_of(Pid::this());
         unvisited.extend(cgroup.into_iter().flat_map(|cgroup| cgroup::members(cgroup.path())));
+        unvisited.extend(
+            adopted
+                .iter()
+                .filter(|known| Adopted::at(known.pid).as_ref() == Some(known))
+                .map(|known| known.pid),
+        );
         while let Some(pid) = unvisited.pop() {
             if found.insert(pid) {
                 unvisited.extend(children_of(pid));
             }
         }
         Self(found)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        !self.0.iter().any(|&pid| Adopted::at(pid).is_some())
     }
 
     pub fn signal(&self, signal: Signal) {

@@ -9,13 +9,14 @@ use nix::{
 use torsion_proto::{
     exit_status,
     host::MomHome,
+    task::COOKIE_VARIABLE,
     wire::{
         node::{End, RunState},
         shepherd::Record,
     },
 };
 
-use super::{COOKIE_VARIABLE, ShepherdId, cgroup, job_files::JobFiles, output, record};
+use super::{ShepherdId, cgroup, job_files::JobFiles, output, record};
 
 /// Returns the ended run in the shepherd's record. A run that had not ended can no longer be
 /// watched or tell its exit status, so it is ended here; this blocks until it is.
@@ -31,15 +32,24 @@ pub fn collect(home: &MomHome, id: ShepherdId) -> Option<RunState> {
         let kept = spooled
             .map(|name| format!("; output is kept in {}", output::set_aside(home, name).display()));
         let comment = format!(
-            "Job lost: its node was restarted, or its shepherd was killed{}",
+            "A node of the job was restarted, or its shepherd there was killed{}",
             kept.collect::<String>()
         );
-        run.end = Some(End { exit_status: exit_status::LOST, comment, ..End::default() });
+        run.end = Some(End {
+            exit_status: record.exit_status.unwrap_or(exit_status::LOST),
+            comment,
+            ..End::default()
+        });
     }
     if !record.cgroup.is_empty() {
         let _ = fs::remove_dir(&record.cgroup);
     }
     run
+}
+
+/// The run of a shepherd that is alive but does not answer.
+pub fn peek(home: &MomHome, id: ShepherdId) -> Option<RunState> {
+    record::read(&id.record(home))?.run
 }
 
 pub fn erase(home: &MomHome, id: ShepherdId) {

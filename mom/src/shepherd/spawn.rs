@@ -6,7 +6,7 @@ use std::{
     ffi::CString,
     fs::File,
     io::{self, IoSlice, Seek, Write},
-    os::fd::{AsFd, AsRawFd, OwnedFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
     path::Path,
 };
 
@@ -23,7 +23,10 @@ use nix::{
     },
     unistd::{self, ForkResult, Gid, Pid, Uid},
 };
-use torsion_proto::{exit_status, wire::shepherd::Launch};
+use torsion_proto::{
+    exit_status,
+    wire::{batch::Variable, shepherd::Launch, task::Spawn},
+};
 
 use super::{Cgroup, output::Output};
 use crate::sys::{self, SingleThreaded};
@@ -62,9 +65,12 @@ impl Spawner {
         cgroup: Option<&Cgroup>,
     ) -> io::Result<Pid> {
         // Built before the fork, where allocating copies no pages.
-        let environment = environment(launch)?;
+        let environment = environment(&launch.environment)?;
         self.as_owner(launch, cgroup, || {
             self.connect_streams(launch, outputs)?;
+            if !launch.earlier.is_empty() {
+                let _ = writeln!(io::stderr(), "=>> PBS: {}", launch.earlier);
+            }
             unistd::chdir(launch.directory.as_str()).map_err(|error| {
                 let why =
                     format!("cannot change to directory {}: {}", launch.directory, error.desc());
@@ -83,14 +89,45 @@ impl Spawner {
         log: &File,
         cgroup: Option<&Cgroup>,
     ) -> io::Result<Pid> {
-        let (environment, command) = (environment(launch)?, c_strings(command)?);
+        let (environment, command) = (environment(&launch.environment)?, c_strings(command)?);
         self.as_owner(launch, cgroup, || {
             unistd::dup2_stdout(log)?;
             unistd::dup2_stderr(log)?;
-            let Err(error) =
-                unistd::execvpe(command.first().ok_or(Errno::ENOENT)?, &command, &environment);
-            let _ = writeln!(io::stderr(), "cannot run {:?}: {}", command[0], error.desc());
+            let error = exec_on_path(&command, &environment);
+            let _ = writeln!(io::stderr(), "cannot run the copy command: {}", error.desc());
             sys::exit_now(1)
+        })
+    }
+
+    /// `streams` are for its output and its errors.
+    pub fn task(
+        &self,
+        launch: &Launch,
+        task: &Spawn,
+        streams: [BorrowedFd; 2],
+        cgroup: Option<&Cgroup>,
+    ) -> io::Result<Pid> {
+        let environment = environment(&task.environment)?;
+        let arguments: Vec<_> = task
+            .arguments
+            .iter()
+            .map(|word| CString::new(word.to_vec()))
+            .collect::<Result<_, _>>()?;
+        let directory =
+            if task.directory.is_empty() { launch.directory.as_bytes() } else { &task.directory };
+        self.as_owner(launch, cgroup, || {
+            unistd::dup2_stdout(streams[0])?;
+            unistd::dup2_stderr(streams[1])?;
+            let (what, error) = match unistd::chdir(directory) {
+                Err(error) => (directory, error),
+                Ok(()) => (
+                    arguments.first().map_or(&[][..], |program| program.to_bytes()),
+                    exec_on_path(&arguments, &environment),
+                ),
+            };
+            let _ = io::stderr()
+                .write_all(&[b"PBS: ", what, b": ", error.desc().as_bytes(), b"\n"].concat());
+            sys::exit_now(exit_status::NO_SHELL)
         })
     }
 
@@ -134,7 +171,7 @@ impl Spawner {
         if let ForkResult::Parent { child } = forked {
             return Ok(child);
         }
-        let entered = still_to_enter.map_or(Ok(()), Cgroup::enter);
+        let entered = still_to_enter.map_or(Ok(()), |cgroup| cgroup.take_in(Pid::from_raw(0)));
         let Err(error) = entered.and_then(|()| self.become_owner(launch)).and_then(|()| child());
         self.say(&[&[FAILED], error.to_string().as_bytes()].concat(), &[]);
         sys::exit_now(1)
@@ -147,15 +184,14 @@ impl Spawner {
                 &launch.groups.iter().copied().map(Gid::from_raw).collect::<Vec<_>>(),
             )?;
             unistd::setgid(Gid::from_raw(launch.gid))?;
-            unistd::setuid(Uid::from_raw(launch.uid))?;
+            unistd::setuid(Uid::from_raw(launch.team().uid))?;
         }
         umask(Mode::from_bits_truncate(launch.umask));
         Ok(SigSet::empty().thread_set_mask()?)
     }
 
     fn connect_streams(&self, launch: &Launch, outputs: &[Output]) -> io::Result<()> {
-        let is_first_run = launch.id.is_none_or(|id| id.attempt <= 1);
-        let start = if is_first_run { OFlag::O_TRUNC } else { OFlag::empty() };
+        let start = if launch.earlier.is_empty() { OFlag::O_TRUNC } else { OFlag::empty() };
         // Without O_NONBLOCK, a FIFO with no reader would keep the job from ever starting.
         let flags = OFlag::O_WRONLY
             | OFlag::O_CREAT
@@ -206,9 +242,26 @@ fn become_job(launch: &Launch, environment: &[CString]) -> io::Result<Infallible
     sys::exit_now(exit_status::NO_SHELL)
 }
 
-fn environment(launch: &Launch) -> io::Result<Vec<CString>> {
-    let entries =
-        launch.environment.iter().map(|v| CString::new([&v.name[..], b"=", &v.value].concat()));
+/// As `execvp`, but on the PATH that the program is to have rather than our own.
+fn exec_on_path(arguments: &[CString], environment: &[CString]) -> Errno {
+    let Some(program) = arguments.first() else { return Errno::ENOENT };
+    let path = environment.iter().find_map(|entry| entry.to_bytes().strip_prefix(b"PATH="));
+    let in_directory = |directory: &[u8]| {
+        let candidate = CString::new([directory, b"/", program.to_bytes()].concat()).ok()?;
+        unistd::access(candidate.as_c_str(), unistd::AccessFlags::X_OK).is_ok().then_some(candidate)
+    };
+    let found = match program.to_bytes().contains(&b'/') {
+        true => Some(program.clone()),
+        false => path.unwrap_or_default().split(|&byte| byte == b':').find_map(in_directory),
+    };
+    // Unlike `execve`, this gives a script with no `#!` line to the shell.
+    found
+        .and_then(|program| unistd::execvpe(&program, arguments, environment).err())
+        .unwrap_or(Errno::ENOENT)
+}
+
+fn environment(variables: &[Variable]) -> io::Result<Vec<CString>> {
+    let entries = variables.iter().map(|v| CString::new([&v.name[..], b"=", &v.value].concat()));
     Ok(entries.collect::<Result<_, _>>()?)
 }
 

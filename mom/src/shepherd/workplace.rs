@@ -6,10 +6,15 @@ use nix::sys::{
     signal::Signal,
     stat::{Mode, umask},
 };
+use nix::unistd::Pid;
+use procfs::process::Process;
 use torsion_proto::{host::MomHome, wire::shepherd::Record};
 
 use super::{
-    Cgroup, ShepherdId, cgroup, job_files::JobFiles, processes::Processes, record::RecordFile,
+    Cgroup, ShepherdId, cgroup,
+    job_files::JobFiles,
+    processes::{Adopted, Processes},
+    record::RecordFile,
     spawn::Spawner,
 };
 use crate::sys::SingleThreaded;
@@ -22,6 +27,7 @@ pub struct Workplace {
     is_cgroup_spent: bool,
     pub record: RecordFile,
     pub files: JobFiles,
+    adopted: Vec<Adopted>,
 }
 
 impl Workplace {
@@ -42,6 +48,7 @@ impl Workplace {
             cgroup: cgroup.map(Cgroup::create).transpose()?,
             is_cgroup_spent: false,
             files: JobFiles::new(home, id),
+            adopted: Vec::new(),
         })
     }
 
@@ -58,7 +65,37 @@ impl Workplace {
     }
 
     pub fn processes(&self) -> Processes {
-        Processes::find(self.cgroup.as_ref())
+        Processes::find(self.cgroup.as_ref(), &self.adopted)
+    }
+
+    /// Makes a process part of the job, if it is wholly `uid`'s and none of our own.
+    pub fn adopt(&mut self, pid: Pid, uid: u32) -> io::Result<()> {
+        let adopted =
+            Adopted::at(pid).filter(|_| pid.as_raw() > 0).ok_or(io::ErrorKind::NotFound)?;
+        let status = Process::new(pid.as_raw())
+            .and_then(|process| process.status())
+            .map_err(|_| io::ErrorKind::NotFound)?;
+        let is_owners = [status.ruid, status.euid, status.suid] == [uid; 3];
+        if !is_owners || Adopted::at(pid).as_ref() != Some(&adopted) || status.name == "pbs_mom" {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
+        self.cgroup.iter().try_for_each(|cgroup| cgroup.take_in(pid))?;
+        self.adopted.push(adopted);
+        Ok(())
+    }
+
+    /// They are not our children, so nothing says when they exit.
+    pub fn has_adopted(&mut self) -> bool {
+        if !self.adopted.is_empty() && self.processes().is_empty() {
+            self.adopted.clear();
+        }
+        !self.adopted.is_empty()
+    }
+
+    pub fn set_frozen(&self, is_frozen: bool) {
+        if self.cgroup.as_ref().is_none_or(|cgroup| cgroup.set_frozen(is_frozen).is_err()) {
+            self.processes().signal(if is_frozen { Signal::SIGSTOP } else { Signal::SIGCONT });
+        }
     }
 
     pub fn kill_all(&mut self) {

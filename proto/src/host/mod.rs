@@ -4,6 +4,7 @@ pub mod accounts;
 pub mod files;
 mod home;
 mod lock;
+pub mod serving;
 pub mod socket;
 
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -16,6 +17,13 @@ use crate::Timestamp;
 pub fn name() -> String {
     let name = nix::unistd::gethostname().ok().and_then(|name| name.into_string().ok());
     name.unwrap_or_else(|| "localhost".into())
+}
+
+/// The five fields of `uname`.
+pub fn uname() -> String {
+    let Ok(name) = nix::sys::utsname::uname() else { return String::new() };
+    let parts = [name.sysname(), name.nodename(), name.release(), name.version(), name.machine()];
+    parts.map(|part| part.to_string_lossy()).join(" ")
 }
 
 /// Whether two names are the same host, where either may lack its domain.

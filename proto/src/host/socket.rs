@@ -4,7 +4,10 @@ use std::{
     fs, io,
     os::{
         fd::AsRawFd,
-        unix::net::{UnixListener, UnixStream},
+        unix::{
+            fs::PermissionsExt,
+            net::{UnixListener, UnixStream},
+        },
     },
     path::Path,
 };
@@ -28,6 +31,18 @@ pub fn connect(path: &Path) -> io::Result<UnixStream> {
 pub fn listen(path: &Path) -> io::Result<UnixListener> {
     let _ = fs::remove_file(path);
     with_address(path, |address| UnixListener::bind(address))
+}
+
+/// As `listen`, for every user if this is root and else for this user alone. The new socket takes
+/// the old one's place in one step: callers give up if they find none.
+pub fn listen_for_users(path: &Path) -> io::Result<tokio::net::UnixListener> {
+    let new = path.with_extension("new");
+    let listener = listen(&new)?;
+    let mode = if nix::unistd::geteuid().is_root() { 0o666 } else { 0o600 };
+    fs::set_permissions(&new, fs::Permissions::from_mode(mode))?;
+    fs::rename(new, path)?;
+    listener.set_nonblocking(true)?;
+    tokio::net::UnixListener::from_std(listener)
 }
 
 /// Like `write_all`, but a peer that has gone is an error even where SIGPIPE is not ignored.

@@ -38,7 +38,7 @@ impl Machine {
             .collect();
         for (place, session) in untold {
             self.state.parts.entry(job).and_modify(|parts| parts[place].is_stopped = true);
-            self.send_stop(session, id, kill_delay, "");
+            self.abandon(session, id, kill_delay, String::new());
         }
     }
 

@@ -84,7 +84,7 @@ impl Machine {
         part.is_stopped = false;
         if known.contains(&id) {
             if let (0, Some(kill_delay)) = (place, kill_delay) {
-                self.send_stop(session, id, kill_delay, "");
+                self.send_stop(session, id, kill_delay);
             }
         } else if has_forgotten {
             // It may have begun, so it must not simply be started again.
@@ -185,7 +185,7 @@ impl Machine {
                 .filter(|(_, run)| run.id == id)
                 .and_then(|(_, run)| run.end());
             let reason = end.map(|end| end.comment.clone()).unwrap_or_default();
-            self.send_stop(session, id, 0, &reason);
+            self.abandon(session, id, 0, reason);
         }
     }
 

@@ -163,7 +163,7 @@ impl Machine {
     /// Remembers that the run is to end, and tells its first node, which tells the others.
     pub(super) fn stop(&mut self, mut run: Run, request: Stopping) {
         if let Some(session) = self.session_of(run.first_node()) {
-            self.send_stop(session, run.id, request.kill_delay, "");
+            self.send_stop(session, run.id, request.kill_delay);
         }
         if let Phase::Active(active) = &mut run.phase {
             active.stopping = Some(request);
@@ -171,19 +171,28 @@ impl Machine {
         self.write(Write::Run(run));
     }
 
-    pub(super) fn send_stop(
+    pub(super) fn send_stop(&mut self, session: SessionId, id: RunId, kill_delay: u32) {
+        self.send(
+            session,
+            order::Kind::Stop(node::Stop { id: Some(id.into()), kill_delay, ..Default::default() }),
+        );
+    }
+
+    /// As `send_stop`, for a node whose fellows have ended or are lost.
+    pub(super) fn abandon(
         &mut self,
         session: SessionId,
         id: RunId,
         kill_delay: u32,
-        reason: &str,
+        reason: String,
     ) {
         self.send(
             session,
             order::Kind::Stop(node::Stop {
                 id: Some(id.into()),
                 kill_delay,
-                reason: reason.into(),
+                reason,
+                is_abandoned: true,
             }),
         );
     }

@@ -1,17 +1,27 @@
 //! The MOM's decisions: which shepherd gets which run, and what the server is told. Events go in
 //! and actions come out; there is no I/O here.
 
-use std::collections::{BTreeMap, VecDeque};
+mod teams;
+mod watch;
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use watch::Watch;
 
 use torsion_proto::{
     RunId, exit_status,
+    silence::NodeTimeout,
     wire::{
-        node::{End, RunState, Start, Stop, order},
-        shepherd::{Launch, command},
+        node::{End, PollRequest, Roll, RunState, Start, Stop, order},
+        shepherd::{Launch, Team, command},
     },
 };
 
-use crate::shepherd::ShepherdId;
+use crate::{moment::Moment, shepherd::ShepherdId};
 
 /// Idle shepherds beyond these are let go when things are quiet.
 const SPARE_SHEPHERDS: usize = 2;
@@ -20,12 +30,16 @@ const SPARE_SHEPHERDS: usize = 2;
 pub enum Event {
     Order(order::Kind),
     Prepared(RunId, Result<Box<Launch>, End>),
-    /// A shepherd has been reached for the first time, and this is what it has.
-    Met(ShepherdId, Option<RunState>),
+    /// A new shepherd, or an earlier MOM's, that has no run.
+    MetIdle(ShepherdId),
+    /// An earlier MOM's shepherd, with its run; and its team, if it has answered.
+    MetBusy(ShepherdId, RunState, Option<Team>),
     Noticed(ShepherdId, RunState),
     /// It has exited, and this is the ended run in its record.
     Gone(ShepherdId, Option<RunState>),
     HiringFailed(String),
+    /// The roll of a poll that began then.
+    Polled(RunId, Roll, Moment),
     Quiet,
 }
 
@@ -35,10 +49,18 @@ pub enum Action {
     Prepare(RunId, Box<Start>),
     Report(RunState),
     Command(ShepherdId, command::Kind),
-    /// Make one more shepherd, and answer with `Met` or `HiringFailed`.
+    /// Make one more shepherd, and answer with `MetIdle` or `HiringFailed`.
     Hire,
     /// Hang up on it, and remove whatever it left.
     Dismiss(ShepherdId),
+    /// Poll the run's sisters, and answer with `Polled`.
+    Poll {
+        id: RunId,
+        team: Arc<Team>,
+        request: PollRequest,
+        after: Duration,
+    },
+    Heartbeat,
 }
 
 #[derive(Default)]
@@ -49,16 +71,28 @@ pub struct Agent {
     idle: Vec<ShepherdId>,
     is_hiring: bool,
     is_draining: bool,
+    timeout: NodeTimeout,
+    /// When the server's last lease runs out.
+    freeze_at: Moment,
+    now: Moment,
     actions: Vec<Action>,
 }
 
+#[derive(Default)]
 struct Run {
     state: RunState,
     place: Place,
+    own_node: u32,
+    team: Option<Arc<Team>>,
+    watch: Watch,
 }
 
+#[derive(Default)]
 enum Place {
+    #[default]
     Preparing,
+    /// Until every sister is ready.
+    Gathering(Box<Launch>),
     Ready(Box<Launch>),
     With(ShepherdId),
     /// Ended; if a shepherd left a record of it, that is kept until the server has the news.
@@ -66,23 +100,21 @@ enum Place {
 }
 
 impl Agent {
-    pub fn handle(&mut self, event: Event) -> Vec<Action> {
+    pub fn handle(&mut self, event: Event, now: Moment) -> Vec<Action> {
+        self.now = now;
         match event {
             Event::Order(order::Kind::Start(start)) => self.start(start),
             Event::Order(order::Kind::Stop(stop)) => self.stop(stop),
             Event::Order(order::Kind::Forget(id)) => self.forget(id.into()),
-            Event::Order(order::Kind::Lease(_)) => {}
+            Event::Order(order::Kind::Lease(lease)) => self.take_lease(lease),
+            Event::Polled(id, roll, began) => self.polled(id, &roll, began),
             Event::Prepared(id, launch) => self.prepared(id, launch),
-            Event::Met(shepherd, None) => {
+            Event::MetIdle(shepherd) => {
                 self.is_hiring = false;
                 self.idle.push(shepherd);
             }
-            Event::Met(shepherd, Some(state)) => self.record(state, Place::With(shepherd)),
-            Event::Noticed(shepherd, state) => {
-                if self.run_with(shepherd, &state) {
-                    self.record(state, Place::With(shepherd));
-                }
-            }
+            Event::MetBusy(shepherd, state, team) => self.met_busy(shepherd, state, team),
+            Event::Noticed(shepherd, state) => self.noticed(shepherd, state),
             Event::Gone(shepherd, state) => self.gone(shepherd, state),
             Event::HiringFailed(why) => {
                 self.is_hiring = false;
@@ -104,7 +136,12 @@ impl Agent {
     pub fn drain(&mut self, kill_delay: u32, reason: &str) -> Vec<Action> {
         self.is_draining = true;
         for id in self.runs.keys().copied().collect::<Vec<_>>() {
-            self.stop(Stop { id: Some(id.into()), kill_delay, reason: reason.into() });
+            self.stop(Stop {
+                id: Some(id.into()),
+                kill_delay,
+                reason: reason.into(),
+                is_abandoned: true,
+            });
         }
         std::mem::take(&mut self.actions)
     }
@@ -117,15 +154,9 @@ impl Agent {
         let Some(id) = start.id.map(RunId::from).filter(|id| !self.runs.contains_key(id)) else {
             return;
         };
-        self.runs.insert(
-            id,
-            Run {
-                state: RunState { id: start.id, ..RunState::default() },
-                place: Place::Preparing,
-            },
-        );
+        let state = RunState { id: start.id, ..RunState::default() };
+        self.runs.insert(id, Run { state, own_node: start.own_node, ..Run::default() });
         match self.is_draining {
-            _ if start.own_node > 0 => {}
             true => self.never_began(id, "the node was shutting down".into()),
             false => self.actions.push(Action::Prepare(id, start)),
         }
@@ -137,8 +168,14 @@ impl Agent {
         };
         match launch {
             Ok(launch) => {
-                run.place = Place::Ready(launch);
-                self.ready.push_back(id);
+                let team = run.team.insert(Arc::new(launch.team().clone()));
+                if team.is_first() && team.has_sisters() {
+                    run.place = Place::Gathering(launch);
+                    self.poll(id, Duration::ZERO);
+                } else {
+                    run.place = Place::Ready(launch);
+                    self.ready.push_back(id);
+                }
             }
             Err(end) => self.end(id, end),
         }
@@ -147,7 +184,7 @@ impl Agent {
     fn stop(&mut self, stop: Stop) {
         let Some(id) = stop.id.map(RunId::from) else { return };
         match self.runs.get(&id).map(|run| &run.place) {
-            Some(Place::Preparing | Place::Ready(_)) => {
+            Some(Place::Preparing | Place::Gathering(_) | Place::Ready(_)) => {
                 self.ready.retain(|&waiting| waiting != id);
                 self.never_began(id, stop.reason);
             }
@@ -197,9 +234,28 @@ impl Agent {
         }
     }
 
-    fn run_with(&self, shepherd: ShepherdId, state: &RunState) -> bool {
-        let run = state.id.and_then(|id| self.runs.get(&id.into()));
-        run.is_some_and(|run| matches!(run.place, Place::With(own) if own == shepherd))
+    fn met_busy(&mut self, shepherd: ShepherdId, state: RunState, team: Option<Team>) {
+        let Some(id) = state.id.map(RunId::from) else { return };
+        self.record(state, Place::With(shepherd));
+        if let (Some(run), Some(team)) = (self.runs.get_mut(&id), team) {
+            (run.own_node, run.team) = (team.own_node, Some(Arc::new(team)));
+            self.poll(id, Duration::ZERO);
+        }
+    }
+
+    fn noticed(&mut self, shepherd: ShepherdId, state: RunState) {
+        let Some(id) = state.id.map(RunId::from) else { return };
+        let run = self
+            .runs
+            .get(&id)
+            .filter(|run| matches!(run.place, Place::With(own) if own == shepherd));
+        let Some(is_newly_ending) = run.map(|run| run.state.kill_delay != state.kill_delay) else {
+            return;
+        };
+        self.record(state, Place::With(shepherd));
+        if is_newly_ending {
+            self.poll(id, Duration::ZERO);
+        }
     }
 
     fn never_began(&mut self, id: RunId, comment: String) {
@@ -217,7 +273,8 @@ impl Agent {
     fn record(&mut self, state: RunState, place: Place) {
         if let Some(id) = state.id {
             self.actions.push(Action::Report(state.clone()));
-            self.runs.insert(id.into(), Run { state, place });
+            let run = self.runs.entry(id.into()).or_default();
+            (run.state, run.place) = (state, place);
         }
     }
 
@@ -228,10 +285,13 @@ impl Agent {
             && let Some(id) = self.ready.pop_front()
         {
             if let Some(run) = self.runs.get_mut(&id)
-                && let Place::Ready(launch) =
+                && let Place::Ready(mut launch) =
                     std::mem::replace(&mut run.place, Place::With(shepherd))
             {
                 self.idle.pop();
+                launch.freeze_at = run.is_leased().then_some(self.freeze_at.0);
+                launch.abandon_at =
+                    launch.team().has_sisters().then(|| (self.now + self.timeout.lease()).0);
                 self.actions.push(Action::Command(shepherd, command::Kind::Launch(launch)));
             }
         }
@@ -251,6 +311,12 @@ mod tests {
     const RUN: RunId = RunId { job: JobId { number: 7, index: None }, attempt: 1 };
     const SHEPHERD: ShepherdId = ShepherdId(1);
 
+    impl Agent {
+        fn meet(&mut self, event: Event) -> Vec<Action> {
+            self.handle(event, Moment(0))
+        }
+    }
+
     fn start() -> Event {
         Event::Order(order::Kind::Start(Box::new(Start {
             id: Some(RUN.into()),
@@ -268,9 +334,9 @@ mod tests {
 
     fn agent_that_has_launched() -> Agent {
         let mut agent = Agent::default();
-        agent.handle(Event::Met(SHEPHERD, None));
-        agent.handle(start());
-        let actions = agent.handle(Event::Prepared(RUN, Ok(Box::default())));
+        agent.meet(Event::MetIdle(SHEPHERD));
+        agent.meet(start());
+        let actions = agent.meet(Event::Prepared(RUN, Ok(Box::default())));
         assert_eq!(
             actions,
             [Action::Command(SHEPHERD, command::Kind::Launch(Box::default())), Action::Hire]
@@ -281,37 +347,37 @@ mod tests {
     #[test]
     fn a_repeated_start_starts_nothing_and_a_running_job_is_never_forgotten() {
         let mut agent = agent_that_has_launched();
-        assert_eq!(agent.handle(Event::Order(order::Kind::Forget(RUN.into()))), []);
-        assert_eq!(agent.handle(start()), []);
+        assert_eq!(agent.meet(Event::Order(order::Kind::Forget(RUN.into()))), []);
+        assert_eq!(agent.meet(start()), []);
     }
 
     #[test]
     fn a_run_stopped_while_its_owner_is_looked_up_is_never_launched() {
         let mut agent = Agent::default();
-        agent.handle(Event::Met(SHEPHERD, None));
-        agent.handle(start());
+        agent.meet(Event::MetIdle(SHEPHERD));
+        agent.meet(start());
         let stop = Stop { id: Some(RUN.into()), ..Stop::default() };
         assert_eq!(
-            exit_statuses(&agent.handle(Event::Order(order::Kind::Stop(stop)))),
+            exit_statuses(&agent.meet(Event::Order(order::Kind::Stop(stop)))),
             [exit_status::RETRY]
         );
-        assert_eq!(agent.handle(Event::Prepared(RUN, Ok(Box::default()))), []);
+        assert_eq!(agent.meet(Event::Prepared(RUN, Ok(Box::default()))), []);
     }
 
     #[test]
     fn a_dead_shepherds_run_is_given_back_only_if_it_never_began() {
-        let actions = agent_that_has_launched().handle(Event::Gone(SHEPHERD, None));
+        let actions = agent_that_has_launched().meet(Event::Gone(SHEPHERD, None));
         assert_eq!(exit_statuses(&actions), [exit_status::RETRY]);
 
         let mut agent = agent_that_has_launched();
         let end = Some(End { exit_status: 3, ..End::default() });
-        let actions = agent.handle(Event::Gone(
+        let actions = agent.meet(Event::Gone(
             SHEPHERD,
             Some(RunState { id: Some(RUN.into()), end, ..RunState::default() }),
         ));
         assert_eq!((exit_statuses(&actions), actions.len()), (vec![3], 1));
         assert_eq!(
-            agent.handle(Event::Order(order::Kind::Forget(RUN.into()))),
+            agent.meet(Event::Order(order::Kind::Forget(RUN.into()))),
             [Action::Dismiss(SHEPHERD)]
         );
     }

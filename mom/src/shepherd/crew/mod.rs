@@ -1,0 +1,242 @@
+//! A job's tasks on this node, and its dealings with the job's other nodes. All of it is kept here
+//! and none in the MOM, so a MOM can restart in the middle of anything.
+//!
+//! A sister sends its tasks' output and obituaries to the first node, in one ordered stream. The
+//! first node alone writes the job's files, since appends from several hosts lose data on NFS.
+
+mod calls;
+mod farm;
+mod pipes;
+mod post;
+mod tasks;
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    fs::File,
+    io::{self, Write},
+    os::{fd::BorrowedFd, unix::fs::OpenOptionsExt},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use farm::Farms;
+use nix::unistd::Pid;
+use post::Post;
+use tasks::{Fate, Tasks};
+use torsion_proto::{
+    exit_status,
+    host::MomHome,
+    wire::{
+        shepherd::{Delivered, Launch, Notice, Team, notice},
+        task::{Obituary, Spawn, call, letter},
+    },
+};
+
+use super::{
+    output::{self, Output},
+    workplace::Workplace,
+};
+use crate::moment::Moment;
+
+/// A call that waits for something is answered after this long at the latest.
+pub const LONGEST_HOLD: Duration = Duration::from_secs(5);
+
+const FIRST: u32 = 0;
+
+/// What the crew needs of its job.
+pub struct Surroundings<'a> {
+    pub launch: &'a Launch,
+    pub outputs: &'a [Output],
+    pub workplace: &'a mut Workplace,
+    /// Once the job is ending, no task starts.
+    pub is_running: bool,
+    pub is_frozen: bool,
+    pub shell: Option<Pid>,
+    pub has_children: &'a mut bool,
+    pub comments: &'a mut Vec<String>,
+}
+
+pub struct Crew {
+    own_node: u32,
+    tasks: Tasks,
+    post: Post,
+    lost: BTreeSet<u32>,
+    published: HashMap<(u32, Bytes), Bytes>,
+    published_bytes: usize,
+    /// These two only on the first node.
+    journal: Vec<Obituary>,
+    farms: Farms,
+    held: Vec<HeldCall>,
+    answers: Vec<notice::Answer>,
+}
+
+struct HeldCall {
+    id: u64,
+    call: call::Kind,
+    until: Moment,
+    /// How many nodes were lost when it came.
+    lost_before: usize,
+}
+
+impl Crew {
+    pub fn new(team: &Team) -> Self {
+        Self {
+            own_node: team.own_node,
+            tasks: Tasks::new(team),
+            post: Post::default(),
+            lost: BTreeSet::new(),
+            published: HashMap::new(),
+            published_bytes: 0,
+            journal: Vec::new(),
+            farms: Farms::default(),
+            held: Vec::new(),
+            answers: Vec::new(),
+        }
+    }
+
+    /// For a sister.
+    pub fn open_pipes(&mut self, launch: &Launch) -> io::Result<()> {
+        self.tasks.open_pipes(launch)
+    }
+
+    /// Those worth waking for. Tasks block on a full pipe while the first node is out of reach.
+    pub fn pipes(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        let awaited = self.held.iter().filter_map(|held| match &held.call {
+            call::Kind::Read(read) => Some(read.task),
+            _ => None,
+        });
+        let shared = self.tasks.shared_pipes().filter(|_| self.post.has_room(FIRST));
+        shared.chain(awaited.flat_map(|task| self.tasks.capture_pipes(task)))
+    }
+
+    pub fn deadline(&self) -> Option<Moment> {
+        self.held.first().map(|held| held.until)
+    }
+
+    pub fn lost_nodes(&self) -> impl Iterator<Item = u32> {
+        self.lost.iter().copied()
+    }
+
+    pub fn is_lost(&self, node: u32) -> bool {
+        self.lost.contains(&node)
+    }
+
+    /// Returns those that were not known to be lost.
+    pub fn lose(&mut self, nodes: &[u32]) -> Vec<u32> {
+        let new: Vec<u32> = nodes.iter().copied().filter(|&node| self.lost.insert(node)).collect();
+        for &node in &new {
+            self.post.give_up(node);
+            self.farms.lose(node);
+        }
+        new
+    }
+
+    pub fn delivered(&mut self, delivered: Delivered) {
+        self.post.delivered(delivered.node, delivered.position);
+    }
+
+    pub fn exited(&mut self, pid: Pid, status: i32, job: &mut Surroundings) {
+        let letter = match self.tasks.exited(pid, status) {
+            None => return,
+            Some((task, Fate::Journal)) => letter::Kind::Obituary(Obituary { task, status }),
+            Some((_, Fate::Farm(nonce))) => letter::Kind::Farmed(letter::Farmed { nonce, status }),
+        };
+        // What it wrote goes ahead of the news of its end.
+        self.forward_output(job);
+        self.send(FIRST, letter, job);
+    }
+
+    /// Moves everything on that can move.
+    pub fn work(&mut self, job: &mut Surroundings) {
+        if self.post.has_room(FIRST) || !job.is_running {
+            self.forward_output(job);
+        }
+        while job.is_running && !job.is_frozen && self.farms.has_work() {
+            for (node, spawn) in self.farms.deal() {
+                self.send(node, letter::Kind::Spawn(spawn), job);
+            }
+        }
+        self.answer_held_calls();
+    }
+
+    pub fn tell(&mut self, notice: &mut Notice, is_new_mom: bool) {
+        if is_new_mom {
+            self.held.clear();
+            self.answers.clear();
+            self.post.recall();
+        }
+        notice.answers = std::mem::take(&mut self.answers);
+        notice.outgoing = self.post.collect(self.own_node);
+    }
+
+    pub fn has_passed_everything_on(&self) -> bool {
+        self.post.unsent(FIRST).next().is_none()
+    }
+
+    /// Keeps the output that a sister could not pass on, and returns what to tell the owner.
+    pub fn keep_what_is_left(&mut self, launch: &Launch, home: &MomHome) -> Option<String> {
+        let pieces = self.post.unsent(FIRST).filter_map(|letter| match letter {
+            letter::Kind::Output(bytes) | letter::Kind::Error(bytes) => Some(bytes),
+            _ => None,
+        });
+        let mut pieces = pieces.peekable();
+        pieces.peek()?;
+        let name = format!("{}.OU", launch.team().job_id);
+        let file =
+            File::options().append(true).create(true).mode(0o600).open(home.spool().join(&name));
+        let kept = file.and_then(|mut file| {
+            output::give_to_owner(&file, launch)?;
+            pieces.try_for_each(|piece| file.write_all(piece))
+        });
+        let node = launch.team().names_of([self.own_node]).concat();
+        Some(match kept {
+            Ok(()) => format!(
+                "the last output from node {node} is kept there in {}",
+                output::set_aside(home, &name).display()
+            ),
+            Err(error) => format!("the last output from node {node} could not be kept: {error}"),
+        })
+    }
+
+    fn forward_output(&mut self, job: &mut Surroundings) {
+        let [output, error] = self.tasks.drain_shared_pipes();
+        let letters = [output.map(letter::Kind::Output), error.map(letter::Kind::Error)];
+        letters.into_iter().flatten().for_each(|letter| self.send(FIRST, letter, job));
+    }
+
+    fn send(&mut self, node: u32, letter: letter::Kind, job: &mut Surroundings) {
+        if node == self.own_node { self.receive(letter, job) } else { self.post.send(node, letter) }
+    }
+
+    fn receive(&mut self, letter: letter::Kind, job: &mut Surroundings) {
+        let mut append = |output: Option<&Output>, bytes: &[u8]| {
+            if let Some(Err(error)) = output.map(|output| output.append(bytes)) {
+                let remark = format!("output from another node could not be written: {error}");
+                job.comments.extend(Some(remark).filter(|remark| !job.comments.contains(remark)));
+            }
+        };
+        match letter {
+            letter::Kind::Output(bytes) => append(job.outputs.first(), &bytes),
+            letter::Kind::Error(bytes) => append(job.outputs.last(), &bytes),
+            letter::Kind::Obituary(obituary) => self.journal.push(obituary),
+            letter::Kind::Farmed(farmed) => self.farms.ended(farmed.nonce, farmed.status),
+            letter::Kind::Spawn(spawn) => self.spawn_farmed(spawn, job),
+        }
+    }
+
+    fn spawn_farmed(&mut self, spawn: Spawn, job: &mut Surroundings) {
+        let nonce = spawn.nonce;
+        if let Err(error) = self.tasks.spawn(spawn, Fate::Farm(nonce), job) {
+            self.send(
+                FIRST,
+                letter::Kind::Error(format!("PBS: cannot start a task: {error}\n").into()),
+                job,
+            );
+            self.send(
+                FIRST,
+                letter::Kind::Farmed(letter::Farmed { nonce, status: exit_status::NO_SHELL }),
+                job,
+            );
+        }
+    }
+}

@@ -1,0 +1,344 @@
+//! One node's part of a run, from its files and first process to its delivered output. On the
+//! first node that part is the script; on a sister it is only a place for tasks.
+
+mod contact;
+mod ending;
+
+use std::{
+    io, os::fd::BorrowedFd, os::unix::process::ExitStatusExt, process::ExitStatus, time::Duration,
+};
+
+use nix::unistd::Pid;
+use torsion_proto::{
+    exit_status,
+    wire::{
+        node::{End, RunState},
+        shepherd::{Launch, Notice, Record, command},
+    },
+};
+
+use super::{
+    crew::{Crew, Surroundings},
+    delivery::Copy,
+    job_files::JobFiles,
+    meter::Meter,
+    output::Output,
+    spawn::Word,
+    workplace::Workplace,
+};
+use crate::{
+    moment::Moment,
+    sys::{self, Reaped},
+};
+
+pub struct Job {
+    launch: Launch,
+    outputs: Vec<Output>,
+    crew: Crew,
+    meter: Meter,
+    stage: Stage,
+    shell: Option<Pid>,
+    shell_status: Option<i32>,
+    has_children: bool,
+    /// A stream that the shell could not open, so that nothing has run yet.
+    unopened: Option<usize>,
+    /// Set where the job's exit status is not simply the shell's.
+    verdict: Option<i32>,
+    comments: Vec<String>,
+    /// Set once it is ending, for the other nodes to end theirs by.
+    kill_delay: Option<u32>,
+    frozen_since: Option<Moment>,
+    /// No other node is left to wait for.
+    is_alone: bool,
+    has_news: bool,
+}
+
+enum Stage {
+    Running,
+    /// Its processes have had SIGTERM.
+    Ending {
+        kill_at: Moment,
+    },
+    /// None is left here. The first node waits for its sisters, and a sister for its output to
+    /// reach the first.
+    Gathering,
+    Delivering {
+        stream: usize,
+        copy: Copy,
+        kill_at: Moment,
+    },
+    Over {
+        time: i64,
+        is_written_down: bool,
+    },
+}
+
+impl Job {
+    pub fn begin(launch: Launch, workplace: &mut Workplace) -> Self {
+        let renewed = workplace.renew_cgroup();
+        let mut job = Self {
+            outputs: Vec::new(),
+            crew: Crew::new(launch.team()),
+            meter: Meter::start(workplace),
+            stage: Stage::Running,
+            shell: None,
+            shell_status: None,
+            has_children: false,
+            unopened: None,
+            verdict: None,
+            comments: Vec::new(),
+            kill_delay: None,
+            frozen_since: None,
+            is_alone: !launch.team().has_sisters(),
+            // The first node waits for a sister's word that it is ready.
+            has_news: !launch.team().is_first(),
+            launch,
+        };
+        if let Err(error) = renewed.and_then(|()| job.set_up(workplace)) {
+            job.give_back(workplace, &error);
+        }
+        job
+    }
+
+    pub fn state(&self) -> RunState {
+        let lost_nodes: Vec<u32> = self.crew.lost_nodes().collect();
+        let end = match self.stage {
+            Stage::Over { time, .. } => Some(End {
+                exit_status: self.exit_status(),
+                comment: self.comments.join("; "),
+                time,
+                lost_nodes: self.launch.team().names_of(lost_nodes.iter().copied()),
+            }),
+            _ => None,
+        };
+        RunState {
+            id: self.launch.id,
+            usage: Some(self.meter.usage),
+            end,
+            lost_nodes,
+            kill_delay: self.kill_delay,
+        }
+    }
+
+    pub fn is_over(&self) -> bool {
+        matches!(self.stage, Stage::Over { .. })
+    }
+
+    pub fn is_written_down(&self) -> bool {
+        matches!(self.stage, Stage::Over { is_written_down: true, .. })
+    }
+
+    pub fn pipes(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.crew.pipes()
+    }
+
+    pub fn deadline(&self) -> Option<Moment> {
+        let of_stage = match self.stage {
+            Stage::Running if self.frozen_since.is_some() => None,
+            Stage::Running => [
+                self.walltime_end(),
+                Some(self.meter.next_sample),
+                self.launch.freeze_at.map(Moment),
+            ]
+            .into_iter()
+            .flatten()
+            .min(),
+            // Adopted processes give no sign when they exit.
+            Stage::Ending { kill_at } => Some(kill_at.min(Moment::now() + ending::LOOK_AGAIN)),
+            Stage::Delivering { kill_at, .. } => Some(kill_at),
+            Stage::Gathering => None,
+            Stage::Over { .. } => return None,
+        };
+        [of_stage, self.abandon_at(), self.crew.deadline()].into_iter().flatten().min()
+    }
+
+    pub fn obey(&mut self, command: command::Kind, workplace: &mut Workplace) {
+        match command {
+            command::Kind::Stop(stop) if stop.id == self.launch.id => self.stop(stop, workplace),
+            command::Kind::FreezeAt(moment) => self.renew_lease(Moment(moment), workplace),
+            command::Kind::Muster(muster) => self.muster(&muster, workplace),
+            command::Kind::Delivered(delivered) => self.crew.delivered(delivered),
+            command::Kind::Call(call) => {
+                self.hear_child(workplace);
+                self.with_crew(workplace, |crew, surroundings| crew.take_call(call, surroundings));
+            }
+            _ => {}
+        }
+    }
+
+    /// Reaps, and does what is due.
+    pub fn advance(&mut self, workplace: &mut Workplace, has_exits: bool) {
+        if has_exits {
+            self.reap(workplace);
+        }
+        self.with_crew(workplace, Crew::work);
+        self.heed_silence(workplace);
+        if let Stage::Running = self.stage {
+            self.watch(workplace);
+        }
+        self.wind_up(workplace);
+    }
+
+    /// Adds to `notice` what the MOM has not heard; a new MOM has heard nothing.
+    pub fn tell(&mut self, notice: &mut Notice, is_new_mom: bool) {
+        if std::mem::take(&mut self.has_news) || is_new_mom {
+            notice.run = Some(self.state());
+        }
+        if is_new_mom {
+            notice.team.clone_from(&self.launch.team);
+        }
+        self.crew.tell(notice, is_new_mom);
+        notice.outgoing.iter_mut().for_each(|outgoing| outgoing.id = self.launch.id);
+    }
+
+    fn with_crew(
+        &mut self,
+        workplace: &mut Workplace,
+        act: impl FnOnce(&mut Crew, &mut Surroundings),
+    ) {
+        let mut surroundings = Surroundings {
+            launch: &self.launch,
+            outputs: &self.outputs,
+            workplace,
+            is_running: matches!(self.stage, Stage::Running),
+            is_frozen: self.frozen_since.is_some(),
+            shell: self.shell,
+            has_children: &mut self.has_children,
+            comments: &mut self.comments,
+        };
+        act(&mut self.crew, &mut surroundings);
+    }
+
+    fn exit_status(&self) -> i32 {
+        self.verdict.or(self.shell_status).unwrap_or(0)
+    }
+
+    fn walltime_end(&self) -> Option<Moment> {
+        Some(self.meter.began + Duration::from_secs(self.launch.walltime?))
+    }
+
+    /// Adds a line to the job's standard error, if that is on this node.
+    fn say(&self, line: &str) {
+        let _ = self
+            .outputs
+            .last()
+            .map(|stderr| stderr.append(format!("=>> PBS: {line}\n").as_bytes()));
+    }
+
+    fn write_down(&self, workplace: &Workplace) -> io::Result<()> {
+        let is_known = matches!(self.stage, Stage::Delivering { .. });
+        workplace.record.write(Record {
+            run: Some(self.state()),
+            cookie: self.launch.team().cookie.clone(),
+            files: JobFiles::of(&self.launch).map(|file| file.path.clone()).collect(),
+            spool_names: self
+                .launch
+                .streams
+                .iter()
+                .map(|stream| stream.spool_name.clone())
+                .collect(),
+            exit_status: is_known.then(|| self.exit_status()),
+            ..Record::default()
+        })
+    }
+
+    fn set_up(&mut self, workplace: &Workplace) -> io::Result<()> {
+        // First of all: a run with no record is taken never to have begun.
+        self.write_down(workplace)?;
+        workplace.files.put_out(&self.launch)?;
+        for stream in &self.launch.streams {
+            self.outputs.push(Output::new(stream.clone(), &self.launch, &workplace.home)?);
+        }
+        if self.launch.script.is_some() {
+            self.spawn(workplace)
+        } else {
+            self.crew.open_pipes(&self.launch)
+        }
+    }
+
+    fn spawn(&mut self, workplace: &Workplace) -> io::Result<()> {
+        let shell =
+            workplace.spawner.job(&self.launch, &self.outputs, workplace.cgroup.as_ref())?;
+        (self.shell, self.shell_status, self.has_children) = (Some(shell), None, true);
+        self.meter.usage.session = shell.as_raw() as u32;
+        Ok(())
+    }
+
+    /// While it runs: the shell's exit, the walltime, and samples.
+    fn watch(&mut self, workplace: &mut Workplace) {
+        if self.shell_status.is_some() {
+            self.hear_child(workplace);
+            let Some(output) = self.unopened.take().and_then(|stream| self.outputs.get_mut(stream))
+            else {
+                // The job is its shell: what that leaves behind does not keep it alive.
+                return self.terminate(workplace, self.launch.kill_delay);
+            };
+            // The job may make the directory itself, so it is tried again at the end.
+            let spooled = output.start_spooling(&self.launch, &workplace.home);
+            return spooled
+                .and_then(|()| self.spawn(workplace))
+                .unwrap_or_else(|error| self.give_back(workplace, &error));
+        }
+        let now = Moment::now();
+        if self.frozen_since.is_some() {
+            return;
+        }
+        if self.walltime_end().is_some_and(|end| end <= now) {
+            let (used, limit) =
+                (now.since(self.meter.began).as_secs(), self.launch.walltime.unwrap_or(0));
+            self.kill_for(
+                workplace,
+                exit_status::OVER_WALLTIME,
+                &format!("walltime {used} exceeded limit {limit}"),
+            );
+        } else if self.meter.next_sample <= now {
+            self.hear_child(workplace);
+            self.meter.sample(workplace);
+            self.has_news = true;
+        }
+    }
+
+    fn reap(&mut self, workplace: &mut Workplace) {
+        loop {
+            let (pid, status) = match sys::reap() {
+                Reaped::NoneYet => return,
+                Reaped::NoneLeft => return self.has_children = false,
+                Reaped::Child { pid, status, cpu, peak_memory } => {
+                    if !matches!(self.stage, Stage::Delivering { .. }) {
+                        self.meter.add_reaped(cpu, peak_memory);
+                    }
+                    (pid, status)
+                }
+            };
+            match &mut self.stage {
+                Stage::Delivering { copy, .. } if copy.pid == pid => copy.status = Some(status),
+                _ if self.shell.take_if(|shell| *shell == pid).is_some() => {
+                    self.shell_status = Some(number(status))
+                }
+                _ => self.with_crew(workplace, |crew, surroundings| {
+                    crew.exited(pid, number(status), surroundings)
+                }),
+            }
+        }
+    }
+
+    fn hear_child(&mut self, workplace: &Workplace) {
+        while let Some(word) = workplace.spawner.hear() {
+            match word {
+                Word::Opened(files) => {
+                    let direct = self.outputs.iter_mut().filter(|output| output.spool().is_none());
+                    direct.zip(files).for_each(|(output, file)| output.set_opened(file.into()));
+                }
+                Word::CannotOpen(stream) => self.unopened = Some(stream),
+                Word::Failed(why) => {
+                    self.verdict.get_or_insert(exit_status::START_FAILED);
+                    self.comments.push(format!("Job cannot be started: {why}"));
+                }
+            }
+        }
+    }
+}
+
+fn number(status: ExitStatus) -> i32 {
+    status.code().unwrap_or_else(|| exit_status::SIGNAL_BASE + status.signal().unwrap_or(0))
+}

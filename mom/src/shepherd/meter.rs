@@ -1,0 +1,57 @@
+//! What a job has used on this node.
+
+use std::time::Duration;
+
+use torsion_proto::wire::node::Usage;
+
+use super::workplace::Workplace;
+use crate::moment::Moment;
+
+/// Usage is sampled after this, then ever more rarely; a job that ends sooner costs no sample.
+const FIRST_SAMPLE: Duration = Duration::from_millis(100);
+const RAREST_SAMPLE: Duration = Duration::from_secs(10);
+
+pub struct Meter {
+    pub usage: Usage,
+    /// Moved on by any time that the job is frozen, which is not charged.
+    pub began: Moment,
+    pub next_sample: Moment,
+    cgroup_cpu_before: Duration,
+    reaped_cpu: Duration,
+}
+
+impl Meter {
+    pub fn start(workplace: &Workplace) -> Self {
+        let began = Moment::now();
+        let (usage, reaped_cpu) = Default::default();
+        Self {
+            usage,
+            began,
+            next_sample: began + FIRST_SAMPLE,
+            cgroup_cpu_before: workplace.cpu(),
+            reaped_cpu,
+        }
+    }
+
+    pub fn add_reaped(&mut self, cpu: Duration, peak_memory: u64) {
+        self.reaped_cpu += cpu;
+        self.usage.memory_bytes = self.usage.memory_bytes.max(peak_memory);
+    }
+
+    pub fn sample(&mut self, workplace: &Workplace) {
+        let (sample, now) = (workplace.processes().sample(), Moment::now());
+        self.usage.memory_bytes = self.usage.memory_bytes.max(sample.memory);
+        self.usage.virtual_bytes = self.usage.virtual_bytes.max(sample.virtual_memory);
+        self.take_times(workplace, sample.cpu);
+        self.next_sample = now + now.since(self.began).clamp(FIRST_SAMPLE, RAREST_SAMPLE);
+    }
+
+    pub fn take_times(&mut self, workplace: &Workplace, living_cpu: Duration) {
+        let cpu = workplace
+            .cpu()
+            .saturating_sub(self.cgroup_cpu_before)
+            .max(self.reaped_cpu + living_cpu);
+        self.usage.cpu_millis = self.usage.cpu_millis.max(cpu.as_millis() as u64);
+        self.usage.wall_millis = Moment::now().since(self.began).as_millis() as u64;
+    }
+}
