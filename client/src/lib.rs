@@ -1,5 +1,6 @@
 //! How commands and the C library talk to Torsion's daemons.
 
 mod batch;
+pub mod task;
 
 pub use batch::{Client, Error, HOME_VARIABLE};
