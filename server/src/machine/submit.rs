@@ -53,8 +53,12 @@ impl Machine {
         })?;
 
         let fields = format!("queue={queue}");
-        let who =
-            Credentials { user: caller.account.name.as_str().into(), group: group.into(), queue };
+        let who = Credentials {
+            user: caller.account.name.as_str().into(),
+            group: group.into(),
+            account: settings.text(J::Account).map(Into::into),
+            queue,
+        };
         let private = (!private.is_empty()).then_some(store::Variables { variables: private });
         let job = Job {
             number: self.state.next_job_number,
@@ -68,7 +72,6 @@ impl Machine {
             eligible: None,
             deferred: false,
             holds,
-            cancellations: Vec::new(),
         };
         let name = job.whole();
         self.write(Write::NextJobNumber(job.number + 1));
