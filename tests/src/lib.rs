@@ -17,12 +17,13 @@ pub use cluster::{Cluster, Outcome};
 pub use users::{User, is_root};
 
 /// The binary, built now from this checkout with the profile of the running test or benchmark.
+/// The C library lies beside it.
 pub fn torsion() -> &'static Path {
     static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
         let profile = env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
         let mut cargo = Command::new(env!("CARGO"));
         cargo
-            .args(["build", "--quiet", "--package", "torsion"])
+            .args(["build", "--quiet", "--package", "torsion", "--package", "torsion-libtorque"])
             .current_dir(env!("CARGO_MANIFEST_DIR"));
         // Build scripts watch some of what cargo sets for a test, and would all be run again.
         for (name, _) in env::vars().filter(|(name, _)| {

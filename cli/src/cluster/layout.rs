@@ -1,4 +1,4 @@
-//! The directory of a local cluster: `env`, `bin/`, and a home for each daemon.
+//! The directory of a local cluster: `env`, `bin/`, `include/`, `lib/`, and a home for each daemon.
 
 use std::{
     env,
@@ -42,7 +42,8 @@ impl Layout {
         if geteuid().is_root() {
             layout.open_to_all_users()?;
         }
-        for directory in [layout.bin(), layout.server().root().into()] {
+        let for_c = ["include", "lib"].map(|name| layout.root.join(name));
+        for directory in [layout.bin(), layout.server().root().into()].into_iter().chain(for_c) {
             files::create_directory(&directory, 0o755)?;
             check_owner(&directory)?;
         }
@@ -112,6 +113,7 @@ impl Layout {
                 _ => {}
             }
         }
+        crate::tasks::library::install(&self.root)?;
         let quoted = |path: &Path| shlex::try_quote(&path.to_string_lossy()).map(String::from);
         let (home, bin) = (quoted(self.server().root())?, quoted(&self.bin())?);
         files::replace(

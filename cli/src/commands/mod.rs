@@ -4,8 +4,8 @@ mod control;
 mod pbsnodes;
 mod qmgr;
 mod qstat;
-mod qsub;
-mod shared;
+pub mod qsub;
+pub mod shared;
 
 use self::shared::console::{run, run_parsed};
 use crate::Program;

@@ -2,10 +2,10 @@
 
 mod directives;
 mod filter;
-mod lists;
+pub mod lists;
 mod options;
 mod paths;
-mod script;
+pub mod script;
 mod start_time;
 mod submission;
 mod variables;

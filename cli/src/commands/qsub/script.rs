@@ -14,7 +14,7 @@ use crate::commands::shared::{
     text::strerror,
 };
 
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+pub const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// From standard input if there is no path.
 pub fn read(path: Option<&Path>) -> Outcome<Vec<u8>> {

@@ -1,0 +1,95 @@
+//! Where the C library and its headers are installed, and `pbs-config`, which tells.
+
+use std::{
+    env,
+    ffi::OsString,
+    fs,
+    io::{self, Write},
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Result;
+use clap::Parser;
+use torsion_proto::host::files;
+
+use crate::commands::shared::{
+    arguments,
+    console::{Console, Outcome, Stop},
+};
+
+const TORQUE_VERSION: &str = "6.1.3";
+const SONAME: &str = "libtorque.so.2";
+/// What `-ltorque` looks for, and what cargo builds.
+const LINK_NAME: &str = "libtorque.so";
+const HEADERS: [(&str, &str); 2] = [
+    ("tm.h", include_str!("../../../libtorque/include/tm.h")),
+    ("tm_.h", include_str!("../../../libtorque/include/tm_.h")),
+];
+
+/// Fills `include/`, and `lib/` if the library came with this binary.
+pub fn install(prefix: &Path) -> Result<()> {
+    let (include, lib) = (prefix.join("include"), prefix.join("lib"));
+    for (name, text) in HEADERS {
+        files::replace(&include.join(name), text, 0o644)?;
+    }
+    let binary = env::current_exe()?;
+    let places =
+        [LINK_NAME, SONAME, &format!("../lib/{SONAME}")].map(|name| binary.with_file_name(name));
+    if let Some(library) = places.iter().find(|place| place.is_file()) {
+        files::replace(&lib.join(SONAME), fs::read(library)?, 0o755)?;
+        match symlink(SONAME, lib.join(LINK_NAME)) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            linked => linked?,
+        }
+    }
+    Ok(())
+}
+
+/// Shows how to build a program against libtorque: cc $(pbs-config --cflags) x.c $(pbs-config --libs)
+#[derive(Parser)]
+#[command(name = "pbs-config")]
+#[group(required = true)]
+struct Options {
+    /// The directory that holds bin, include and lib
+    #[arg(long)]
+    prefix: bool,
+    /// The compiler's flags
+    #[arg(long)]
+    cflags: bool,
+    /// The linker's flags
+    #[arg(long)]
+    libs: bool,
+}
+
+pub fn pbs_config(words: Vec<OsString>, console: &mut Console) -> Outcome {
+    // Build scripts compare this one, so it is a bare number, and that of the Torque it stands for.
+    if words.iter().any(|word| word == "--version") {
+        return Err(Stop::Answer(format!("{TORQUE_VERSION}\n")));
+    }
+    let options: Options = arguments::parse(words)?;
+    let binary = env::current_exe().map_err(Stop::local)?;
+    let prefix = binary.ancestors().nth(2).unwrap_or(Path::new("/"));
+    let mut words = Vec::new();
+    if options.prefix {
+        words.push(prefix.display().to_string());
+    }
+    if options.cflags {
+        let include = holding(prefix.join("include"), "tm.h", "`torsion up` installs it")?;
+        words.push(format!("-I{include}"));
+    }
+    if options.libs {
+        let remedy = "`cargo build --release` makes it, and `torsion up` installs it if it lies \
+                      beside the torsion binary";
+        let lib = holding(prefix.join("lib"), LINK_NAME, remedy)?;
+        words.push(format!("-L{lib} -ltorque -Wl,-rpath,{lib}"));
+    }
+    Ok(writeln!(console.out, "{}", words.join(" "))?)
+}
+
+fn holding(directory: PathBuf, file: &str, remedy: &str) -> Outcome<String> {
+    match directory.join(file).exists() {
+        true => Ok(directory.display().to_string()),
+        false => Err(Stop::local(format_args!("{} has no {file}; {remedy}", directory.display()))),
+    }
+}

@@ -1,0 +1,64 @@
+//! Real MPI launchers, with no flags and no ssh.
+
+use std::{path::Path, process::Command};
+
+use torsion_tests::{Cluster, Outcome, is_installed, lacks};
+
+use crate::{
+    tasks::{pids_in, run, submit},
+    tm::cluster_with_library,
+};
+
+const FILLED: &str = "sum 10 on nodes 0 0 1 1";
+
+/// With `./a.out` built by this one of Debian's MPIs.
+fn cluster_with_program(mpi: &str) -> Option<Cluster> {
+    let compiler = format!("mpicc.{mpi}");
+    if lacks(&compiler, is_installed(&compiler)) {
+        return None;
+    }
+    let cluster = cluster_with_library();
+    cluster.write("ring.c", include_str!("c/ring.c"));
+    cluster.sh(&format!("{compiler} ring.c")).ok();
+    Some(cluster)
+}
+
+#[test]
+fn open_mpi_fills_the_allocation_under_a_bare_mpirun() {
+    let Some(cluster) = cluster_with_program("openmpi") else { return };
+    assert_eq!(run(&cluster, "mpirun.openmpi ./a.out").ok(), FILLED);
+}
+
+#[test]
+fn open_mpis_ranks_are_accounted_and_end_with_the_job() {
+    let Some(cluster) = cluster_with_program("openmpi") else { return };
+    // Stopped, mpirun cannot be the one to end them.
+    let script = "mpirun.openmpi ./a.out ranks & echo $! >mpirun; wait";
+    let job = submit(&cluster, "nodes=2", script);
+    let ranks = pids_in(&cluster, "ranks", 2);
+    cluster.sh(&format!("kill -STOP $(cat mpirun); qdel {job}")).ok();
+    assert_eq!(cluster.finish(&job), Some(271));
+    assert!(!ranks.into_iter().any(Cluster::is_alive));
+    let cput = cluster.attribute(&job, "resources_used.cput").unwrap();
+    assert!(cput.as_str() >= "00:00:02", "{cput}");
+}
+
+#[test]
+fn mpich_fills_the_allocation_under_a_bare_mpirun() {
+    let Some(cluster) = cluster_with_program("mpich") else { return };
+    assert_eq!(run(&cluster, "mpirun.mpich ./a.out").ok(), FILLED);
+}
+
+#[test]
+fn hydra_built_with_pbs_launches_through_the_library() {
+    let hydra = Path::new(env!("CARGO_TARGET_TMPDIR")).join("hydra/bin");
+    if lacks("the hydra that tests/run builds", hydra.join("mpiexec.hydra").exists()) {
+        return;
+    }
+    let Some(cluster) = cluster_with_program("mpich") else { return };
+    Outcome::of(Command::new("cp").arg("-r").arg(hydra).arg(cluster.work())).ok();
+    // Only the library is left to launch with.
+    std::fs::remove_file(cluster.dir().join("bin/pbs_tmrsh")).unwrap();
+    let script = "LD_LIBRARY_PATH=$(pbs-config --prefix)/lib $PWD/bin/mpiexec.hydra ./a.out";
+    assert_eq!(run(&cluster, script).ok(), FILLED);
+}
