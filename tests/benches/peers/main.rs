@@ -9,7 +9,7 @@ use std::{env, os::unix::process::CommandExt, process::Command};
 use clap::Parser;
 use systems::System;
 use torsion_tests::{is_installed, is_root, torsion};
-use workloads::{FIGURES, Target};
+use workloads::{FIGURES, Figure, Target};
 
 #[derive(Parser)]
 struct Options {
@@ -19,6 +19,9 @@ struct Options {
     /// Leave Slurm out, which takes most of the time
     #[arg(long)]
     no_slurm: bool,
+    /// Only the rows with this in their names
+    #[arg(long, value_name = "TEXT", default_value = "")]
+    only: String,
     #[arg(long, hide = true)]
     isolated: bool,
     /// Cargo passes this
@@ -28,6 +31,8 @@ struct Options {
 
 fn main() {
     let options = Options::parse();
+    let is_wanted = |figure: &Figure| figure.name.contains(&options.only);
+    assert!(FIGURES.iter().any(is_wanted), "no row has {:?} in its name", options.only);
     torsion();
     let with_slurm = !options.no_slurm
         && is_root()
@@ -52,7 +57,7 @@ fn main() {
         for (system, results) in systems.iter().zip(&mut rounds) {
             if with_slurm || *system != System::Slurm {
                 eprintln!("round {round}: {system:?}");
-                results.push(workloads::measure(*system, &mut leftovers));
+                results.push(workloads::measure(*system, is_wanted, &mut leftovers));
             }
         }
     }
@@ -60,7 +65,7 @@ fn main() {
     println!(
         "| Figure | Torsion | Slurm | No batch system | Ratio | Target |\n|---|---|---|---|---|---|"
     );
-    for (row, figure) in FIGURES.iter().enumerate() {
+    for (row, figure) in FIGURES.iter().enumerate().filter(|(_, figure)| is_wanted(figure)) {
         let [ours, slurm, bare] = rounds
             .each_ref()
             .map(|results| workloads::median(results.iter().filter_map(|r| r[row])));

@@ -10,6 +10,7 @@ use std::{
         atomic::{AtomicU64, Ordering},
     },
     thread,
+    time::{Duration, Instant},
 };
 
 use nix::{
@@ -19,7 +20,12 @@ use nix::{
 use rustix::thread::{Gid, Uid, set_thread_gid, set_thread_uid};
 use torsion_tests::{Cluster, Outcome, User, wait_until};
 
-const SLOTS: u32 = 512;
+#[derive(Debug, Clone, Copy)]
+pub struct Size {
+    pub nodes: u32,
+    /// On each.
+    pub slots: u32,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum System {
@@ -37,6 +43,7 @@ pub enum Shell {
 
 pub struct Running {
     system: System,
+    size: Size,
     shell: Shell,
     /// For the other systems, only its directories are used.
     cluster: Arc<Cluster>,
@@ -48,11 +55,12 @@ pub struct Running {
 impl System {
     /// Its files last as long as `leftovers`: for minutes after many files are deleted, ext4 can
     /// be slow to make new ones, and the next system would pay for that.
-    pub fn start(self, shell: Shell, leftovers: &mut Vec<Arc<Cluster>>) -> Running {
+    pub fn start(self, size: Size, shell: Shell, leftovers: &mut Vec<Arc<Cluster>>) -> Running {
         let cluster = Arc::new(Cluster::unstarted(User::admin()));
         leftovers.push(cluster.clone());
         let mut running = Running {
             system: self,
+            size,
             shell,
             cluster,
             daemons: Vec::new(),
@@ -67,7 +75,7 @@ impl System {
         Outcome::of(Command::new("chmod").arg("-t").arg(cluster.work())).ok();
         match self {
             Self::Torsion => {
-                cluster.start(&format!("--np {SLOTS}"));
+                cluster.start(&format!("--nodes {} --np {}", size.nodes, size.slots));
                 let config = format!("$source_login_batch {}\n", shell == Shell::Login);
                 fs::write(cluster.dir().join("n1/mom_priv/config"), config).unwrap();
             }
@@ -119,6 +127,61 @@ impl Running {
         }
     }
 
+    /// A shell command that runs `true` once on each slot of its job.
+    pub fn launch_everywhere(&self) -> String {
+        match self.system {
+            System::Torsion => "pbsdsh true".into(),
+            System::Slurm => "srun true".into(),
+            System::None => "/bin/true & ".repeat(self.slot_count() as usize) + "wait",
+        }
+    }
+
+    /// A shell command that runs `job.sh`'s one line `tasks` times, one to a slot at a time.
+    pub fn farm(&self, tasks: u64) -> String {
+        let task = format!("printf x >>{}\n", self.progress_file().display());
+        self.cluster.write("tasks", task.repeat(tasks as usize));
+        let each = format!("xargs -a tasks -d '\\n' -n 1 -P {}", self.slot_count());
+        match self.system {
+            System::Torsion => "pbsdsh --tasks tasks".into(),
+            System::Slurm => format!("{each} srun -N 1 -n 1 --exact sh -c"),
+            System::None => format!("{each} sh -c"),
+        }
+    }
+
+    /// Runs a command several times in one job that has the whole cluster, and returns how many
+    /// seconds each time took.
+    pub fn time_in_job(&self, command: &str, times: u32) -> Vec<f64> {
+        let script = format!(
+            "#!/bin/bash\ncd {}\nfor _ in $(seq {times}); do\n\
+             began=$EPOCHREALTIME; {command} || break; echo $began $EPOCHREALTIME\n\
+             done >timing; mv timing timed\n",
+            self.cluster.work().display()
+        );
+        self.cluster.write("timed.sh", script);
+        let Size { nodes, slots } = self.size;
+        let line = match self.system {
+            System::Torsion => format!("qsub -l nodes={nodes}:ppn={slots} timed.sh"),
+            System::Slurm => format!("sbatch -N {nodes} --ntasks-per-node {slots} timed.sh"),
+            System::None => "bash timed.sh".into(),
+        };
+        self.as_clients(1, || self.succeed(&line));
+        let (timed, began) = (self.cluster.work().join("timed"), Instant::now());
+        while !timed.exists() {
+            assert!(began.elapsed() < Duration::from_secs(900), "{command} never ended");
+            thread::sleep(Duration::from_millis(50));
+        }
+        let moments = self.cluster.read(&timed);
+        fs::remove_file(timed).unwrap();
+        let moments = moments.split_whitespace().map(|moment| moment.parse().unwrap());
+        let moments: Vec<f64> = moments.collect();
+        assert_eq!(moments.len(), 2 * times as usize, "{command} failed");
+        moments.chunks(2).map(|pair| pair[1] - pair[0]).collect()
+    }
+
+    fn slot_count(&self) -> u32 {
+        self.size.nodes * self.size.slots
+    }
+
     /// Returns how many lines were listed.
     pub fn list(&self, jobs: u64) -> u64 {
         let line = match self.system {
@@ -149,7 +212,11 @@ impl Running {
             System::Slurm => format!("sbatch {for_sbatch} job.sh"),
             System::None => "true".into(),
         };
-        assert!(self.command(&line).stdout(Stdio::null()).status().unwrap().success(), "{line}");
+        self.succeed(&line);
+    }
+
+    fn succeed(&self, line: &str) {
+        assert!(self.command(line).stdout(Stdio::null()).status().unwrap().success(), "{line}");
     }
 
     fn run_script(&self) {
@@ -191,7 +258,9 @@ impl Running {
         let directory = conf.parent().unwrap().display().to_string();
         let text = include_str!("slurm.conf")
             .replace("@DIR@", &directory)
-            .replace("@SLOTS@", &SLOTS.to_string());
+            .replace("@SLOTS@", &self.size.slots.to_string())
+            .replace("@NODES@", &self.size.nodes.to_string())
+            .replace("@LAST_PORT@", &(17000 + self.size.nodes).to_string());
         fs::write(&conf, text).unwrap();
         let shell = |line: &str| {
             let mut command = Command::new("sh");
@@ -212,10 +281,10 @@ impl Running {
         wait_until("munged", || conf.with_file_name("munge.sock").exists());
         let controller = shell("exec slurmctld -D").stdout(Stdio::null()).spawn().unwrap();
         wait_until("slurmctld", || Outcome::of(&mut shell("scontrol ping")).stdout.contains("UP"));
-        self.daemons.extend([
-            shell("exec slurmd -D -N n1").stdout(Stdio::null()).spawn().unwrap(),
-            controller,
-        ]);
+        let slurmd =
+            |node| shell(&format!("exec slurmd -D -N n{node}")).stdout(Stdio::null()).spawn();
+        self.daemons.extend((1..=self.size.nodes).map(|node| slurmd(node).unwrap()));
+        self.daemons.push(controller);
         wait_until("slurmd", || Outcome::of(&mut shell("sinfo -h -o %T")).stdout == "idle\n");
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    ops::Range,
     sync::Arc,
     thread,
     time::{Duration, Instant},
@@ -9,11 +10,14 @@ use std::{
 
 use torsion_tests::Cluster;
 
-use crate::systems::{Running, Shell, System};
+use crate::systems::{Running, Shell, Size, System};
 
 const JOBS: u64 = 2000;
 const HELD_JOBS: u64 = 10_000;
 const CLIENTS: u64 = 4;
+const FARMED_TASKS: u64 = 10_000;
+const ONE_NODE: Size = Size { nodes: 1, slots: 512 };
+const MANY_NODES: Size = Size { nodes: 16, slots: 1 };
 
 pub struct Figure {
     pub name: &'static str,
@@ -30,7 +34,7 @@ const fn figure(name: &'static str, more_is_better: bool, target: Target) -> Fig
     Figure { name, more_is_better, target }
 }
 
-pub const FIGURES: [Figure; 9] = [
+pub const FIGURES: [Figure; 11] = [
     figure("Submit to running, idle cluster (ms)", false, Target::TimesSlurm(100.0)),
     figure("2,000 separate jobs from 4 clients (jobs/s)", true, Target::TimesSlurm(10.0)),
     figure("One array of 2,000 (tasks/s)", true, Target::TimesSlurm(25.0)),
@@ -40,20 +44,50 @@ pub const FIGURES: [Figure; 9] = [
     figure("Server memory per queued job (KB)", false, Target::TimesSlurm(3.4)),
     figure("Separate jobs, under a login shell (jobs/s)", true, Target::PercentOfBare(75.0)),
     figure("The array, under a login shell (tasks/s)", true, Target::PercentOfBare(75.0)),
+    figure("In a job: `true` on each of 16 nodes (ms)", false, Target::TimesSlurm(2.0)),
+    figure("In a job: 10,000 farmed tasks (tasks/s)", true, Target::TimesSlurm(2.0)),
 ];
 
-/// A value for each of `FIGURES`.
-pub fn measure(system: System, leftovers: &mut Vec<Arc<Cluster>>) -> [Option<f64>; 9] {
-    let running = system.start(Shell::Direct, leftovers);
-    let (latency, separate, array) = (latency(&running), separate_jobs(&running), array(&running));
-    drop(running);
+/// Gives the figures of some consecutive rows, from one fresh cluster.
+type Workload = fn(System, &mut Leftovers) -> Vec<Option<f64>>;
+type Leftovers = Vec<Arc<Cluster>>;
 
-    let running = system.start(Shell::Direct, leftovers);
-    let one_client = 1000.0
-        / rate(500, || running.as_clients(1, || (0..500).for_each(|_| running.submit_held())));
-    drop(running);
+const WORKLOADS: [(Range<usize>, Workload); 6] = [
+    (0..3, running_jobs),
+    (3..4, one_client),
+    (4..7, held_jobs),
+    (7..9, login_shells),
+    (9..10, wide_launch),
+    (10..11, farm),
+];
 
-    let running = system.start(Shell::Direct, leftovers);
+/// A value for each of `FIGURES`, or at least for those that are wanted.
+pub fn measure(
+    system: System,
+    is_wanted: impl Fn(&Figure) -> bool,
+    leftovers: &mut Leftovers,
+) -> Vec<Option<f64>> {
+    let values =
+        WORKLOADS.map(|(rows, workload)| match FIGURES[rows.clone()].iter().any(&is_wanted) {
+            true => workload(system, leftovers),
+            false => vec![None; rows.len()],
+        });
+    values.concat()
+}
+
+fn running_jobs(system: System, leftovers: &mut Leftovers) -> Vec<Option<f64>> {
+    let running = system.start(ONE_NODE, Shell::Direct, leftovers);
+    vec![latency(&running), Some(separate_jobs(&running)), Some(array(&running))]
+}
+
+fn one_client(system: System, leftovers: &mut Leftovers) -> Vec<Option<f64>> {
+    let running = system.start(ONE_NODE, Shell::Direct, leftovers);
+    let submit = || running.as_clients(1, || (0..500).for_each(|_| running.submit_held()));
+    vec![Some(1000.0 / rate(500, submit))]
+}
+
+fn held_jobs(system: System, leftovers: &mut Leftovers) -> Vec<Option<f64>> {
+    let running = system.start(ONE_NODE, Shell::Direct, leftovers);
     let memory_before = running.server_memory();
     let held = rate(HELD_JOBS, || {
         running.as_clients(CLIENTS, || (0..HELD_JOBS / CLIENTS).for_each(|_| running.submit_held()))
@@ -65,22 +99,25 @@ pub fn measure(system: System, leftovers: &mut Vec<Arc<Cluster>>) -> [Option<f64
     let listing = median((0..9).map(|_| {
         millis(|| running.as_clients(1, || assert!(running.list(HELD_JOBS) >= HELD_JOBS)))
     }));
-    drop(running);
+    vec![Some(held), listing, memory]
+}
 
-    let login = (system != System::Slurm).then(|| system.start(Shell::Login, leftovers));
-    let (login_separate, login_array) =
-        (login.as_ref().map(separate_jobs), login.as_ref().map(self::array));
-    [
-        latency,
-        Some(separate),
-        Some(array),
-        Some(one_client),
-        Some(held),
-        listing,
-        memory,
-        login_separate,
-        login_array,
-    ]
+fn login_shells(system: System, leftovers: &mut Leftovers) -> Vec<Option<f64>> {
+    let login = (system != System::Slurm).then(|| system.start(ONE_NODE, Shell::Login, leftovers));
+    vec![login.as_ref().map(separate_jobs), login.as_ref().map(array)]
+}
+
+fn wide_launch(system: System, leftovers: &mut Leftovers) -> Vec<Option<f64>> {
+    let running = system.start(MANY_NODES, Shell::Direct, leftovers);
+    let seconds = running.time_in_job(&running.launch_everywhere(), 21);
+    vec![median(seconds.into_iter().map(|seconds| seconds * 1000.0))]
+}
+
+fn farm(system: System, leftovers: &mut Leftovers) -> Vec<Option<f64>> {
+    let running = system.start(MANY_NODES, Shell::Direct, leftovers);
+    let seconds = running.time_in_job(&running.farm(FARMED_TASKS), 1)[0];
+    assert_eq!(fs::metadata(running.progress_file()).unwrap().len(), FARMED_TASKS);
+    vec![Some(FARMED_TASKS as f64 / seconds)]
 }
 
 fn latency(running: &Running) -> Option<f64> {
