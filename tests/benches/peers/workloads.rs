@@ -16,6 +16,8 @@ const JOBS: u64 = 2000;
 const HELD_JOBS: u64 = 10_000;
 const CLIENTS: u64 = 4;
 const FARMED_TASKS: u64 = 10_000;
+/// About a minute's worth; the figure is a rate.
+const FARMED_BY_SLURM: u64 = 4000;
 const ONE_NODE: Size = Size { nodes: 1, slots: 512 };
 const MANY_NODES: Size = Size { nodes: 16, slots: 1 };
 
@@ -115,9 +117,10 @@ fn wide_launch(system: System, leftovers: &mut Leftovers) -> Vec<Option<f64>> {
 
 fn farm(system: System, leftovers: &mut Leftovers) -> Vec<Option<f64>> {
     let running = system.start(MANY_NODES, Shell::Direct, leftovers);
-    let seconds = running.time_in_job(&running.farm(FARMED_TASKS), 1)[0];
-    assert_eq!(fs::metadata(running.progress_file()).unwrap().len(), FARMED_TASKS);
-    vec![Some(FARMED_TASKS as f64 / seconds)]
+    let tasks = if system == System::Slurm { FARMED_BY_SLURM } else { FARMED_TASKS };
+    let seconds = running.time_in_job(&running.farm(tasks), 1)[0];
+    assert_eq!(fs::metadata(running.progress_file()).unwrap().len(), tasks);
+    vec![Some(tasks as f64 / seconds)]
 }
 
 fn latency(running: &Running) -> Option<f64> {
