@@ -5,11 +5,13 @@ use std::{path::Path, process::Command};
 use torsion_tests::{Cluster, Outcome, is_installed, lacks};
 
 use crate::{
-    tasks::{pids_in, run, submit},
+    tasks::{outcome_of, pids_in, run, submit},
     tm::cluster_with_library,
 };
 
 const FILLED: &str = "sum 10 on nodes 0 0 1 1";
+/// Hydra looks up the nodes' names, and a test should send nothing off the machine.
+const NO_DNS: &str = "RES_OPTIONS=attempts:0";
 
 /// With `./a.out` built by this one of Debian's MPIs.
 fn cluster_with_program(mpi: &str) -> Option<Cluster> {
@@ -26,7 +28,16 @@ fn cluster_with_program(mpi: &str) -> Option<Cluster> {
 #[test]
 fn open_mpi_fills_the_allocation_under_a_bare_mpirun() {
     let Some(cluster) = cluster_with_program("openmpi") else { return };
-    assert_eq!(run(&cluster, "mpirun.openmpi ./a.out").ok(), FILLED);
+    let one_each = submit(&cluster, "nodes=2", "mpirun.openmpi ./a.out");
+    for (mut outcome, expected) in [
+        (outcome_of(&cluster, &one_each), "sum 3 on nodes 0 1"),
+        (run(&cluster, "mpirun.openmpi ./a.out"), FILLED),
+    ] {
+        // A harmless race between mpirun and its child, whatever that runs.
+        let errors = outcome.stderr.lines().filter(|line| !line.contains("Warning: setpgid"));
+        outcome.stderr = errors.collect();
+        assert_eq!(outcome.ok(), expected);
+    }
 }
 
 #[test]
@@ -46,7 +57,7 @@ fn open_mpis_ranks_are_accounted_and_end_with_the_job() {
 #[test]
 fn mpich_fills_the_allocation_under_a_bare_mpirun() {
     let Some(cluster) = cluster_with_program("mpich") else { return };
-    assert_eq!(run(&cluster, "mpirun.mpich ./a.out").ok(), FILLED);
+    assert_eq!(run(&cluster, &format!("{NO_DNS} mpirun.mpich ./a.out")).ok(), FILLED);
 }
 
 #[test]
@@ -60,5 +71,5 @@ fn hydra_built_with_pbs_launches_through_the_library() {
     // Only the library is left to launch with.
     std::fs::remove_file(cluster.dir().join("bin/pbs_tmrsh")).unwrap();
     let script = "LD_LIBRARY_PATH=$(pbs-config --prefix)/lib $PWD/bin/mpiexec.hydra ./a.out";
-    assert_eq!(run(&cluster, script).ok(), FILLED);
+    assert_eq!(run(&cluster, &format!("{NO_DNS} {script}")).ok(), FILLED);
 }

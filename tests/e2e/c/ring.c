@@ -8,8 +8,19 @@
 #include <time.h>
 #include <unistd.h>
 
+/* Hydra gives every rank the variables of mpirun, so the rank's own would not tell. */
+static int node_of_launcher(void) {
+    char path[64], *variable = NULL;
+    size_t capacity;
+    int node = -1;
+    sprintf(path, "/proc/%d/environ", getppid());
+    FILE *variables = fopen(path, "r");
+    while (getdelim(&variable, &capacity, 0, variables) > 0) sscanf(variable, "PBS_NODENUM=%d", &node);
+    return node;
+}
+
 int main(int argc, char **argv) {
-    int rank, size, sum = 0, node = atoi(getenv("PBS_NODENUM"));
+    int rank, size, sum = 0, node = node_of_launcher();
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
