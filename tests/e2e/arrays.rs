@@ -63,3 +63,14 @@ fn a_huge_array_is_one_record_and_is_listed_across_pages() {
     let listed = cluster.sh("qstat -t '1[]' | awk -F '[][]' 'NR > 2 { print $2 }' | cksum").ok();
     assert_eq!(listed, cluster.sh("seq 9000 | cksum").ok());
 }
+
+#[test]
+fn members_named_one_by_one_are_deleted_in_one_change() {
+    let cluster = Cluster::up(1, 1);
+    cluster.qsub("-h -t 1-20000", "true");
+    cluster.sh("qdel $(seq -f '0[%g]' 1 2 20000)").ok();
+    cluster.kill("server");
+    cluster.restart("server");
+    assert_eq!(["0[1]", "0[2]", "0[19999]"].map(|member| cluster.state(member)), ["C", "H", "C"]);
+    assert_eq!(cluster.accounting().len(), 2);
+}

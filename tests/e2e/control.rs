@@ -81,3 +81,13 @@ fn qrun_starts_a_job_where_it_is_told_although_scheduling_is_off() {
     assert_eq!(cluster.attribute(&job, "exec_host").unwrap(), "n2/0");
     cluster.admin("qrun 0").fails(2, "job already running");
 }
+
+#[test]
+fn a_long_delay_on_qdel_gains_no_time_past_the_walltime() {
+    let cluster = Cluster::up(1, 1);
+    let job = cluster
+        .qsub("-l walltime=4 -d .", "#!/bin/sh\ntrap '' TERM; echo $$ >job.began; sleep 600");
+    cluster.wait_at("job");
+    cluster.sh("qdel -W 100000 0").ok();
+    assert!(cluster.finish(&job).is_some());
+}

@@ -279,3 +279,41 @@ fn no_job_is_acknowledged_before_the_store_is_synced() {
     );
     assert!(trace.lines().any(|call| call.contains("sendto(") && call.contains(&job)), "{trace}");
 }
+
+#[test]
+fn a_stopped_shepherd_keeps_no_mom_from_starting() {
+    let cluster = Cluster::up(1, 2);
+    let job = cluster.qsub_gated("", "gate");
+    let shepherd = parent_of(parent_of(cluster.wait_at("gate")));
+    kill(shepherd, Signal::SIGSTOP).unwrap();
+    cluster.kill("n1");
+    cluster.restart("n1");
+    assert_eq!(cluster.finish(&cluster.qsub("", "true")), Some(0));
+    kill(shepherd, Signal::SIGCONT).unwrap();
+    cluster.release("gate");
+    assert_eq!((cluster.finish(&job), lines_in(&cluster, "gate.began").len()), (Some(3), 1));
+}
+
+#[test]
+fn a_shepherd_killed_while_it_delivers_has_written_the_exit_status_down() {
+    let cluster = Cluster::up(1, 1);
+    let work = cluster.work().display().to_string();
+    cluster.write("rcp", format!("#!/bin/sh\necho $$ >{work}/copy.began; exec sleep 600"));
+    cluster.write(cluster.dir().join("n1/mom_priv/config"), format!("$rcpcmd {work}/rcp"));
+    let job = cluster.qsub("-j oe -o far:/out", "echo precious; exit 3");
+    kill(parent_of(cluster.wait_at("copy")), Signal::SIGKILL).unwrap();
+    assert_eq!(cluster.finish(&job), Some(3));
+    let comment = cluster.attribute(&job, "comment").unwrap();
+    assert_eq!(
+        cluster.sh(&format!("cat {}", comment.rsplit(' ').next().unwrap())).ok(),
+        "precious"
+    );
+}
+
+#[test]
+fn the_accounting_directory_can_be_moved_away_under_the_server() {
+    let cluster = Cluster::up(1, 1);
+    cluster.admin("mv $PBS_SERVER_HOME/server_priv/accounting old").ok();
+    let job = cluster.qsub("-h", "true");
+    assert_eq!(cluster.accounting(), [format!("Q;{job};queue=batch")]);
+}

@@ -1,6 +1,6 @@
 //! `torsion up` and `torsion down`. The binary is always a copy, outside the checkout.
 
-use std::fs;
+use std::{fs, os::unix::fs::MetadataExt};
 
 use torsion_tests::{Cluster, Outcome, User, is_root, lacks, wait_until};
 
@@ -26,11 +26,13 @@ fn down_ends_running_jobs_and_the_next_up_finds_the_rest() {
         .torsion(&format!("up --dir {} --detach", cluster.dir().display()))
         .fails(1, "already running");
     cluster.kill("n2");
+    cluster.write(cluster.dir().join("n2/mom_priv/config"), "$usecp mistyped");
     cluster.down().ok();
     assert!(!running.iter().any(|&(_, pid)| Cluster::is_alive(pid)));
     wait_until("the daemons to exit", || !daemons.into_iter().any(Cluster::is_alive));
     cluster.sh("qstat").fails(111, "cannot connect to server");
 
+    cluster.write(cluster.dir().join("n2/mom_priv/config"), "");
     cluster.start("");
     assert_eq!(cluster.finish(&queued), Some(0));
     for (job, _) in running {
@@ -88,4 +90,19 @@ fn the_readmes_first_command_shows_a_jobs_output() {
         shown.contains(" C batch") && shown.ends_with("with 4 cores:\n      2 n1\n      2 n2"),
         "{shown}"
     );
+}
+
+#[test]
+fn up_neither_overwrites_nor_opens_a_directory_in_use_and_names_an_unsafe_place() {
+    if lacks("root", is_root()) {
+        return;
+    }
+    let cluster = Cluster::unstarted(User::admin());
+    let prepare = "mkdir -m 700 private; echo secret >private/notes; mkdir used anns; echo mine >used/env; chown torsion-ann anns";
+    Outcome::of(cluster.admin.command("sh").args(["-c", prepare]).current_dir(cluster.work())).ok();
+    cluster.torsion("up --dir used -- true").fails(1, "used/env is in the way");
+    cluster.torsion("up --dir anns/cluster -- true").fails(0, "anns can tamper with these daemons");
+    cluster.torsion("up --dir private -- true").fails(0, "private is closed to them");
+    assert_eq!(cluster.read("used/env"), "mine\n");
+    assert_eq!(fs::metadata(cluster.work().join("private")).unwrap().mode() & 0o777, 0o700);
 }

@@ -62,14 +62,29 @@ fn a_directory_that_the_job_itself_makes_gets_its_output() {
     let job = cluster.qsub("-o new/out -e new/err", &format!("{BOTH}; mkdir $PBS_O_WORKDIR/new"));
     assert_eq!(cluster.finish(&job), Some(0));
     assert_eq!(cluster.sh("cat new/out new/err").ok(), "out\nerr");
+
+    let job = cluster.qsub(
+        "-d . -o later/all -e later/all",
+        &format!("mkdir later; echo own >later/all; {BOTH}"),
+    );
+    assert_eq!(cluster.finish(&job), Some(0));
+    assert_eq!(cluster.read("later/all"), "own\nout\nerr\n");
+}
+
+#[test]
+fn a_dollar_in_the_work_directorys_name_is_not_expanded() {
+    let cluster = Cluster::up(1, 1);
+    cluster.finish(&cluster.sh("mkdir 'p$USER'; cd 'p$USER'; echo 'echo out' | qsub").ok());
+    assert_eq!(cluster.read("p$USER/STDIN.o0"), "out\n");
 }
 
 #[test]
 fn output_that_cannot_be_delivered_is_kept_and_the_job_says_where() {
     let cluster = Cluster::up(1, 2);
-    cluster.sh("mkdir doomed").ok();
+    cluster.sh("mkdir doomed; mkfifo fifo").ok();
     for (options, script, cause) in [
         ("-o nosuch/out", "echo precious", "nosuch/out"),
+        ("-o fifo", "echo precious", "work/fifo"),
         (
             "-o doomed/out",
             "rm -r $PBS_O_WORKDIR/doomed; echo precious",

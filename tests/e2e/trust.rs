@@ -2,13 +2,18 @@
 
 use std::{fs, io::Write, path::Path};
 
-use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
+use tonic::Status;
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 use torsion_proto::{
     Code, PROTOCOL, frame,
     host::socket,
     wire::{
         batch::{Reply, reply},
-        node::{Hello, Report, nodes_client::NodesClient, report},
+        node::{
+            Hello, Relayed, Report, RunId, nodes_client::NodesClient, report,
+            sisters_client::SistersClient,
+        },
+        task::{Call, Empty, call},
     },
 };
 use torsion_tests::{Cluster, User, is_root, lacks};
@@ -69,24 +74,56 @@ fn root_submits_only_where_the_server_allows_it() {
     cluster.admin("echo true | qsub").fails(177, "acl_roots");
 }
 
-/// Says hello to the cluster's server as `name`, with the certificate in `credentials`, if any.
-fn join(cluster: &Cluster, credentials: Option<&Path>, name: &str) -> Result<(), String> {
+/// Makes one call to `daemon`, with the certificate in the home `credentials`, if any.
+fn call<T>(
+    cluster: &Cluster,
+    daemon: &str,
+    credentials: Option<&Path>,
+    make: impl AsyncFnOnce(Channel) -> Result<T, Status>,
+) -> Result<(), String> {
     let read = |path: &Path| fs::read_to_string(path).unwrap();
+    let (name, file) = match daemon {
+        "server" => ("server.torsion.invalid", "server_priv/address"),
+        node => (node, "mom_priv/address"),
+    };
     let authority = Certificate::from_pem(read(&cluster.dir().join("n1/mom_priv/tls/ca.crt")));
-    let mut tls =
-        ClientTlsConfig::new().ca_certificate(authority).domain_name("server.torsion.invalid");
+    let mut tls = ClientTlsConfig::new().ca_certificate(authority).domain_name(name);
     if let Some(identity) = credentials.map(|home| read(&home.join("mom_priv/tls/identity.pem"))) {
         tls = tls.identity(Identity::from_pem(&identity, &identity));
     }
-    let address = format!("https://{}", read(&cluster.dir().join("n1/server_name")).trim());
-    let hello = Hello { protocol: PROTOCOL, name: name.into(), ..Hello::default() };
+    let address = format!("https://{}", read(&cluster.dir().join(daemon).join(file)).trim());
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
         let endpoint = Endpoint::from_shared(address).unwrap().tls_config(tls).unwrap();
-        let mut client =
-            NodesClient::new(endpoint.connect().await.map_err(|error| error.to_string())?);
-        let reports = tokio_stream::once(Report { kind: Some(report::Kind::Hello(hello)) });
-        client.join(reports).await.map(drop).map_err(|status| status.message().to_owned())
+        let channel = endpoint.connect().await.map_err(|error| error.to_string())?;
+        make(channel).await.map(drop).map_err(|status| status.message().to_owned())
     })
+}
+
+fn join(cluster: &Cluster, credentials: Option<&Path>, name: &str) -> Result<(), String> {
+    let hello = Hello { protocol: PROTOCOL, name: name.into(), ..Hello::default() };
+    let reports = tokio_stream::once(Report { kind: Some(report::Kind::Hello(hello)) });
+    call(cluster, "server", credentials, async |channel| {
+        NodesClient::new(channel).join(reports).await
+    })
+}
+
+#[test]
+fn a_mom_takes_calls_about_a_job_only_from_that_jobs_nodes() {
+    let cluster = Cluster::up(3, 1);
+    cluster.qsub_gated("-l nodes=n1+n2", "gate");
+    cluster.wait_at("gate");
+    let list_tasks = |caller: Option<&str>| {
+        let (id, kind) =
+            (RunId { number: 0, index: None, attempt: 1 }, Some(call::Kind::ListTasks(Empty {})));
+        let relayed = Relayed { id: Some(id), sender: 0, node: 1, call: Some(Call { kind }) };
+        let home = caller.map(|node| cluster.dir().join(node));
+        call(&cluster, "n2", home.as_deref(), async |channel| {
+            SistersClient::new(channel).relay(relayed).await
+        })
+    };
+    assert!(list_tasks(None).is_err());
+    assert_eq!(list_tasks(Some("n3")), Err("the caller is not that node of the job".into()));
+    assert_eq!(list_tasks(Some("n1")), Ok(()));
 }
 
 #[test]

@@ -217,14 +217,30 @@ impl Cluster {
 
     /// Starts a daemon again by its documented command, and returns once it has its lock.
     pub fn restart(&self, daemon: &str) {
+        self.restart_by("", daemon);
+    }
+
+    /// `wrapper` is a command that runs its arguments.
+    pub fn restart_by(&self, wrapper: &str, daemon: &str) {
         let (old, home) = (self.pid_of(daemon), self.dir().join(daemon));
         let program = if daemon == "server" { "pbs_server" } else { "pbs_mom" };
         self.admin(&format!(
-            "{program} -D -d {home} >/dev/null 2>>{home}/restarts.log &",
+            "{wrapper} {program} -D -d {home} >/dev/null 2>>{home}/restarts.log &",
             home = home.display()
         ))
         .ok();
         wait_until("a daemon to start", || self.pid_of(daemon) != old);
+    }
+
+    pub fn show_logs(&self) {
+        eprintln!(
+            "{}",
+            self.admin(&format!(
+                "cd {}; tail -n 15 */*_logs/* */restarts.log",
+                self.dir().display()
+            ))
+            .stdout
+        );
     }
 
     /// A zombie counts as dead.
@@ -238,14 +254,7 @@ impl Drop for Cluster {
         if self.dir().exists() {
             let outcome = self.down();
             if thread::panicking() {
-                eprintln!(
-                    "{}",
-                    self.admin(&format!(
-                        "cd {}; tail -n 15 */*_logs/* */restarts.log",
-                        self.dir().display()
-                    ))
-                    .stdout
-                );
+                self.show_logs();
             } else {
                 outcome.ok();
             }

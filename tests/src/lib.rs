@@ -1,6 +1,7 @@
 //! What the end-to-end tests and the benchmarks share: the real binary, users and clusters.
 
 mod cluster;
+mod network;
 mod users;
 
 use std::{
@@ -14,6 +15,7 @@ use std::{
 };
 
 pub use cluster::{Cluster, Outcome};
+pub use network::Network;
 pub use users::{User, is_root};
 
 /// The binary, built now from this checkout with the profile of the running test or benchmark.

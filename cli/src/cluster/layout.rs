@@ -22,6 +22,8 @@ use torsion_client::HOME_VARIABLE;
 /// Below the range of outgoing connections, so that none takes the port while the server restarts.
 const PORTS: std::ops::Range<u16> = 15100..32000;
 
+const STICKY: u32 = 0o1000;
+
 pub struct Layout {
     root: PathBuf,
 }
@@ -39,8 +41,14 @@ impl Layout {
             files::create_directory(directory, 0o755)?;
         }
         let layout = Self::at(directory)?;
+        if !layout.server().private().is_dir() {
+            let names = ["env", "bin", "lib", "include"].map(|name| layout.root.join(name));
+            if let Some(path) = names.iter().find(|path| path.symlink_metadata().is_ok()) {
+                bail!("{} is in the way; give the cluster a directory of its own", path.display());
+            }
+        }
         if geteuid().is_root() {
-            layout.open_to_all_users()?;
+            layout.guard_and_open()?;
         }
         let for_c = ["include", "lib"].map(|name| layout.root.join(name));
         for directory in [layout.bin(), layout.server().root().into()].into_iter().chain(for_c) {
@@ -88,14 +96,24 @@ impl Layout {
         MomHome::new(self.root.join(name))
     }
 
-    /// Users need to get in, but one who could rename a daemon's home could become root.
-    fn open_to_all_users(&self) -> Result<()> {
+    /// A user who could rename a daemon's home could become root.
+    fn guard_and_open(&self) -> Result<()> {
         let mode = fs::metadata(&self.root)?.mode();
-        let sticky = if mode & 0o022 == 0 { 0 } else { 0o1000 };
-        Ok(fs::set_permissions(&self.root, Permissions::from_mode(mode | 0o055 | sticky))?)
+        // Users must be able to get in; but a directory with other things in it may be closed for a reason.
+        let open = if fs::read_dir(&self.root)?.next().is_none() { 0o055 } else { 0 };
+        let sticky = if mode & 0o022 == 0 { 0 } else { STICKY };
+        Ok(fs::set_permissions(&self.root, Permissions::from_mode(mode | open | sticky))?)
     }
 
-    /// A directory above the cluster's that keeps other users out.
+    /// A directory above the cluster's in which another user could swap it for one of their own.
+    pub fn unsafe_ancestor(&self) -> Option<&Path> {
+        let is_open = |found: fs::Metadata| found.mode() & 0o002 != 0 && found.mode() & STICKY == 0;
+        self.root
+            .ancestors()
+            .find(|path| check_owner(path).is_err() || fs::metadata(path).is_ok_and(is_open))
+    }
+
+    /// The cluster's directory, or one above it, that keeps other users out.
     pub fn closed_ancestor(&self) -> Option<&Path> {
         self.root
             .ancestors()

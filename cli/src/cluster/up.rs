@@ -79,6 +79,12 @@ fn up(options: &Options) -> Result<ExitCode> {
             closed.display()
         ));
     }
+    if let Some(open) = layout.unsafe_ancestor().filter(|_| geteuid().is_root()) {
+        tell(format_args!(
+            "whoever can write {} can tamper with these daemons, which run as root",
+            open.display()
+        ));
+    }
     if let Err(error) = start(&layout, options) {
         down::stop_daemons(&layout)?;
         return Err(error);

@@ -74,7 +74,7 @@ impl Machine {
                     .map(|limit| run.started.saturating_add_unsigned(limit.saturating_add(grace)));
                 // Without a lease or a witness, the job may be alive and well behind a broken link.
                 let has_stopped = run.active()?.on_node_failure == OnNodeFailure::Requeue
-                    || sister_with(exit_status::LOST).is_some()
+                    || self.is_witnessed(run, parts)
                     || due.is_some_and(|due| due <= self.now);
                 if !has_stopped {
                     self.alarms.set(Alarm::Overdue(job), due?);
@@ -95,6 +95,16 @@ impl Machine {
         let remarks: Vec<_> = [end.comment.as_str()].into_iter().chain(remarks).unique().collect();
         end.comment = remarks.into_iter().filter(|remark| !remark.is_empty()).join("; ");
         Some(end)
+    }
+
+    /// Whether the sisters have lost the first node too. One that the job had already lost is no witness.
+    fn is_witnessed(&self, run: &Run, parts: &[Part]) -> bool {
+        let sisters = (0..).zip(parts.iter().zip(&run.shares)).skip(1);
+        let remaining = sisters.filter(|(place, (_, share))| {
+            !parts[0].state.lost_nodes.contains(place) && !self.is_lost(&share.node)
+        });
+        let mut ends = remaining.map(|(_, (part, _))| end_of(part)).peekable();
+        ends.peek().is_some() && ends.all(|end| end.is_some())
     }
 
     fn is_lost(&self, node: &str) -> bool {

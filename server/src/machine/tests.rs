@@ -280,3 +280,14 @@ fn a_node_that_comes_back_gets_no_work_until_its_old_run_has_ended() {
     cluster.report(1, run(0, 1, Some(265)));
     assert_eq!(cluster.commit(), ["n1: forget 0/1", "n1: start 0/2"]);
 }
+
+#[test]
+fn a_sister_that_the_job_had_lost_is_no_witness_to_the_first_nodes_death() {
+    let mut cluster = Scenario::new();
+    cluster.qsub(&[("Resource_List.nodes", "2"), ("fault_tolerant", "true")]);
+    cluster.commit();
+    cluster.report(1, RunState { lost_nodes: vec![1], ..run(0, 1, None) });
+    cluster.wait(1000);
+    cluster.join(2, "first boot", &[run(0, 1, Some(exit_status::LOST))]);
+    assert_eq!((cluster.commit(), cluster.exit_status(0)), (vec![], None));
+}

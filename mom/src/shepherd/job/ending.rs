@@ -107,10 +107,13 @@ impl Job {
     }
 
     fn deliver_next(&mut self, workplace: &mut Workplace) {
-        for (stream, output) in self.outputs.iter_mut().enumerate() {
-            let Some(command) = output.copy_command(&self.launch, &workplace.home) else {
+        for stream in 0..self.outputs.len() {
+            let Some(command) = self.outputs[stream].copy_command(&self.launch, &workplace.home)
+            else {
                 continue;
             };
+            let _ = self.write_down(workplace);
+            let output = &mut self.outputs[stream];
             match Copy::start(&command, &self.launch, workplace) {
                 Ok(copy) => {
                     self.has_children = true;
@@ -119,7 +122,6 @@ impl Job {
                         copy,
                         kill_at: Moment::now() + output.copy_limit(),
                     };
-                    let _ = self.write_down(workplace);
                     return;
                 }
                 Err(error) => {

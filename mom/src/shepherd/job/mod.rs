@@ -226,7 +226,7 @@ impl Job {
     }
 
     fn write_down(&self, workplace: &Workplace) -> io::Result<()> {
-        let is_known = matches!(self.stage, Stage::Delivering { .. });
+        let is_known = matches!(self.stage, Stage::Gathering | Stage::Delivering { .. });
         workplace.record.write(Record {
             run: Some(self.state()),
             cookie: self.launch.team().cookie.clone(),
