@@ -9,6 +9,8 @@ fn directives_count_until_the_first_command_and_the_command_line_wins() {
                   #PBS -l nodes=1:ppn=2 -j oe\n##PBS -p 9\necho $PBS_NP\n#PBS -q nosuch\n";
     cluster.write("clean.sh", script);
     cluster.write("windows.sh", format!("\u{feff}{}", script.replace('\n', "\r\n")));
+    cluster.write("old-mac.sh", script.replace('\n', "\r"));
+    cluster.sh("qsub old-mac.sh").fails(1, "carriage returns alone");
     for (number, file) in ["clean.sh", "windows.sh"].into_iter().enumerate() {
         let job = cluster.sh(&format!("qsub -l walltime=50 {file}")).ok();
         assert_eq!(cluster.finish(&job), Some(0));

@@ -7,7 +7,7 @@ use std::{
 };
 
 use itertools::Itertools;
-use torsion_proto::limits::SCRIPT_BYTES;
+use torsion_proto::{host::files, limits::SCRIPT_BYTES};
 
 use crate::commands::shared::{
     console::{Outcome, Stop},
@@ -63,6 +63,9 @@ pub fn clean(mut script: Vec<u8>) -> Outcome<Vec<u8>> {
     }
     if lines(&script).next().is_some_and(is_binary) {
         return Err(Stop::local(" file must be an ascii script"));
+    }
+    if files::has_bare_return(&script) {
+        return Err(Stop::local(format!("the script cannot be used: {}", files::BARE_RETURN)));
     }
     // Where the top of the script has none, a carriage return further down is meant.
     let mut top = lines(&script).take_while_inclusive(|line| !is_command(line));
