@@ -3,6 +3,7 @@
 mod cluster;
 mod commands;
 mod daemons;
+mod maui;
 mod policy;
 
 use std::{env, ffi::OsString, path::Path, process::ExitCode};
@@ -16,7 +17,7 @@ pub struct Program {
 
 /// The programs that are installed as links to the binary.
 pub fn linked_programs() -> impl Iterator<Item = &'static Program> {
-    commands::PROGRAMS.iter().chain(daemons::PROGRAMS)
+    commands::PROGRAMS.iter().chain(maui::PROGRAMS).chain(daemons::PROGRAMS)
 }
 
 fn main() -> ExitCode {

@@ -20,7 +20,8 @@ use torsion_proto::{
     host::{self, ServerHome, socket},
     limits,
     wire::batch::{
-        Change, Describe, Done, ListJobs, Object, Reply, Request, Status, change, reply, request,
+        Change, Describe, Done, Inquiry, ListJobs, Object, Reply, Request, Status, change, reply,
+        request,
     },
 };
 
@@ -128,6 +129,23 @@ impl Client {
                 Ok(page) => page,
                 Err(_) => self.ask_for_reply(request::Kind::ListJobs(listing.clone()))?,
             };
+        }
+    }
+
+    /// The scheduler's answer, as JSON. If the server restarts midway, it is asked afresh.
+    pub fn inquire(&mut self, inquiry: Inquiry) -> Result<Vec<u8>, Error> {
+        loop {
+            let mut report = Vec::new();
+            let mut piece = Some(self.ask(request::Kind::Inquiry(inquiry.clone()))?);
+            while let Some(kind) = piece {
+                match kind {
+                    reply::Kind::Report(bytes) => report.extend_from_slice(&bytes),
+                    reply::Kind::Done(_) => return Ok(report),
+                    other => return Err(refusal_in(other)),
+                }
+                piece = self.receive().ok().and_then(|reply| reply.kind);
+            }
+            self.connection = None;
         }
     }
 

@@ -54,12 +54,18 @@ impl Wishes {
         let listed = [Qos, Partition, Advres, Gres, Software, NodeAccessPolicy, Flags]
             .into_iter()
             .filter_map(|resource| Some((resource.to_string(), list.text(resource)?)));
-        let extended = extension.trim_matches(['"', '\'']).split(';').filter_map(name_and_value);
+        let extended = items_of(extension).filter_map(name_and_value);
         let mut wishes = Self::default();
         for (name, value) in listed.chain(extended) {
             wishes.set(&name, value)?;
         }
         Ok(wishes)
+    }
+
+    /// The value of `-W x=`, less any QOS that it names.
+    pub fn without_qos(extension: &str) -> String {
+        let is_kept = |item: &&str| name_and_value(item).is_none_or(|(name, _)| name != "qos");
+        items_of(extension).filter(is_kept).collect::<Vec<_>>().join(";")
     }
 
     fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
@@ -78,6 +84,10 @@ impl Wishes {
         }
         Ok(())
     }
+}
+
+fn items_of(extension: &str) -> impl Iterator<Item = &str> {
+    extension.trim_matches(['"', '\'']).split(';')
 }
 
 fn name_and_value(text: &str) -> Option<(String, &str)> {

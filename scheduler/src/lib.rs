@@ -40,7 +40,7 @@ pub use node::{Amount, Load, Node, NodeId};
 pub use pass::Start;
 pub use placement::{Offer, Placement, Share, Shortfall, place};
 pub use policy::{
-    Component, Factor, Flag, Kind, Measure, Policy, Sharing, Stage, Target, TargetKind,
+    AdminLevel, Component, Factor, Flag, Kind, Measure, Policy, Sharing, Stage, Target, TargetKind,
 };
 pub use reason::Reason;
 pub use state::{Queue, RunLimits, Scheduler};

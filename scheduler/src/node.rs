@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use torsion_proto::host;
 
 /// Nodes that the policy likes equally are tried in the order of their ids.
@@ -27,7 +27,7 @@ impl Node {
 }
 
 /// What a node measures to be in use, by jobs or by anything else.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Load {
     /// The load average.
     pub cores: f64,
@@ -35,7 +35,7 @@ pub struct Load {
     pub memory: u64,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Amount {
     pub cores: u32,
     pub gpus: u32,

@@ -1,6 +1,17 @@
 //! Failures that Torque and Maui sites reported.
 
-use torsion_tests::Cluster;
+use std::{fs, path::Path};
+
+use torsion_tests::{Cluster, lacks};
+
+use crate::policies::under;
+
+fn at_the_fairshare_site(options: &str) -> Option<Cluster> {
+    let path =
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/stories/fairshare-site.cfg");
+    let is_there = !lacks("the site's maui.cfg in ../shared/stories", path.exists());
+    is_there.then(|| under(&fs::read_to_string(path).unwrap(), options))
+}
 
 /// The NDS and TSK columns of `qstat -a`.
 fn nodes_and_cores(cluster: &Cluster, job: &str) -> String {
@@ -9,7 +20,15 @@ fn nodes_and_cores(cluster: &Cluster, job: &str) -> String {
 
 #[test]
 fn uneven_parts_start_at_once_on_different_nodes() {
-    let cluster = Cluster::up(2, 8);
+    uneven_parts(Cluster::up(2, 8));
+}
+
+#[test]
+fn uneven_parts_start_at_once_under_their_sites_settings() {
+    at_the_fairshare_site("--nodes 2 --np 8").into_iter().for_each(uneven_parts);
+}
+
+fn uneven_parts(cluster: Cluster) {
     cluster.write("filter", "#!/bin/sh\nexec cat\n");
     let setting = format!("SUBMITFILTER {}\n", cluster.work().join("filter").display());
     cluster.write(cluster.dir().join("server/torque.cfg"), setting);
@@ -27,6 +46,7 @@ fn uneven_parts_start_at_once_on_different_nodes() {
     }
     let held = cluster.qsub("-h -l nodes=1:ppn=8+1:ppn=3", "true");
     assert_eq!(nodes_and_cores(&cluster, &held), "2 11");
+    assert_eq!(cluster.sh("showq | awk '$3 == \"Hold\" { print $4 }'").ok(), "11");
 }
 
 #[test]
@@ -39,7 +59,15 @@ fn a_small_part_makes_way_for_the_part_that_needs_its_node() {
 
 #[test]
 fn too_few_cores_never_start_a_job_short() {
-    let cluster = Cluster::up(8, 8);
+    too_few_cores(Cluster::up(8, 8));
+}
+
+#[test]
+fn too_few_cores_never_start_a_job_short_under_their_sites_settings() {
+    at_the_fairshare_site("--nodes 8 --np 8").into_iter().for_each(too_few_cores);
+}
+
+fn too_few_cores(cluster: Cluster) {
     let busy = cluster.qsub_gated("-l procs=11", "busy");
     let job = cluster.qsub("-l procs=60,pmem=700mb -o all", "echo $PBS_NP; wc -l <$PBS_NODEFILE");
     assert_eq!(cluster.state(&job), "Q");

@@ -25,7 +25,10 @@ use torsion_proto::{
 };
 
 use super::{down, layout::Layout, wait_until};
-use crate::daemons::{Daemon, conclude};
+use crate::{
+    daemons::{Daemon, conclude},
+    policy,
+};
 use torsion_client::{Client, HOME_VARIABLE};
 
 const START_LIMIT: Duration = Duration::from_secs(120);
@@ -45,6 +48,9 @@ struct Options {
     /// Slots on each node, which may be more than the real cores [default: those, or as before]
     #[arg(long, value_name = "P", value_parser = value_parser!(u32).range(1..=i64::from(limits::NODE_SLOTS)))]
     np: Option<u32>,
+    /// Install this maui.cfg as the scheduling policy [default: Torsion's own, or as before]
+    #[arg(long, value_name = "FILE")]
+    sched_config: Option<PathBuf>,
     /// Return once every node is up, and leave the cluster running
     #[arg(long, conflicts_with = "command")]
     detach: bool,
@@ -61,6 +67,7 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
 }
 
 fn up(options: &Options) -> Result<ExitCode> {
+    let policy = options.sched_config.as_deref().map(policy::usable_text).transpose()?;
     let directory = match &options.dir {
         Some(directory) => directory.clone(),
         None => tempfile::Builder::new().prefix("torsion-").tempdir()?.keep(),
@@ -79,7 +86,7 @@ fn up(options: &Options) -> Result<ExitCode> {
             closed.display()
         ));
     }
-    if let Err(error) = start(&layout, options) {
+    if let Err(error) = start(&layout, options, policy) {
         down::stop_daemons(&layout)?;
         return Err(error);
     }
@@ -95,7 +102,7 @@ fn up(options: &Options) -> Result<ExitCode> {
     status
 }
 
-fn start(layout: &Layout, options: &Options) -> Result<()> {
+fn start(layout: &Layout, options: &Options, policy: Option<String>) -> Result<()> {
     let server = layout.server();
     let listed = files::read_optional(&server.nodes())?.unwrap_or_default();
     let name_in = |line: &str| line.split_whitespace().next().unwrap_or_default().to_owned();
@@ -109,6 +116,9 @@ fn start(layout: &Layout, options: &Options) -> Result<()> {
     };
     layout.install_commands()?;
     layout.set_up_daemons(&nodes)?;
+    if let Some(text) = policy {
+        files::replace(&server.maui_cfg(), text, 0o644)?;
+    }
 
     let mut running = vec![spawn(layout, Daemon::server(&server))?];
     let mut client = Client::at(server).with_patience(Duration::ZERO);
@@ -161,6 +171,7 @@ fn configure_new(client: &mut Client) -> Result<()> {
         ("default_queue", "batch"),
         ("query_other_jobs", "True"),
         ("acl_roots", "root@*"),
+        ("ignore_node_load", "True"),
     ];
     manage(client, Verb::Set, Object::Server, "", &server)?;
     let queue = [

@@ -5,7 +5,7 @@ mod pbsnodes;
 mod qmgr;
 mod qstat;
 mod qsub;
-mod shared;
+pub mod shared;
 
 use self::shared::console::{run, run_parsed};
 use crate::Program;

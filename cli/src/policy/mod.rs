@@ -8,7 +8,8 @@ mod table;
 use std::{fs, io, path::Path, process::ExitCode};
 
 use anyhow::Context;
-use torsion_scheduler::config::{self, Reading};
+use itertools::Itertools;
+use torsion_scheduler::config::{self, Reading, Severity};
 
 use crate::Program;
 
@@ -38,8 +39,21 @@ fn read_file(path: &Path) -> anyhow::Result<Vec<u8>> {
     fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
-fn read_config(path: &Path) -> anyhow::Result<Reading> {
+fn read_text(path: &Path) -> anyhow::Result<String> {
     let text = String::from_utf8_lossy(&read_file(path)?).into_owned();
     anyhow::ensure!(!text.contains('\0'), "{} is not plain text: save it as UTF-8", path.display());
-    Ok(config::read(&path.to_string_lossy(), &text))
+    Ok(text)
+}
+
+fn read_config(path: &Path) -> anyhow::Result<Reading> {
+    Ok(config::read(&path.to_string_lossy(), &read_text(path)?))
+}
+
+/// The text of a maui.cfg for a server to follow, or else every error in it.
+pub fn usable_text(path: &Path) -> anyhow::Result<String> {
+    let text = read_text(path)?;
+    let findings = config::read(&path.to_string_lossy(), &text).findings;
+    let errors = findings.iter().filter(|finding| finding.severity == Severity::Error).join("\n");
+    anyhow::ensure!(errors.is_empty(), "{} cannot be used\n{errors}", path.display());
+    Ok(text)
 }

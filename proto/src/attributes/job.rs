@@ -10,7 +10,7 @@ table! {
         State = "job_state", Kind::Word, ReadOnly, "Q queued, H held, W waiting for its time, R running, C complete";
         Queue = "queue", Kind::Word, ReadOnly, "The queue that it is in";
         Server = "server", Kind::Word, ReadOnly, "The server's name";
-        Account = "Account_Name", Kind::Word, Owner, "`-A`, for the accounting log";
+        Account = "Account_Name", Kind::Word, Owner, "`-A`, for the accounting log and `ACCOUNTCFG`";
         Checkpoint = "Checkpoint", Kind::Word, ReadOnly, "Always `u`: no checkpoints";
         Created = "ctime", Kind::Time, ReadOnly, "When it was submitted";
         ErrorPath = "Error_Path", Kind::Text, Owner, "`-e`: `HOST:PATH` of standard error";
@@ -54,6 +54,8 @@ table! {
         SubmitHost = "submit_host", Kind::Word, ReadOnly, "Where it was submitted";
         WorkDirectory = "init_work_dir", Kind::Text, ReadOnly, "`PBS_O_WORKDIR`";
         Arguments = "job_arguments", Kind::Text, Owner, "`-F`: the script's arguments; hidden from other users";
+        Extension = "x", Kind::Text, Owner, "`-W x=`: `QOS`, `PARTITION`, `ADVRES`, `GRES`, `NACCESSPOLICY` and `FLAGS`, as `NAME:VALUE` joined by `;`. They win over `-l`; other names are only recorded";
+        NodeExclusive = "node_exclusive", Kind::Flag, Owner, "`-n`: no other job shares its nodes";
         RequestVersion = "request_version", Kind::COUNT, ReadOnly, "Always 1";
     }
     unknown: UnknownAttribute, hint: unsupported
@@ -65,7 +67,6 @@ fn unsupported(name: &str) -> Option<&'static str> {
         "depend" => Some("job dependencies are not supported"),
         "stagein" | "stageout" => Some("file staging is not supported"),
         "interactive" => Some("interactive jobs are not supported"),
-        "x" => Some("scheduler extensions are not supported"),
         _ => None,
     }
 }

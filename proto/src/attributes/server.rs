@@ -40,6 +40,7 @@ table! {
         KillDelay = "kill_delay", Kind::COUNT, Operator, "Seconds between SIGTERM and SIGKILL; by default 2";
         OnNodeFailure = "on_node_failure", FAILURE_POLICY, Manager, "Where neither the job nor its queue says; by default `kill`";
         NodeTimeout = "node_timeout", Kind::Number(1, 86400), Manager, "Seconds of silence after which a node counts as lost; by default 120";
+        IgnoreNodeLoad = "ignore_node_load", Kind::Flag, Manager, "The scheduler judges nodes by their jobs alone, not by the load and memory that they measure; `torsion up` sets it, since its nodes share a host";
         KeepCompleted = "keep_completed", Kind::COUNT, Operator, "Seconds for which qstat lists a finished job; by default 300";
         HistoryDays = "job_history_days", Kind::COUNT, Manager, "Days for which `qstat ID` still answers after that; by default 7";
         SubmitHosts = "submit_hosts", Kind::List, Manager, NO_EFFECT;

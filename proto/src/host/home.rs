@@ -30,6 +30,8 @@ home!(ServerHome {
     socket = "server.sock",
     /// Settings for qsub.
     torque_cfg = "torque.cfg",
+    /// The scheduling policy.
+    maui_cfg = "maui.cfg",
     /// Written by a server that runs in the background.
     log = "server_logs/server.log",
     private = "server_priv",

@@ -36,14 +36,14 @@ table! {
         Nice = "nice", Kind::Number(-20, 19), Owner, RECORDED;
         Arch = "arch", Kind::Word, Owner, RECORDED;
         Opsys = "opsys", Kind::Word, Owner, RECORDED;
-        Software = "software", Kind::Word, Owner, RECORDED;
+        Software = "software", Kind::Word, Owner, "As `gres`, but a name that `maui.cfg` does not count is only recorded";
         Other = "other", Kind::Word, Owner, RECORDED;
-        Gres = "gres", Kind::Word, Owner, RECORDED;
-        Qos = "qos", Kind::Word, Owner, RECORDED;
-        Advres = "advres", Kind::Word, Owner, RECORDED;
-        Partition = "partition", Kind::Word, Owner, RECORDED;
-        NodeAccessPolicy = "naccesspolicy", Kind::Word, Owner, RECORDED;
-        Flags = "flags", Kind::Word, Owner, RECORDED;
+        Gres = "gres", Kind::Word, Owner, "Generic resources from `NODECFG GRES`, as `NAME[:COUNT]` joined by `%`";
+        Qos = "qos", Kind::Word, Owner, "A quality of service that a `QLIST` gives the job";
+        Advres = "advres", Kind::Word, Owner, "The job runs only inside the reservation of this name";
+        Partition = "partition", Kind::Word, Owner, "Partitions that it may run in, joined by `:`";
+        NodeAccessPolicy = "naccesspolicy", Kind::Word, Owner, "`shared`, `singleuser`, `singlejob` or `singletask`: who may share its nodes";
+        Flags = "flags", Kind::Word, Owner, "`ADVRES:NAME` is the same as `advres`; others are only recorded";
     }
     unknown: UnknownResource, hint: spelling_hint
 }

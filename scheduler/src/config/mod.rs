@@ -6,6 +6,7 @@ mod credentials;
 mod limits;
 mod nodes;
 mod parameters;
+mod rights;
 mod standing;
 mod syntax;
 mod unsupported;
@@ -13,7 +14,7 @@ mod values;
 
 use std::{collections::BTreeMap, fmt};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use syntax::Statement;
 pub(crate) use values::choice;
 
@@ -66,7 +67,7 @@ pub struct Reading {
     pub findings: Vec<Finding>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding {
     pub file: String,
     pub line: usize,
@@ -75,7 +76,7 @@ pub struct Finding {
     pub message: String,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Severity {
     NoEffect,

@@ -7,7 +7,7 @@ use super::{
     values::{choice, number, seconds, switch, whole, words},
 };
 use crate::{
-    Component, Factor,
+    AdminLevel, Component, Factor,
     policy::{Allocation, BackfillChoice, DEFAULT, FairshareMetric, Style, Weight},
 };
 
@@ -139,6 +139,12 @@ impl Reader<'_> {
                 "FULLPOLICY" => note("a job's wait counts unless an idle limit blocks it")?,
                 _ => return error("it must be ALWAYS, QUEUEPOLICY or FULLPOLICY"),
             },
+            "ADMIN1" | "ADMINS" => self.admins(AdminLevel::Full, value),
+            "ADMIN2" => self.admins(AdminLevel::Jobs, value),
+            "ADMIN3" => self.admins(AdminLevel::Viewing, value),
+            "RESOURCELIMITPOLICY" | "RESLIMITPOLICY" => self.resource_limits(&word)?,
+            "WCVIOLATIONACTION" if word == "CANCEL" => {}
+            "WCVIOLATIONACTION" => return error("a job past its walltime can only be cancelled"),
             "JOBMAXOVERRUN" => policy.system.overrun = Some(seconds(value)?),
             "JOBNODEMATCHPOLICY" => {
                 // Every request is matched exactly, so there is nothing to switch on.

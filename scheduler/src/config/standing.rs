@@ -16,7 +16,9 @@ const DAY: u64 = 86_400;
 
 /// Whether a second line adds to the first, rather than replace it.
 pub(super) fn adds_up(setting: &str) -> bool {
-    (setting.starts_with("SRCFG") && setting.ends_with("LIST"))
+    setting.starts_with("ADMIN")
+        || setting.ends_with("LIMITPOLICY")
+        || (setting.starts_with("SRCFG") && setting.ends_with("LIST"))
         || (setting.starts_with("NODECFG")
             && (setting.ends_with(" GRES") || setting.ends_with(" FEATURES")))
 }

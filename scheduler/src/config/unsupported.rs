@@ -14,15 +14,12 @@ const PARAMETERS: &[(&str, &str)] = &[
          APIFAILURETHRESHHOLD MINADMINSTIME MINDISPATCHTIME",
         "it is about Maui's own daemon, and the scheduler runs inside the server",
     ),
-    ("ADMIN1 ADMIN2 ADMIN3 ADMIN4 ADMINS", "rights come from qmgr's managers and operators"),
+    ("ADMIN4", "it grants no command that other users lack"),
     ("DEFER*", "a job is never deferred: it starts as soon as it can"),
     ("PREEMPT*", NO_PREEMPTION),
     ("RESDEPTH", "a node takes any number of reservations"),
     ("ENABLEMULTIREQJOBS", "a request may always have several parts"),
-    (
-        "RESOURCELIMITPOLICY RESLIMITPOLICY ENFORCERESOURCELIMITS WCVIOLATIONACTION",
-        "it is the node, not the scheduler, that holds a job to what it asked for",
-    ),
+    ("ENFORCERESOURCELIMITS", "RESOURCELIMITPOLICY alone says what is enforced"),
     (
         "ATTR* USAGE* BYPASS* SPVIOLATION* SWAPWEIGHT SWAPCAP DISKWEIGHT DISKCAP CONSUMED* \
          REMAINING* PERCENT* JOBPRIOF",

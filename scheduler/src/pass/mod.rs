@@ -51,7 +51,8 @@ impl Scheduler {
         self.agenda.due.into_iter().chain(self.calendar.due).min()
     }
 
-    pub(crate) fn catch_up(&mut self, now: Timestamp) {
+    /// Brings fairshare and the reservations up to date, and starts nothing. `plan` does this too.
+    pub fn catch_up(&mut self, now: Timestamp) {
         self.ledger.advance(now);
         self.note_overdue(now);
         if self.calendar.due.is_some_and(|due| due <= now) {

@@ -1,11 +1,11 @@
 //! Limits, whether they come from maui.cfg or from qmgr.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Flag, Kind};
 use crate::Name;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Measure {
     Jobs,
@@ -28,7 +28,7 @@ impl Measure {
 }
 
 /// Which jobs a limit counts.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stage {
     Running,

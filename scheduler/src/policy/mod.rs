@@ -37,7 +37,20 @@ pub struct Policy {
     pub(crate) system: CredentialPolicy,
     pub(crate) credentials: BTreeMap<Kind, BTreeMap<Name, CredentialPolicy>>,
     pub(crate) standing: BTreeMap<Name, Standing>,
+    pub(crate) admins: BTreeMap<Name, AdminLevel>,
+    pub(crate) enforces_memory: bool,
     pub(crate) in_effect: BTreeMap<String, String>,
+}
+
+/// What the scheduler's own commands let a user do. Each level includes those before it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum AdminLevel {
+    /// ADMIN3
+    Viewing,
+    /// ADMIN2
+    Jobs,
+    /// ADMIN1
+    Full,
 }
 
 impl Policy {
@@ -52,6 +65,8 @@ impl Policy {
             system: CredentialPolicy::default(),
             credentials: BTreeMap::new(),
             standing: BTreeMap::new(),
+            admins: BTreeMap::new(),
+            enforces_memory: false,
             in_effect: BTreeMap::new(),
         }
     }
@@ -65,6 +80,20 @@ impl Policy {
     pub fn overrun(&self, queue: &str) -> u64 {
         let entries = self.entries(Kind::Class, queue).chain([&self.system]);
         entries.filter_map(|entry| entry.overrun).next().unwrap_or(0)
+    }
+
+    pub fn admin_level(&self, user: &str) -> Option<AdminLevel> {
+        self.admins.get(user).max(self.admins.get("ALL")).copied()
+    }
+
+    /// A site that names its admins keeps the diagnostic commands for them.
+    pub fn names_admins(&self) -> bool {
+        !self.admins.is_empty()
+    }
+
+    /// Whether a job that uses more memory than it asked for is cancelled.
+    pub fn enforces_memory(&self) -> bool {
+        self.enforces_memory
     }
 
     /// The walltime to give a job of this queue that has none.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use regex_lite::{Regex, RegexBuilder};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use strum::{EnumString, VariantNames};
 use torsion_proto::host;
 
@@ -25,6 +25,7 @@ pub(crate) const DEFAULT_PARTITION: &str = "DEFAULT";
     Ord,
     Hash,
     Serialize,
+    Deserialize,
     EnumString,
     VariantNames,
 )]

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 use torsion_proto::{Indices, JobId, JobNumber, Timestamp};
 
 use crate::{
@@ -40,7 +40,7 @@ pub struct RunningJob {
     pub shares: Vec<Share>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct PriorityReport {
     /// The sum of the components, unless a floor or a system priority changes it.
     pub priority: f64,
@@ -53,7 +53,7 @@ pub struct PriorityReport {
     pub urgency: Option<f64>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ComponentReport {
     pub component: Component,
     pub weight: f64,
@@ -62,7 +62,7 @@ pub struct ComponentReport {
     pub factors: Vec<FactorReport>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct FactorReport {
     pub factor: Factor,
     pub weight: f64,

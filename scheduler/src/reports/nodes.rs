@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use torsion_proto::{
     JobNumber, Timestamp,
     resources::{Part, Request, Shape},
@@ -17,7 +17,7 @@ use crate::{
     time::{Window, elapsed, known},
 };
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct NodeReport {
     pub name: Name,
     pub available: bool,
@@ -32,7 +32,7 @@ pub struct NodeReport {
     pub reservations: Vec<Name>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ResourceCount {
     pub name: Name,
     pub total: u32,
@@ -76,6 +76,10 @@ impl Scheduler {
             resources: counts(host.pools.counts()),
             reservations: host.blocks.iter().map(|block| block.reservation.name.clone()).collect(),
         })
+    }
+
+    pub fn partition_of(&self, id: NodeId) -> Option<Name> {
+        Some(self.cluster.hosts.get(&id)?.partition().into())
     }
 
     pub fn floating_resources(&self) -> Vec<ResourceCount> {

@@ -7,7 +7,7 @@ use serde::Serialize;
 use torsion_proto::{JobId, Timestamp};
 
 use super::jobs::as_text;
-use crate::{Scheduler, Share, time::known};
+use crate::{Candidate, Scheduler, Share, time::known};
 
 /// Bounds the work of one estimate: passes, times the lines and nodes that each may look at.
 const EFFORT: usize = 20_000_000;
@@ -69,7 +69,7 @@ impl Outlook {
 
     pub fn start_of(mut self, id: JobId) -> Estimate {
         self.book_all();
-        let Self { scheduler, now } = &mut self;
+        let scheduler = &self.scheduler;
         if let Some(running) = scheduler.running.get(&id) {
             return Estimate::Started { start: running.window.start };
         }
@@ -81,6 +81,17 @@ impl Outlook {
             let start = known(booking.window.start);
             return start.map_or(Estimate::Unknown, |start| Estimate::Booked { start, shares });
         }
+        self.run_until_start(id, None)
+    }
+
+    /// For a job that is held or deferred: its start if it became free at `candidate.since`.
+    pub fn start_once_free(mut self, id: JobId, candidate: Candidate) -> Estimate {
+        self.book_all();
+        self.run_until_start(id, Some(candidate))
+    }
+
+    fn run_until_start(mut self, id: JobId, mut arrival: Option<Candidate>) -> Estimate {
+        let Self { scheduler, now } = &mut self;
         let end_of = |scheduler: &Scheduler, id| {
             Some(Reverse((known(scheduler.running.get(&id)?.window.end)?, id)))
         };
@@ -88,13 +99,16 @@ impl Outlook {
             scheduler.running.keys().filter_map(|&id| end_of(scheduler, id)).collect();
         let size = scheduler.waiting.lines().len() + scheduler.cluster.hosts.len();
         for _ in 0..(EFFORT / size).min(MOST_PASSES) {
-            let next =
-                ends.peek().map(|next| next.0.0).into_iter().chain(scheduler.next_pass()).min();
-            let Some(next) = next else { return Estimate::Unknown };
+            let arrives = arrival.as_ref().map(|candidate| candidate.since);
+            let events = [ends.peek().map(|next| next.0.0), scheduler.next_pass(), arrives];
+            let Some(next) = events.into_iter().flatten().min() else { return Estimate::Unknown };
             *now = next.max(*now + 1);
             while let Some(&Reverse((_, ended))) = ends.peek().filter(|next| next.0.0 <= *now) {
                 ends.pop();
                 scheduler.ended(ended, *now);
+            }
+            if let Some(candidate) = arrival.take_if(|candidate| candidate.since <= *now) {
+                scheduler.set_candidate(id.number, Some(candidate));
             }
             for start in scheduler.plan(*now) {
                 if start.job == id {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use itertools::Itertools;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use torsion_proto::Timestamp;
 
 use crate::{
@@ -12,7 +12,7 @@ use crate::{
     policy::{CredentialPolicy, DEFAULT, FairshareMetric, Limit},
 };
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct UsageReport {
     /// What each fairshare interval counts for, the current one first. Empty if fairshare is off.
     pub interval_weights: Vec<f64>,
@@ -23,7 +23,7 @@ pub struct UsageReport {
     pub credentials: Vec<(Kind, Name, CredentialReport)>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct CredentialReport {
     pub running_jobs: u64,
     pub running_cores: u64,
@@ -42,7 +42,7 @@ pub struct CredentialReport {
     pub limits: Vec<LimitReport>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LimitReport {
     pub setting: Name,
     pub stage: Stage,

@@ -106,6 +106,13 @@ impl Scheduler {
         self.calendar.release(name)
     }
 
+    /// Keeps an occurrence of a standing reservation released, even before it is laid out.
+    pub fn skip_occurrence(&mut self, occurrence: Reservation) {
+        self.calendar.all.remove(&occurrence.name);
+        self.calendar.released.insert(occurrence.name.clone(), Arc::new(occurrence));
+        self.calendar.invalidate();
+    }
+
     /// By name, standing ones included, as of the last `plan`.
     pub fn reservations(&self) -> impl Iterator<Item = &Reservation> {
         self.calendar.all.values().map(|reservation| &**reservation)

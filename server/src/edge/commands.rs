@@ -3,6 +3,7 @@
 use std::{collections::HashMap, io, sync::Arc, time::Duration};
 
 use anyhow::Result;
+use bytes::Bytes;
 use nix::unistd::geteuid;
 use parking_lot::Mutex;
 use tokio::{
@@ -19,7 +20,7 @@ use torsion_proto::{
         accounts::{Accounts, Who},
     },
     limits,
-    wire::batch::{Cursor, Done, ListJobs, Reply, Request, Statuses, reply, request},
+    wire::batch::{Cursor, Done, Inquiry, ListJobs, Reply, Request, Statuses, reply, request},
 };
 
 use super::hub::{Hub, Stopping};
@@ -32,6 +33,9 @@ use crate::{
 
 /// A command that neither sends nor reads for this long is dropped; it reconnects by itself.
 const IDLE_LIMIT: Duration = Duration::from_secs(60);
+const REPORT_PIECE_BYTES: usize = 1 << 20;
+/// Each works on a copy of the queue, so this bounds the memory and the cores that they take.
+const SURVEYS_AT_ONCE: usize = 2;
 
 struct Service {
     hub: Arc<Hub>,
@@ -39,6 +43,7 @@ struct Service {
     host: Arc<str>,
     own_uid: u32,
     seats: Mutex<HashMap<u32, Arc<Semaphore>>>,
+    surveys: Semaphore,
 }
 
 pub async fn serve(listener: std::os::unix::net::UnixListener, hub: Arc<Hub>) -> Result<()> {
@@ -51,6 +56,7 @@ pub async fn serve(listener: std::os::unix::net::UnixListener, hub: Arc<Hub>) ->
         host: host::name().into(),
         own_uid: geteuid().as_raw(),
         seats,
+        surveys: Semaphore::new(SURVEYS_AT_ONCE),
     });
     loop {
         match listener.accept().await {
@@ -146,6 +152,14 @@ impl Connection {
                 self.list_jobs(caller, request).await?;
                 reply::Kind::Done(Done::default())
             }
+            request::Kind::Inquiry(inquiry) => {
+                let mut report = self.service.report(caller, inquiry).await?;
+                while !report.is_empty() {
+                    let piece = report.split_to(report.len().min(REPORT_PIECE_BYTES));
+                    self.send(reply::Kind::Report(piece), None).await?;
+                }
+                reply::Kind::Done(Done::default())
+            }
         })
     }
 
@@ -198,7 +212,9 @@ impl Service {
             return Err(Code::Unauthorized.because(why).into());
         }
         match self.accounts.find(Who::Uid(uid)).await {
-            Ok(Some(account)) => Ok(Caller { account, host: self.host.clone(), runs_server }),
+            Ok(Some(account)) => {
+                Ok(Caller { account, host: self.host.clone(), runs_server, admin_level: None })
+            }
             Ok(None) => {
                 Err(Code::BadUser.because(format!("uid {uid} has no account on the server")).into())
             }
@@ -207,6 +223,13 @@ impl Service {
                 Err(Code::Busy.because(format!("cannot look up uid {uid}: {error}")).into())
             }
         }
+    }
+
+    /// Only the copying holds up the state machine; another thread works the answer out.
+    async fn report(&self, caller: Caller, inquiry: Inquiry) -> Result<Bytes, Failure> {
+        let _turn = self.surveys.acquire().await;
+        let survey = self.hub.decide(|machine| machine.survey(&caller, inquiry)).await??;
+        Ok(spawn_blocking(survey).await.map_err(io::Error::other)??.into())
     }
 
     /// `archived` keeps a job from history between its pages.

@@ -4,6 +4,7 @@ mod commands;
 mod committer;
 mod hub;
 mod moms;
+mod policy_file;
 
 use std::{
     fs::{self, Permissions},
@@ -18,6 +19,7 @@ use anyhow::{Context, Result, anyhow};
 use committer::Committer;
 use hub::Hub;
 use nix::unistd::geteuid;
+use policy_file::PolicyFile;
 use tokio::signal::unix::{SignalKind, signal};
 use torsion_proto::{
     DEFAULT_PORT,
@@ -32,11 +34,17 @@ pub fn run(home: &ServerHome) -> Result<()> {
     files::create_directory(home.root(), 0o755)?;
     files::create_directory(&home.private(), 0o750)?;
     host::raise_open_file_limit()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    // Before the pid is out, or a SIGHUP could be fatal.
+    let policy_file = runtime.block_on(async { PolicyFile::watch(home) })?;
     let _lock = PidLock::acquire(&home.lock())?;
     let store = patiently(|| Store::open(home))
         .with_context(|| format!("cannot open the store in {}", home.store().display()))?;
     let log = accounting::Log::open(home.accounting(), &store.reader().pending_accounting()?)?;
-    let mut machine = Machine::new(store.load()?, &host::name(), host::now());
+    let mut state = store.load()?;
+    state.scheduler.set_time_zone(jiff::tz::TimeZone::system());
+    let mut machine = Machine::new(state, &host::name(), host::now());
+    machine.offer_policy(files::read_optional(&home.maui_cfg()));
     match files::read_optional(&home.nodes())? {
         None => machine.rewrite_nodes_file(),
         Some(text) => {
@@ -55,15 +63,16 @@ pub fn run(home: &ServerHome) -> Result<()> {
 
     let hub = Arc::new(Hub::new(machine, store.reader().clone()));
     let committer = Committer { hub: hub.clone(), store, log, nodes_file: home.nodes() };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         let mut committing = tokio::task::spawn_blocking(|| committer.run());
         let served = tokio::select! {
             committed = &mut committing => return committed?,
             served = commands::serve(for_commands, hub.clone()) => served,
             served = moms::serve(for_moms, tls, hub.clone()) => served,
+            followed = policy_file.follow(&hub) => followed,
             signalled = stop_signal() => signalled,
         };
+        hub.tell(Machine::store_ledger);
         hub.close();
         committing.await?.and(served)
     });
@@ -105,8 +114,6 @@ fn patiently<T>(take: impl Fn() -> Result<T>) -> Result<T> {
 async fn stop_signal() -> Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    // Log rotation sends Torque's server this, and it must not be fatal.
-    let _hang_up = signal(SignalKind::hangup())?;
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}

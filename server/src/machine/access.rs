@@ -8,6 +8,8 @@ use torsion_proto::{
     host::{self, accounts::Account},
 };
 
+use torsion_scheduler::AdminLevel;
+
 use crate::{model::Job, state::State};
 
 /// As the kernel and the account database say; nothing in here comes from the request.
@@ -17,6 +19,8 @@ pub struct Caller {
     pub host: Arc<str>,
     /// The same user as the server's process.
     pub runs_server: bool,
+    /// For one of Maui's commands, what the ADMIN lists make of the caller.
+    pub admin_level: Option<AdminLevel>,
 }
 
 impl Caller {
@@ -34,13 +38,28 @@ impl Caller {
     }
 
     pub fn role(&self, state: &State) -> Access {
-        if self.runs_server || self.is_in(state.server.list(ServerAttribute::Managers)) {
+        let is =
+            |level, list| self.admin_level == Some(level) || self.is_in(state.server.list(list));
+        if self.runs_server || is(AdminLevel::Full, ServerAttribute::Managers) {
             Access::Manager
-        } else if self.is_in(state.server.list(ServerAttribute::Operators)) {
+        } else if is(AdminLevel::Jobs, ServerAttribute::Operators) {
             Access::Operator
         } else {
             Access::Owner
         }
+    }
+
+    pub fn with_admin_lists(&self, state: &State) -> Self {
+        let admin_level = state.scheduler.policy().admin_level(&self.account.name);
+        Self { admin_level, ..self.clone() }
+    }
+
+    pub fn is_admin(&self, state: &State) -> bool {
+        self.admin_level.is_some() || self.role(state) >= Access::Operator
+    }
+
+    pub fn sees_all_jobs(&self, state: &State) -> bool {
+        self.is_admin(state) || state.server.is_on(ServerAttribute::QueryOtherJobs)
     }
 
     pub fn require(&self, state: &State, needed: Access) -> Result<(), Refusal> {

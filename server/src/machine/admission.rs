@@ -6,7 +6,7 @@ use torsion_proto::{
     Code, Refusal,
     attributes::{QueueAttribute as Q, ServerAttribute as S, Value},
     host,
-    resources::{Request, Resource, ResourceList, Shape},
+    resources::{Request, Resource, ResourceList, Shape, Span},
 };
 
 use super::{Caller, access::admits};
@@ -64,12 +64,15 @@ impl Applicant<'_> {
             (settings.resources(Q::ResourcesMax), server.resources(S::ResourcesMax));
         if !is_route {
             add_defaults(&mut list, server.resources(S::ResourcesDefault));
+            let of_class = self.state.scheduler.policy().default_walltime(&entry.queue.name);
             // Otherwise a job could escape the limit by naming no walltime.
             let limit = [own_max, server_max]
                 .into_iter()
                 .flatten()
                 .find_map(|max| max.span(Resource::Walltime));
-            if let (None, Some(limit)) = (list.get(Resource::Walltime), limit) {
+            if let (None, Some(limit)) =
+                (list.get(Resource::Walltime), of_class.map(Span).or(limit))
+            {
                 list.set(Resource::Walltime, Value::Span(limit));
             }
         }

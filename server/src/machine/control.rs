@@ -1,4 +1,4 @@
-//! `qdel`, `qhold`, `qrls` and `qrun`.
+//! `qdel`, `qhold`, `qrls` and `qrun`, and those of Maui's commands that act on jobs.
 
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -19,7 +19,7 @@ use torsion_proto::{
 use super::{Caller, Machine};
 use crate::{
     accounting,
-    model::{Cancellation, Job, Run},
+    model::{Cancellation, Hold, Job, Run},
     state::{Entry, JobState, Write},
 };
 
@@ -128,14 +128,27 @@ impl Machine {
                 );
             }
             Action::Hold(holds) => {
-                self.alter_holds(caller, job, &holds.types, |held| held.add(&target.members))?
+                let role = caller.role(&self.state);
+                let letters = hold_letters(&holds.types, |hold| role >= hold.access());
+                self.alter_holds(caller, job, &letters, |held| held.add(&target.members))?
             }
             Action::Release(holds) => {
-                self.alter_holds(caller, job, &holds.types, |held| held.remove(&target.members))?;
+                let is_set = |hold| !(&job.holds[hold as usize] & &target.members).is_empty();
+                let letters = hold_letters(&holds.types, is_set);
+                self.alter_holds(caller, job, &letters, |held| held.remove(&target.members))?;
             }
             Action::Run(run) => {
                 caller.require(&self.state, Access::Operator)?;
                 self.run_by_hand(&job, &target.members, &pending, &run.hosts)?;
+            }
+            Action::SystemPriority(priority) => {
+                caller.require(&self.state, Access::Operator)?;
+                check_waits_as_a_whole(&job, &target.members, &pending)?;
+                self.set_system_priority(job, *priority)?;
+            }
+            Action::Qos(qos) => {
+                check_waits_as_a_whole(&job, &target.members, &pending)?;
+                self.set_qos(job, qos)?;
             }
         }
         Ok(())
@@ -242,5 +255,24 @@ impl Machine {
             .map_err(|shortfall| Code::Unavailable.because(format!("needs {shortfall} free")))?;
         self.start(job.id(member), &placement);
         Ok(())
+    }
+}
+
+/// Spells out `a` as the holds that `is_meant` picks.
+fn hold_letters(types: &str, is_meant: impl Fn(Hold) -> bool) -> String {
+    match types {
+        "a" => Hold::ALL.into_iter().filter(|&hold| is_meant(hold)).map(Hold::letter).collect(),
+        letters => letters.into(),
+    }
+}
+
+/// The members of an array share one QOS and one priority, which matter only while any waits.
+fn check_waits_as_a_whole(job: &Job, members: &Indices, pending: &Indices) -> Result<(), Refusal> {
+    if *members != job.members() {
+        return Err(Code::BadArray.because(format!("name the whole array, {}", job.whole())));
+    }
+    match pending.is_empty() {
+        true => Err(Code::BadState.because("job already running")),
+        false => Ok(()),
     }
 }

@@ -18,6 +18,7 @@ impl Machine {
     /// Takes stock of a run after news of one of its parts or nodes.
     pub(super) fn settle(&mut self, job: JobId) {
         self.sum_usage(job);
+        self.enforce_memory(job);
         let Some(end) = self.verdict(job) else { return };
         let (Some((entry, run)), Some(parts)) =
             (self.state.run_of(job), self.state.parts.get(&job))
@@ -68,7 +69,7 @@ impl Machine {
             }
             Some(end) => end.clone(),
             None if self.is_lost(run.first_node()) => {
-                let limit = entry.job.needs.request.walltime;
+                let limit = self.state.time_allowed(&entry.job);
                 let grace = self.state.kill_delay(&entry.job.who().queue).into();
                 let due = limit
                     .map(|limit| run.started.saturating_add_unsigned(limit.saturating_add(grace)));

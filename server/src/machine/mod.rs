@@ -7,7 +7,9 @@ mod control;
 mod endings;
 mod manage;
 mod moms;
+mod policy;
 mod runs;
+mod steer;
 mod submit;
 #[cfg(test)]
 mod tests;
@@ -102,6 +104,7 @@ impl Machine {
             change::Kind::Submit(submit) => self.submit(caller, submit),
             change::Kind::Control(control) => self.control(caller, control),
             change::Kind::Manage(manage) => self.manage(caller, manage).map(|()| Done::default()),
+            change::Kind::Steer(steer) => self.steer(caller, steer),
         }?;
         self.write(Write::Receipt(Receipt { change: id, time: self.now, done: done.clone() }));
         Ok(done)
@@ -112,6 +115,7 @@ impl Machine {
     pub fn conclude(&mut self) -> Step {
         self.run_timers();
         self.start_jobs();
+        self.store_ledger_if_due();
         std::mem::take(&mut self.step)
     }
 

@@ -121,6 +121,7 @@ impl Machine {
             let node = Node { memory, ..entry.node.clone() };
             self.write(Write::Node(node));
         }
+        self.state.load_changed(id);
         // This lease may not arrive, and the node would then go by the one that it has.
         let timeout = self.state.node_timeout();
         self.expect_word(id, timeout.max(held));

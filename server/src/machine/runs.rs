@@ -52,7 +52,7 @@ impl Machine {
             self.state.jobs.get(&id.number).filter(|entry| entry.pending.contains(member))?;
         let pick = |all: u32, used: &Indices, count: u32| {
             Some((&Indices::from(0..all) - used).lowest(count.into()))
-                .filter(|got| got.len() == count.into())
+                .filter(|got| got.len() == u64::from(count))
         };
         let shares = placement.shares().iter().map(|share| {
             let host = self.state.nodes.get(share.node)?;
@@ -138,7 +138,7 @@ impl Machine {
                 Shape::Parts(parts) => parts.first().map_or(1, |part| part.cores),
                 Shape::Procs { .. } => 1,
             },
-            walltime: job.needs.request.walltime,
+            walltime: self.state.time_allowed(job),
             kill_delay: self.state.kill_delay(&who.queue),
             script: Default::default(),
             arguments: job.settings.text(J::Arguments).and_then(shlex::split).unwrap_or_default(),

@@ -17,7 +17,7 @@ use torsion_scheduler::Credentials;
 use super::{Caller, Machine, admission::Applicant};
 use crate::{
     accounting,
-    model::{BlobId, Hold, Job, Needs, Origin},
+    model::{BlobId, Hold, Job, Needs, Origin, wishes_in},
     state::Write,
     store::Key,
 };
@@ -47,10 +47,8 @@ impl Machine {
         let asked = take_resources(&mut settings)?;
         let applicant = Applicant { state: &self.state, caller, group, members: members.len() };
         let (queue, resources) = applicant.admit(&submit.queue, asked)?;
-        let needs = Needs::new(resources)?;
-        self.state.scheduler.could_ever_place(&needs.request).map_err(|shortfall| {
-            Code::ExceedsLimits.because(format!("cannot locate feasible nodes: needs {shortfall}"))
-        })?;
+        let wishes = wishes_in(&resources, &settings)?;
+        let needs = Needs::new(resources, wishes)?;
 
         let fields = format!("queue={queue}");
         let who = Credentials {
@@ -59,6 +57,7 @@ impl Machine {
             account: settings.text(J::Account).map(Into::into),
             queue,
         };
+        self.check_policy(&who, &needs)?;
         let private = (!private.is_empty()).then_some(store::Variables { variables: private });
         let job = Job {
             number: self.state.next_job_number,
@@ -90,15 +89,8 @@ impl Machine {
             .kind
             .parse(letters)
             .map_err(|why| why.about(J::HoldTypes.name()))?;
-        let permitted = Hold::named_in(letters).map(|hold| {
-            let needed = match hold {
-                Hold::User => Access::Owner,
-                Hold::Other => Access::Operator,
-                Hold::System => Access::Manager,
-            };
-            caller.require(&self.state, needed).map(|()| hold)
-        });
-        permitted.collect()
+        let permit = |hold: Hold| caller.require(&self.state, hold.access()).map(|()| hold);
+        Hold::named_in(letters).map(permit).collect()
     }
 
     fn check_submitter(&self, caller: &Caller) -> Result<(), Refusal> {

@@ -1,5 +1,7 @@
 //! The state machine on a simulated clock, for what real processes cannot easily be made to do.
 
+mod policy;
+
 use std::sync::Arc;
 
 use torsion_proto::{
@@ -25,6 +27,7 @@ struct Scenario {
     machine: Machine,
     store: Store,
     changes: u128,
+    user: &'static str,
     _home: tempfile::TempDir,
 }
 
@@ -35,8 +38,13 @@ impl Scenario {
         let home = ServerHome::new(directory.path());
         std::fs::create_dir(home.private()).unwrap();
         let machine = Machine::new(State::default(), "head", 1000 * DAY);
-        let mut scenario =
-            Self { machine, store: Store::open(&home).unwrap(), changes: 0, _home: directory };
+        let mut scenario = Self {
+            machine,
+            store: Store::open(&home).unwrap(),
+            changes: 0,
+            user: "ann",
+            _home: directory,
+        };
         scenario.manage(Verb::Set, Object::Server, "", &["scheduling"]);
         scenario.manage(Verb::Create, Object::Queue, "batch", &["enabled", "started"]);
         for node in [1, 2] {
@@ -46,9 +54,9 @@ impl Scenario {
         scenario
     }
 
-    fn change(&mut self, kind: change::Kind) -> Done {
+    fn caller(&self) -> Caller {
         let group = Membership { name: "staff".into(), gid: 1 };
-        let (name, home, shell) = ("ann".into(), "/".into(), "/bin/sh".into());
+        let (name, home, shell) = (self.user.into(), "/".into(), "/bin/sh".into());
         let account = Account {
             name,
             uid: 1,
@@ -57,7 +65,16 @@ impl Scenario {
             primary_group: group.clone(),
             groups: vec![group],
         };
-        let caller = Caller { account: Arc::new(account), host: "head".into(), runs_server: true };
+        Caller {
+            account: Arc::new(account),
+            host: "head".into(),
+            runs_server: true,
+            admin_level: None,
+        }
+    }
+
+    fn change(&mut self, kind: change::Kind) -> Done {
+        let caller = self.caller();
         self.changes += 1;
         let id = self.changes.to_be_bytes().to_vec().into();
         self.machine.change(&caller, Change { id, kind: Some(kind) }).unwrap()

@@ -56,6 +56,8 @@ impl Machine {
             self.alarms.by_time.first().map(|&(time, _)| time),
             self.next_to_archive().map(|(time, _)| time),
             state.scheduler.next_pass().filter(|_| state.server.is_on(ServerAttribute::Scheduling)),
+            state.scheduling.ledger_due(),
+            state.scheduling.next_to_lapse().map(|(end, _)| end),
             state.receipts_by_age.front().map(|(time, _)| time + RECEIPT_SECONDS + RECEIPT_SLACK),
         ];
         deadlines.into_iter().flatten().min()
@@ -67,6 +69,11 @@ impl Machine {
             && let Some(entry) = self.state.jobs.get(&number)
         {
             self.write(Write::Job(entry.job.clone().touched(now)));
+        }
+        while let Some((_, name)) =
+            self.state.scheduling.next_to_lapse().filter(|(end, _)| *end <= now)
+        {
+            self.write(Write::RemoveReservation(name));
         }
         while let Some(alarm) = self.alarms.take_due(now) {
             match alarm {

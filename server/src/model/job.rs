@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use internment::ArcIntern;
 use torsion_proto::{
-    ArrayRequest, Indices, JobId, JobName, JobNumber, Refusal, Timestamp,
-    attributes::{JobAttribute, Settings, Value},
+    ArrayRequest, Code, Indices, JobId, JobName, JobNumber, Refusal, Timestamp,
+    attributes::{Access, JobAttribute, Settings, Value},
     resources::{Request, ResourceList},
-    wire::batch::Variable,
+    wire::batch::{Variable, control},
 };
-use torsion_scheduler::Credentials;
+use torsion_scheduler::{Credentials, Sharing, SystemPriority, Wishes};
 
 use super::BlobId;
 
@@ -45,6 +45,7 @@ pub struct Origin {
 pub struct Needs {
     pub list: ResourceList,
     pub request: Arc<Request>,
+    pub wishes: Wishes,
 }
 
 /// Members that were deleted while they waited.
@@ -71,6 +72,15 @@ impl Hold {
             Self::User => 'u',
             Self::Other => 'o',
             Self::System => 's',
+        }
+    }
+
+    /// Who may set and release it.
+    pub fn access(self) -> Access {
+        match self {
+            Self::User => Access::Owner,
+            Self::Other => Access::Operator,
+            Self::System => Access::Manager,
         }
     }
 
@@ -105,9 +115,31 @@ impl Origin {
 }
 
 impl Needs {
-    pub fn new(list: ResourceList) -> Result<ArcIntern<Self>, Refusal> {
-        Ok(ArcIntern::new(Self { request: Arc::new(Request::from_resources(&list)?), list }))
+    pub fn new(list: ResourceList, wishes: Wishes) -> Result<ArcIntern<Self>, Refusal> {
+        let request = Arc::new(Request::from_resources(&list)?);
+        Ok(ArcIntern::new(Self { request, list, wishes }))
     }
+}
+
+/// What `-l`, `-W x=` and `-n` ask of the policy.
+pub fn wishes_in(
+    list: &ResourceList,
+    settings: &Settings<JobAttribute>,
+) -> Result<Wishes, Refusal> {
+    let extension = settings.text(JobAttribute::Extension).unwrap_or_default();
+    let mut wishes = Wishes::from_resources(list, extension)
+        .map_err(|why| Code::BadValue.because(why).about("a request to the scheduler"))?;
+    if settings.is_on(JobAttribute::NodeExclusive) {
+        wishes.sharing = wishes.sharing.max(Sharing::SingleJob);
+    }
+    Ok(wishes)
+}
+
+pub fn system_priority(asked: control::SystemPriority) -> Option<SystemPriority> {
+    (asked.value != 0).then(|| match asked.relative {
+        true => SystemPriority::Relative(asked.value),
+        false => SystemPriority::Absolute(asked.value.unsigned_abs()),
+    })
 }
 
 impl Job {

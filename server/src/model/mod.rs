@@ -6,7 +6,7 @@ mod run;
 
 use std::sync::Arc;
 
-pub use job::{Cancellation, Hold, Job, Needs, Origin};
+pub use job::{Cancellation, Hold, Job, Needs, Origin, system_priority, wishes_in};
 pub use output::Stream;
 pub use run::{Active, Phase, Run, Share};
 use torsion_proto::{

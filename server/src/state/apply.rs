@@ -7,7 +7,9 @@ use torsion_proto::{
     JobNumber, Timestamp,
     attributes::{QueueAttribute, ServerAttribute, Settings},
 };
-use torsion_scheduler::{Amount, Claim, NodeId, RunLimits, Wishes};
+use torsion_scheduler::{
+    Amount, Claim, History, Name, NodeId, RunLimits, reservations::Reservation,
+};
 
 use super::{Counts, Entry, JobState, Part, QueueEntry, State};
 use crate::model::{Cancellation, ChangeId, Job, Node, Queue, Receipt, Run};
@@ -29,6 +31,12 @@ pub enum Write {
     Receipt(Receipt),
     /// Only for the oldest.
     RemoveReceipt(Timestamp, ChangeId),
+    /// The text of a maui.cfg that can be used; `None` for the default policy.
+    Policy(Option<String>),
+    /// An admin's; or a standing one, to release that occurrence.
+    Reservation(Reservation),
+    RemoveReservation(Name),
+    Ledger(History),
 }
 
 impl State {
@@ -64,6 +72,10 @@ impl State {
                 self.receipts.remove(&change);
                 self.receipts_by_age.pop_front();
             }
+            Write::Policy(text) => self.put_policy(text),
+            Write::Reservation(reservation) => self.put_reservation(reservation),
+            Write::RemoveReservation(name) => self.remove_reservation(&name),
+            Write::Ledger(history) => self.put_ledger(history),
         }
     }
 
@@ -89,6 +101,9 @@ impl State {
             max_group_run: settings.count(ServerAttribute::MaxGroupRun),
         });
         self.server = settings;
+        for id in self.nodes.iter().map(|entry| entry.node.id).collect::<Vec<_>>() {
+            self.load_changed(id);
+        }
     }
 
     fn put_queue(&mut self, queue: Queue) {
@@ -131,6 +146,7 @@ impl State {
         let (id, is_active) = (run.id.job, run.is_active());
         let ended = run.end().map_or(run.started, |end| end.time);
         let was_active = self.run_of(id).is_some_and(|(_, run)| run.is_active());
+        self.scheduling.is_ledger_behind |= is_active != was_active;
         if is_active && !was_active {
             self.occupy(&run);
         }
@@ -184,7 +200,7 @@ impl State {
             shares: shares.collect(),
             since: run.started,
             until,
-            wishes: Wishes::default(),
+            wishes: job.needs.wishes.clone(),
         };
         self.scheduler.started(run.id.job, claim);
         self.parts.insert(run.id.job, vec![Part::default(); run.shares.len()]);

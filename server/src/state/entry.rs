@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use torsion_proto::{Indices, JobName, Timestamp};
-use torsion_scheduler::{Candidate, Wishes};
+use torsion_scheduler::Candidate;
 
 use crate::model::{Cancellation, Job, Phase, Run};
 
@@ -199,7 +199,7 @@ impl Entry {
             request: self.job.needs.request.clone(),
             members: self.job.array().map(|_| ready),
             since: self.job.eligible.unwrap_or(self.job.created),
-            wishes: Wishes::default(),
+            wishes: self.job.needs.wishes.clone(),
         })
     }
 }

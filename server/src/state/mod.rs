@@ -4,6 +4,7 @@
 mod apply;
 mod entry;
 mod nodes;
+mod scheduling;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
@@ -13,6 +14,7 @@ use std::{
 pub use apply::Write;
 pub use entry::{Counts, Entry, JobState};
 pub use nodes::{Link, NodeEntry, Nodes, SessionId};
+pub use scheduling::{POLICY_FILE, Scheduling};
 use torsion_proto::{
     Code, JobId, JobName, JobNumber, Refusal, Timestamp,
     attributes::{QueueAttribute, ServerAttribute, Settings},
@@ -35,6 +37,7 @@ pub struct State {
     pub nodes: Nodes,
     pub jobs: BTreeMap<JobNumber, Box<Entry>>,
     pub scheduler: Scheduler,
+    pub scheduling: Scheduling,
     /// For each active run, the last word from each of its nodes. Not stored: a node keeps the end
     /// of its part, and says it again, until the whole run has ended.
     pub parts: HashMap<JobId, Vec<Part>>,

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use prost::Message;
 use torsion_proto::{Timestamp, wire::store};
 
-use super::{Key, Shelf};
+use super::{Key, Shelf, scheduling};
 use crate::state::{Entry, State, Write};
 
 #[derive(Debug, Default)]
@@ -88,6 +88,13 @@ impl Batch {
                 );
             }
             Write::RemoveReceipt(time, change) => self.delete(Key::Receipt(*time, *change)),
+            Write::Policy(text) => self.put(Key::Policy, &store::Policy { text: text.clone() }),
+            Write::Reservation(reservation) => {
+                let key = Key::Reservation(reservation.name.clone());
+                self.put(key, &scheduling::encode_reservation(reservation));
+            }
+            Write::RemoveReservation(name) => self.delete(Key::Reservation(name.clone())),
+            Write::Ledger(history) => self.put(Key::Ledger, &scheduling::encode_ledger(history)),
         }
     }
 

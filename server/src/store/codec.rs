@@ -7,13 +7,16 @@ use torsion_proto::{
     attributes::{JobAttribute, Settings},
     wire::store,
 };
-use torsion_scheduler::{Credentials, NodeId};
+use torsion_scheduler::{Credentials, NodeId, Wishes};
 
-use super::key::{CANCELLATION_PART, JOB_PART, RUN_PART, tag};
+use super::{
+    key::{CANCELLATION_PART, JOB_PART, RUN_PART, tag},
+    scheduling,
+};
 use crate::{
     model::{
         Active, BlobId, Cancellation, ChangeId, Job, Needs, Node, Origin, Phase, Queue, Receipt,
-        Run, Share,
+        Run, Share, system_priority, wishes_in,
     },
     state::Write,
 };
@@ -34,6 +37,11 @@ pub fn decode(key: &[u8], value: Bytes) -> Result<Write> {
             _ => bail!("no such part of a job"),
         },
         [tag::RECEIPT, ..] => Write::Receipt(store::Receipt::decode(value)?.try_into()?),
+        [tag::POLICY] => Write::Policy(store::Policy::decode(value)?.text),
+        [tag::RESERVATION, ..] => {
+            Write::Reservation(scheduling::decode_reservation(Message::decode(value)?)?)
+        }
+        [tag::LEDGER] => Write::Ledger(scheduling::decode_ledger(Message::decode(value)?)?),
         _ => bail!("no such kind of record"),
     })
 }
@@ -93,6 +101,7 @@ impl From<&Job> for store::Job {
             eligible: job.eligible,
             deferred: job.deferred,
             holds: job.holds.iter().map(Into::into).collect(),
+            system_priority: job.needs.wishes.system_priority.map(scheduling::encode_priority),
         }
     }
 }
@@ -110,11 +119,17 @@ impl TryFrom<store::Job> for Job {
             queue: job.queue.into(),
             account,
         };
+        let list = Settings::from_wire(&job.resources)?;
+        let wishes = Wishes {
+            system_priority: job.system_priority.and_then(system_priority),
+            // A request that an earlier release only recorded must not keep the server down.
+            ..wishes_in(&list, &settings).unwrap_or_default()
+        };
         let mut holds = job.holds.into_iter();
         Ok(Self {
             number: job.number,
             origin: Origin::new(who, job.host, &job.origin),
-            needs: Needs::new(Settings::from_wire(&job.resources)?)?,
+            needs: Needs::new(list, wishes)?,
             settings,
             script: blob(&job.script)?,
             variables: (!job.variables.is_empty()).then(|| blob(&job.variables)).transpose()?,

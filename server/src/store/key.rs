@@ -12,8 +12,11 @@ pub mod tag {
     pub const ACCOUNTING: u8 = b'A';
     pub const HEADER: u8 = b'H';
     pub const NEXT_JOB_NUMBER: u8 = b'I';
+    pub const LEDGER: u8 = b'L';
     pub const NODE: u8 = b'N';
+    pub const POLICY: u8 = b'P';
     pub const QUEUE: u8 = b'Q';
+    pub const RESERVATION: u8 = b'R';
     pub const SERVER: u8 = b'S';
     pub const BLOB: u8 = b'b';
     pub const HISTORY: u8 = b'h';
@@ -41,6 +44,9 @@ pub enum Key {
     NextJobNumber,
     Queue(Arc<str>),
     Node(NodeId),
+    Policy,
+    Reservation(Arc<str>),
+    Ledger,
     Blob(BlobId),
     Job(Shelf, JobNumber),
     Run(Shelf, JobNumber, u32),
@@ -61,6 +67,9 @@ impl Key {
             Self::NextJobNumber => key(tag::NEXT_JOB_NUMBER, &[]),
             Self::Queue(name) => key(tag::QUEUE, &[name.as_bytes(), &[0]]),
             Self::Node(id) => key(tag::NODE, &[&id.0.to_be_bytes()]),
+            Self::Policy => key(tag::POLICY, &[]),
+            Self::Reservation(name) => key(tag::RESERVATION, &[name.as_bytes(), &[0]]),
+            Self::Ledger => key(tag::LEDGER, &[]),
             Self::Blob(id) => key(tag::BLOB, &[&id.0]),
             Self::Job(shelf, number) => key(shelf.tag(), &[&number.to_be_bytes(), &[JOB_PART]]),
             Self::Run(shelf, number, member) => {

@@ -9,6 +9,7 @@ mod batch;
 mod chunks;
 mod codec;
 mod key;
+mod scheduling;
 
 use std::{
     fs::File,
@@ -84,10 +85,19 @@ impl Store {
 
     pub fn load(&self) -> Result<State> {
         let mut state = State::default();
-        // A job refers to its queue, and a run to its job and nodes.
-        for tag in
-            [tag::SERVER, tag::NEXT_JOB_NUMBER, tag::QUEUE, tag::NODE, tag::JOB, tag::RECEIPT]
-        {
+        // A job refers to its queue, and a run to its job and nodes. The ledger comes after the
+        // runs, which are then charged from its time on.
+        for tag in [
+            tag::SERVER,
+            tag::NEXT_JOB_NUMBER,
+            tag::POLICY,
+            tag::QUEUE,
+            tag::NODE,
+            tag::RESERVATION,
+            tag::JOB,
+            tag::LEDGER,
+            tag::RECEIPT,
+        ] {
             for write in self.reader.writes(&[tag]) {
                 state.apply(write?);
             }

@@ -100,7 +100,7 @@ impl JobView<'_> {
             Array if self.member.is_some() => {}
             SubmitArguments | Arguments if !self.is_trusted => {}
             Array | SubmitArguments | Arguments | Account | ExecutionTime | GroupList
-            | MailUsers | Shells | UserList | Umask | OnNodeFailure => {
+            | MailUsers | Shells | UserList | Umask | OnNodeFailure | Extension | NodeExclusive => {
                 show_value(job.settings.get(attribute), sink)
             }
         }

@@ -4,7 +4,7 @@
 use prost::Message;
 use torsion_proto::{
     Code, Indices, JobId, JobName, JobNumber, Refusal, Timestamp,
-    attributes::{Access, Attribute, JobAttribute, ServerAttribute},
+    attributes::{Access, Attribute, JobAttribute},
     limits,
     wire::batch::{ListJobs, Status, Statuses, Table, Variable, reply},
 };
@@ -83,7 +83,7 @@ impl Listing {
         now: Timestamp,
     ) -> Result<Page, Refusal> {
         let is_operator = self.caller.role(state) >= Access::Operator;
-        let sees_all = is_operator || state.server.is_on(ServerAttribute::QueryOtherJobs);
+        let sees_all = self.caller.sees_all_jobs(state);
         let mut filler =
             Filler { listing: self, state, is_operator, from, now, page: Page::default() };
 

@@ -87,7 +87,7 @@ static FLAGS: &[Flag] = {
         flag("I", "", Unsupported, "interactive jobs"),
         flag("x", "", Unsupported, "commands in interactive jobs"),
         flag("X", "", Unsupported, "X11 forwarding"),
-        flag("n", "", Unsupported, "exclusive nodes; ask for all their cores with -l nodes=N:ppn=CORES"),
+        flag("n", "", Switches(Job::NodeExclusive, "True"), "Share the job's nodes with no other job"),
         flag("D", "PATH", Unsupported, "a different root directory"),
         flag("P", "USER", Unsupported, "submitting for another user; for PBS Pro's project, use -A"),
         flag("J", "ID", Unsupported, "choosing a job's id; for PBS Pro's arrays, use -t"),

@@ -1,0 +1,156 @@
+//! A cheap copy of what the server, rather than the scheduler, knows of a job.
+
+use internment::ArcIntern;
+use itertools::Itertools;
+use torsion_proto::{Indices, JobId, JobNumber, Timestamp};
+use torsion_scheduler::{Candidate, reports::WaitingJob};
+
+use crate::{
+    answers::{self, JobState, Why},
+    model::{Hold, Needs, Origin, Run},
+    state::{Entry, State},
+};
+
+pub struct Facts {
+    pub number: JobNumber,
+    is_array: bool,
+    origin: ArcIntern<Origin>,
+    pub needs: ArcIntern<Needs>,
+    submitted: Timestamp,
+    eligible: Option<Timestamp>,
+    /// The members that wait, but not for the scheduler.
+    pub stalled: Vec<(Indices, Stall)>,
+}
+
+pub enum Stall {
+    Held(Vec<Hold>),
+    Deferred,
+    SlotLimit(u32),
+}
+
+impl Facts {
+    pub fn of(entry: &Entry) -> Self {
+        let job = &entry.job;
+        Self {
+            number: job.number,
+            is_array: job.array().is_some(),
+            origin: job.origin.clone(),
+            needs: job.needs.clone(),
+            submitted: job.created,
+            eligible: job.eligible,
+            stalled: stalls(entry),
+        }
+    }
+
+    pub fn row(&self, members: &Indices, state: JobState) -> answers::Job {
+        let (who, request) = (&self.origin.who, &self.needs.request);
+        answers::Job {
+            number: self.number,
+            members: self.is_array.then(|| members.to_string()),
+            state,
+            user: who.user.clone(),
+            group: who.group.clone(),
+            account: who.account.clone(),
+            class: who.queue.clone(),
+            qos: self.needs.wishes.qos.clone(),
+            procs: request.cores().least.into(),
+            walltime: request.walltime,
+            submitted: self.submitted,
+            eligible: self.eligible,
+            priority: None,
+            has_reservation: false,
+            blocked: None,
+            run: None,
+            priority_parts: None,
+        }
+    }
+
+    pub fn run_row(&self, member: u32, run: answers::Run) -> answers::Job {
+        let state = if run.ended.is_some() { JobState::Completed } else { JobState::Running };
+        answers::Job {
+            procs: run.nodes.iter().map(|share| share.procs).sum(),
+            has_reservation: run.ended.is_none(),
+            run: Some(run),
+            ..self.row(&Indices::one(member), state)
+        }
+    }
+
+    pub fn waiting_row(&self, members: &Indices, waiting: &WaitingJob) -> answers::Job {
+        answers::Job {
+            qos: waiting.qos.clone(),
+            account: waiting.account.clone(),
+            priority: Some(waiting.priority),
+            blocked: waiting.blocked.clone().map(Why::from),
+            ..self.row(members, JobState::Idle)
+        }
+    }
+
+    pub fn stalled_row(&self, members: &Indices, stall: &Stall) -> answers::Job {
+        let (state, why) = match stall {
+            Stall::Held(holds) => {
+                let letters: String = holds.iter().map(|hold| hold.letter()).collect();
+                let text =
+                    format!("Hold_Types is {letters}; releasehold or qrls -h {letters} lifts it");
+                (JobState::Hold, Why::new("hold", text))
+            }
+            Stall::Deferred => {
+                let text = "its Execution_Time (qsub -a) has not come";
+                (JobState::Deferred, Why::new("execution_time", text))
+            }
+            Stall::SlotLimit(limit) => {
+                let text = format!("its array's slot limit (%{limit}) lets no more members run");
+                (JobState::Hold, Why::new("slot_limit", text))
+            }
+        };
+        answers::Job { blocked: Some(why), ..self.row(members, state) }
+    }
+
+    /// As the scheduler would have one member, were it free from `since` on.
+    pub fn as_candidate(&self, id: JobId, since: Timestamp) -> Candidate {
+        Candidate {
+            who: self.origin.who.clone(),
+            request: self.needs.request.clone(),
+            members: id.index.map(Indices::one),
+            since,
+            wishes: self.needs.wishes.clone(),
+        }
+    }
+}
+
+fn stalls(entry: &Entry) -> Vec<(Indices, Stall)> {
+    let (job, stalled) = (&entry.job, &entry.pending - &entry.ready());
+    if stalled.is_empty() {
+        return Vec::new();
+    }
+    // Split by each hold in turn, so that the members of a group have the same ones.
+    let mut groups = vec![(stalled, Vec::new())];
+    for (hold, held) in Hold::ALL.into_iter().zip(&job.holds).filter(|(_, held)| !held.is_empty()) {
+        let halves = groups.into_iter().flat_map(|(members, holds)| {
+            [(&members & held, [&holds[..], &[hold]].concat()), (&members - held, holds)]
+        });
+        groups = halves.filter(|(members, _)| !members.is_empty()).collect();
+    }
+    let stall = |holds: Vec<Hold>| match (holds.is_empty(), job.deferred) {
+        (false, _) => Stall::Held(holds),
+        (true, true) => Stall::Deferred,
+        (true, false) => {
+            Stall::SlotLimit(job.array().and_then(|array| array.slot_limit).unwrap_or(0))
+        }
+    };
+    groups.into_iter().map(|(members, holds)| (members, stall(holds))).collect()
+}
+
+pub fn run_facts(state: &State, run: &Run) -> answers::Run {
+    let first = state.nodes.named(run.first_node());
+    let shares = run.shares.iter();
+    answers::Run {
+        started: run.started,
+        ended: run.end().map(|end| end.time),
+        partition: first.and_then(|entry| state.scheduler.partition_of(entry.node.id)),
+        attempt: run.id.attempt,
+        cpu_seconds: run.usage.cpu_millis as f64 / 1000.0,
+        nodes: shares
+            .map(|share| answers::Share { node: share.node.clone(), procs: share.slots.len() })
+            .collect_vec(),
+    }
+}
