@@ -17,9 +17,13 @@ const SITE: &str = "
 fn busy_cluster() -> Cluster {
     let cluster = under(SITE, "--nodes 2 --np 8");
     cluster.qsub_gated("-l nodes=n2:ppn=8,walltime=1:00:00 -A proj", "gate");
-    for options in
-        ["-l nodes=2:ppn=8,walltime=2:00:00", "-l walltime=48:00:00", "", "-h", "-a 206801010000"]
-    {
+    for options in [
+        "-l nodes=2:ppn=8,walltime=2:00:00",
+        "-l walltime=48:00:00",
+        "-l walltime=5:00:00",
+        "-h",
+        "-a 206801010000",
+    ] {
         cluster.qsub(options, "true");
     }
     cluster

@@ -1,9 +1,15 @@
 //! A live cluster under a maui.cfg: loading it, reloading it, and what outlasts a restart.
 
-use std::fs;
+use std::{fs, thread};
 
 use nix::sys::signal::{Signal, kill};
 use serde_json::{Value, json};
+use torsion_client::Client;
+use torsion_proto::{
+    host::ServerHome,
+    limits,
+    wire::batch::{Setting, Submit, Variable, change},
+};
 use torsion_tests::{Cluster, User, is_root, lacks, wait_until};
 
 pub fn under(policy: &str, options: &str) -> Cluster {
@@ -45,9 +51,9 @@ fn core_seconds(usage: &Value) -> f64 {
 #[test]
 fn a_bad_file_is_refused_before_anything_starts() {
     let cluster = Cluster::unstarted(User::admin());
-    cluster.write("bad.cfg", "LOGLEVEL 3\nUSERCFG[ann] MAXJOBS=4\n");
+    cluster.write("bad.cfg", "LOGLEVEL 3\nUSERCFG[ann] MAXJOB=many\n");
     let up = format!("up --dir {} --sched-config bad.cfg --detach", cluster.dir().display());
-    cluster.torsion(&up).fails(1, "bad.cfg:2: error: USERCFG[ann] MAXJOBS");
+    cluster.torsion(&up).fails(1, "bad.cfg:2: error: USERCFG[ann] MAXJOB");
     assert!(!cluster.dir().exists());
 }
 
@@ -224,10 +230,20 @@ fn small_jobs_never_delay_the_wide_one_ahead() {
 fn a_flood_of_jobs_that_cannot_run_hides_none_and_blocks_none() {
     let cluster = under("", "--nodes 2 --np 1");
     cluster.admin("pbsnodes -o n2").ok();
-    cluster.qsub("-l nodes=2 -t 1-50000", "true");
-    let other = if is_root() { User::bob() } else { User::ann() };
-    let job = cluster.sh_as(&other, "echo sleep 1000 | qsub").ok();
-    assert_eq!(cluster.state(&job), "R");
+    let submit = change::Kind::Submit(Submit {
+        settings: vec![Setting::new("Resource_List.nodes", "2")],
+        variables: vec![Variable::new("PBS_O_WORKDIR", "/")],
+        script: "true".into(),
+        ..Submit::default()
+    });
+    let flood = || {
+        let mut client = Client::at(ServerHome::new(cluster.dir().join("server")));
+        (0..1000).for_each(|_| drop(client.change(submit.clone()).unwrap()));
+    };
+    thread::scope(|scope| (0..50).for_each(|_| drop(scope.spawn(flood))));
+    assert_eq!(cluster.state(&cluster.qsub_gated("", "gate")), "R");
+    let bytes: usize = cluster.sh("diagnose -p --json | wc -c").ok().parse().unwrap();
+    assert!(bytes > limits::MESSAGE_BYTES, "{bytes} bytes would fit in one message");
     assert_eq!(
         cluster.sh("showq >all; grep -c ' Idle  ' all; tail -n 1 all").ok(),
         "50000\nTotal Jobs: 50001   Active Jobs: 1   Idle Jobs: 50000   Blocked Jobs: 0"

@@ -15,7 +15,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use committer::Committer;
 use hub::Hub;
 use nix::unistd::geteuid;
@@ -45,6 +45,12 @@ pub fn run(home: &ServerHome) -> Result<()> {
     state.scheduler.set_time_zone(jiff::tz::TimeZone::system());
     let mut machine = Machine::new(state, &host::name(), host::now());
     machine.offer_policy(files::read_optional(&home.maui_cfg()));
+    let is_sound = machine.state().scheduling.is_sound();
+    ensure!(
+        is_sound,
+        "the stored policy cannot be used either; mend {}",
+        home.maui_cfg().display()
+    );
     match files::read_optional(&home.nodes())? {
         None => machine.rewrite_nodes_file(),
         Some(text) => {

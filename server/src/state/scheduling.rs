@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use torsion_proto::{Timestamp, attributes::ServerAttribute};
 use torsion_scheduler::{
-    History, Load, Name, NodeId, Policy,
-    config::{self, Finding},
+    History, Load, Name, NodeId,
+    config::{self, Finding, Severity},
     reservations::Reservation,
 };
 
@@ -33,6 +33,11 @@ pub struct Scheduling {
 }
 
 impl Scheduling {
+    /// False only if an earlier release stored a file that this one cannot follow.
+    pub fn is_sound(&self) -> bool {
+        self.findings.iter().all(|finding| finding.severity != Severity::Error)
+    }
+
     pub fn ledger_due(&self) -> Option<Timestamp> {
         self.is_ledger_behind.then_some(self.ledger_rests_until)
     }
@@ -63,7 +68,7 @@ impl State {
     pub(super) fn put_policy(&mut self, text: Option<String>) {
         let reading = text.as_deref().map(|text| config::read(POLICY_FILE, text));
         let (policy, findings) = reading.map(|r| (r.policy, r.findings)).unwrap_or_default();
-        self.scheduler.set_policy(policy.unwrap_or_else(Policy::default));
+        self.scheduler.set_policy(policy.unwrap_or_default());
         (self.scheduling.text, self.scheduling.findings) = (text, findings);
     }
 

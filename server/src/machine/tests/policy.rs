@@ -120,16 +120,15 @@ fn a_loaded_node_gets_no_job_until_its_load_falls() {
 
 #[test]
 fn a_job_over_its_memory_is_cancelled_only_if_the_policy_says_so() {
-    for (policy, orders) in
-        [("", &[][..]), ("RESOURCELIMITPOLICY MEM:ALWAYS:CANCEL", &["n1: stop 0/1"])]
-    {
+    for (policy, is_enforced) in [("", false), ("RESOURCELIMITPOLICY MEM:ALWAYS:CANCEL", true)] {
         let mut cluster = Scenario::under(policy);
         cluster.qsub(&[("Resource_List.nodes", "n1"), ("Resource_List.mem", "1mb")]);
         cluster.commit();
-        for (memory_bytes, orders) in [(1 << 20, &[][..]), (2 << 20, orders)] {
+        for (memory_bytes, is_stopped) in [(1 << 20, false), (2 << 20, is_enforced)] {
             let usage = Some(Usage { memory_bytes, ..Usage::default() });
             cluster.report(1, RunState { usage, ..run(0, 1, None) });
-            assert_eq!(cluster.commit(), orders);
+            let (_, run) = cluster.machine.state.run_of(JobId { number: 0, index: None }).unwrap();
+            assert_eq!(run.stopping().is_some(), is_stopped);
         }
     }
 }
