@@ -113,6 +113,8 @@ pub struct JobCheck {
     /// For a waiting job, what stops it, whether it is blocked or only waits for nodes.
     pub reason: Option<Why>,
     pub start: Start,
+    /// Where it runs, or is expected to.
+    pub partition: Option<Name>,
     pub nodes: Vec<NodeVerdict>,
 }
 

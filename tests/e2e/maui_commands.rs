@@ -85,7 +85,15 @@ fn every_report_describes_the_same_queue() {
         ("showq -u nobody", &["Total Jobs: 0"]),
         ("checkjob 0", &["State: Running", "account:proj", "[n2:8]", "Reservation '0'"]),
         ("checkjob 1", &["needs 2 nodes", "nodes are reserved for it"]),
-        ("checkjob -v 2", &["would delay job 1", "it should start in", "n2 rejected"]),
+        ("checkjob -v 1", &["n1 accepted : 8 procs usable", "n2 rejected"]),
+        (
+            "checkjob -v 2",
+            &[
+                "would delay job 1",
+                "it should start in",
+                "n1 rejected : starting now would delay job 1",
+            ],
+        ),
         ("checkjob 3", &["USERCFG[DEFAULT] MAXIJOB", "it should start in"]),
         ("checkjob 4", &["State: Hold", "Holds: User", "if it were free to run now, it should"]),
         ("checkjob 5", &["State: Deferred", "Execution_Time", "on Sun Jan 1 00:00:00"]),
@@ -175,6 +183,7 @@ fn mistakes_go_to_standard_error_and_every_command_has_help() {
     cluster.admin("checknode nosuch").fails(1, "cannot locate node 'nosuch'");
     cluster.admin("releaseres nosuch").fails(1, "cannot locate reservation 'nosuch'");
     cluster.admin("setres -d 1:00 nosuch").fails(1, "no node matches");
+    cluster.admin("setres -s 08:00_01/01/20 -d 1:00 n1").fails(1, "in the future");
     cluster.admin("setres -s 25:00 n1").fails(2, "HH[:MM[:SS]]");
     cluster.admin("diagnose").fails(2, "required");
     let commands = "showq checkjob checknode showstart showbf showres setres releaseres diagnose \

@@ -270,6 +270,15 @@ fn local_times_and_lengths_are_right_across_a_change_of_the_clocks() {
 }
 
 #[test]
+fn standing_reservations_follow_the_servers_time_zone() {
+    let cluster = under("SRCFG[day] HOSTLIST=n1 STARTTIME=08:00:00 ENDTIME=09:00:00", "");
+    cluster.kill("server");
+    cluster.admin("TZ=IST-5:30 pbs_server -d $PBS_SERVER_HOME").ok();
+    let start = json_of(&cluster, "showres day")["reservations"][0]["start"].as_i64().unwrap();
+    assert_eq!((start + 5 * 3600 + 1800) % 86400, 8 * 3600);
+}
+
+#[test]
 fn check_and_sim_need_no_server() {
     let cluster = Cluster::unstarted(User::admin());
     cluster.write("site.cfg", "SERVERPORT 42559\nBACKFILLPOLICY NONE\n");

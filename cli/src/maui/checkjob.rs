@@ -63,6 +63,9 @@ pub fn showstart(options: Showstart, console: &mut Console) -> Outcome {
             let label = format!("Earliest {event} in");
             writeln!(out, "{label:<22} {:>11} on {}", span(time - now), date(time))?;
         }
+        if let Some(partition) = &check.partition {
+            writeln!(out, "Best Partition: {partition}")?;
+        }
         if matches!(start, Start::IfReleased(_) | Start::After(_)) {
             writeln!(out, "{}", forecast(&check))?;
         }
@@ -130,7 +133,10 @@ fn explain(out: Out, check: &JobCheck, is_verbose: bool) -> io::Result<()> {
         for verdict in &check.nodes {
             let rule = verdict.rule.as_ref().map(|why| why.text.as_str());
             let text = match verdict.usable_procs {
-                0 => format!("rejected : {}", rule.unwrap_or("it has not what the job needs free")),
+                0 => format!(
+                    "rejected : {}",
+                    rule.unwrap_or("too little is free, or it lacks a feature")
+                ),
                 procs => format!("accepted : {procs} proc{} usable", plural(procs)),
             };
             writeln!(out, "{:<24} {}", verdict.node, printable(&text))?;

@@ -13,10 +13,29 @@ use super::{
 };
 use crate::commands::shared::console::{Outcome, Stop};
 
-/// The kind whose flag is set.
-pub fn chosen(flags: [bool; 5]) -> Option<Kind> {
-    let kinds = [Kind::User, Kind::Group, Kind::Account, Kind::Class, Kind::Qos];
-    kinds.into_iter().zip(flags).find_map(|(kind, is_set)| is_set.then_some(kind))
+/// Those that diagnose and showstats spell alike, which the one for QOS is not.
+#[derive(clap::Args)]
+pub struct KindFlags {
+    /// Users
+    #[arg(short, group = "report")]
+    users: bool,
+    /// Groups
+    #[arg(short, group = "report")]
+    groups: bool,
+    /// Accounts
+    #[arg(short, group = "report")]
+    accounts: bool,
+    /// Classes, which are queues
+    #[arg(short, group = "report")]
+    classes: bool,
+}
+
+impl KindFlags {
+    pub fn chosen(&self, qos: bool) -> Option<Kind> {
+        let kinds = [Kind::User, Kind::Group, Kind::Account, Kind::Class, Kind::Qos];
+        let flags = [self.users, self.groups, self.accounts, self.classes, qos];
+        kinds.into_iter().zip(flags).find_map(|(kind, is_set)| is_set.then_some(kind))
+    }
 }
 
 pub fn usage(kind: Option<Kind>, name: Option<&str>) -> Outcome<Usage> {

@@ -36,19 +36,9 @@ pub struct Options {
     /// Reservations, and who may use them
     #[arg(short, group = "report")]
     reservations: bool,
-    /// The settings and limits of users
-    #[arg(short, group = "report")]
-    users: bool,
-    /// Those of groups
-    #[arg(short, group = "report")]
-    groups: bool,
-    /// Those of accounts
-    #[arg(short, group = "report")]
-    accounts: bool,
-    /// Those of classes
-    #[arg(short, group = "report")]
-    classes: bool,
-    /// Those of each QOS
+    #[command(flatten)]
+    kinds: credentials::KindFlags,
+    /// Qualities of service
     #[arg(short = 'Q', group = "report")]
     qos: bool,
     /// Accepted for Maui's sake: everything is always shown
@@ -62,8 +52,7 @@ pub struct Options {
 
 pub fn main(options: Options, console: &mut Console) -> Outcome {
     let (format, name) = (options.format, options.name.as_deref());
-    let Options { users, groups, accounts, classes, qos, .. } = options;
-    if let Some(kind) = credentials::chosen([users, groups, accounts, classes, qos]) {
+    if let Some(kind) = options.kinds.chosen(options.qos) {
         let usage = credentials::usage(Some(kind), name)?;
         format.print(console, &usage, |out, usage| credentials::settings(out, usage, kind))
     } else if options.fairshare {
@@ -82,11 +71,11 @@ pub fn main(options: Options, console: &mut Console) -> Outcome {
 }
 
 fn on_jobs(options: &Options, console: &mut Console) -> Outcome {
-    let queue: Queue =
+    let mut queue: Queue =
         ask(if options.priorities { Subject::Priorities } else { Subject::Queue }, "")?;
     let typed = options.name.as_deref();
     let named = typed.and_then(JobName::parse).map(|(name, _)| name);
-    let all = Sections::of(&queue, |row| match named {
+    let all = Sections::of(&mut queue, |row| match named {
         Some(JobName::One(id)) if id.index.is_some() => row.id == id.to_string(),
         Some(name) => row.job.number == name.number(),
         None => typed.is_none(),

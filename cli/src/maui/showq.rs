@@ -54,11 +54,13 @@ pub struct Sections<'a> {
 }
 
 impl<'a> Sections<'a> {
-    pub fn of(queue: &'a Queue, is_chosen: impl Fn(&Row) -> bool) -> Self {
+    /// Each row names its own member, so the lists of members are taken out of the jobs.
+    pub fn of(queue: &'a mut Queue, is_chosen: impl Fn(&Row) -> bool) -> Self {
         let (active, idle, blocked) = Default::default();
         let mut all = Self { now: queue.now, cluster: &queue.cluster, active, idle, blocked };
-        for job in &queue.jobs {
-            let members = job.members.as_ref().and_then(|text| text.parse::<Indices>().ok());
+        for job in &mut queue.jobs {
+            let members = job.members.take().and_then(|text| text.parse::<Indices>().ok());
+            let job = &*job;
             let indices = match &members {
                 Some(members) => Either::Left(members.iter().map(Some)),
                 None => Either::Right([None].into_iter()),
@@ -109,9 +111,9 @@ impl Row<'_> {
 }
 
 pub fn main(options: Options, console: &mut Console) -> Outcome {
-    let queue: Queue = ask(Subject::Queue, "")?;
+    let mut queue: Queue = ask(Subject::Queue, "")?;
     let is_chosen = |row: &Row| options.user.as_ref().is_none_or(|user| **user == *row.job.user);
-    let mut sections = Sections::of(&queue, is_chosen);
+    let mut sections = Sections::of(&mut queue, is_chosen);
     let Sections { active, idle, blocked, .. } = &mut sections;
     let (as_text, others): (fn(Out, &Sections) -> _, _) = match options {
         Options { running: true, .. } => (running_in_detail, vec![idle, blocked]),

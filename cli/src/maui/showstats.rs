@@ -21,22 +21,12 @@ const HOUR: f64 = 3600.0;
 /// Show statistics on the jobs that run and have run.
 #[derive(Parser)]
 pub struct Options {
-    /// For each user
-    #[arg(short, group = "report")]
-    users: bool,
-    /// For each group
-    #[arg(short, group = "report")]
-    groups: bool,
-    /// For each account
-    #[arg(short, group = "report")]
-    accounts: bool,
-    /// For each class
-    #[arg(short, group = "report")]
-    classes: bool,
-    /// For each QOS
+    #[command(flatten)]
+    kinds: credentials::KindFlags,
+    /// Qualities of service
     #[arg(short, group = "report")]
     qos: bool,
-    /// For each node
+    /// Nodes
     #[arg(short, group = "report")]
     nodes: bool,
     /// Accepted for Maui's sake: everything is always shown
@@ -61,20 +51,19 @@ struct Summary<'a> {
 }
 
 pub fn main(options: Options, console: &mut Console) -> Outcome {
-    let (Options { users, groups, accounts, classes, qos, format, .. }, name) =
-        (&options, options.name.as_deref());
+    let (format, name) = (options.format, options.name.as_deref());
     if options.nodes {
         return format.print(console, &ask(Subject::Nodes, name.unwrap_or_default())?, by_node);
     }
-    let kind = credentials::chosen([*users, *groups, *accounts, *classes, *qos]);
+    let kind = options.kinds.chosen(options.qos);
     let usage = credentials::usage(kind, name)?;
     if let Some(kind) = kind {
         return format.print(console, &usage, |out, usage| by_credential(out, usage, kind));
     }
-    let queue: Queue = ask(Subject::Queue, "")?;
-    let all = Sections::of(&queue, |_| true);
+    let mut queue: Queue = ask(Subject::Queue, "")?;
+    let all = Sections::of(&mut queue, |_| true);
     let summary = Summary {
-        now: queue.now,
+        now: all.now,
         active_jobs: all.active.len() as u64,
         eligible_jobs: all.idle.len() as u64,
         blocked_jobs: all.blocked.len() as u64,

@@ -107,7 +107,11 @@ impl Scheduler {
     }
 
     pub fn running_jobs(&self) -> impl Iterator<Item = RunningJob> {
-        self.running.iter().map(|(&job, running)| RunningJob {
+        self.running.keys().filter_map(|&job| self.running_job(job))
+    }
+
+    pub fn running_job(&self, job: JobId) -> Option<RunningJob> {
+        self.running.get(&job).map(|running| RunningJob {
             job,
             qos: name_of(&running.job.terms, Kind::Qos),
             start: running.window.start,

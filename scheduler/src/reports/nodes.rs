@@ -88,16 +88,29 @@ impl Scheduler {
 
     /// For `checkjob -v`: each available node, by id. Empty if the job is no candidate.
     pub fn node_verdicts(&self, number: JobNumber, now: Timestamp) -> Vec<NodeVerdict> {
-        let Some((line, _)) = self.waiting.find_first(number) else { return Vec::new() };
+        let Some((line, ticket)) = self.waiting.find_first(number) else { return Vec::new() };
         let job = self.waiting.job(line);
         let verdict = |host: &Host| {
             if !job.terms.zones.iter().any(|zone| host.is_in(zone)) {
                 let rule = Some(Reason::NodeRule("PARTITION or NODESETPOLICY"));
                 return NodeVerdict { node: host.id, usable_cores: 0, rule };
             }
-            let (free, cut) = host.room(Ask::new(job, now, now), &self.cluster.policy);
-            let usable_cores = usable_cores(&job.request, &host.offering(free));
-            NodeVerdict { node: host.id, usable_cores, rule: cut.map(|cut| cut.reason(&job.terms)) }
+            // Its own booking takes nothing from it.
+            let rival = self.cluster.bookings.iter().find(|booking| {
+                booking.id != ticket.id
+                    && booking.window.overlap(job.window(now)).is_some()
+                    && booking.placement.shares().iter().any(|share| share.node == host.id)
+            });
+            let judge = |heeds_bookings| {
+                let ask = Ask { heeds_bookings, ..Ask::new(job, now, now) };
+                let (free, cut) = host.room(ask, &self.cluster.policy);
+                (usable_cores(&job.request, &host.offering(free)), cut)
+            };
+            let (usable_cores, cut) = judge(rival.is_some());
+            let kept_for = rival.filter(|_| usable_cores < judge(false).0);
+            let kept_for = kept_for.map(|booking| Reason::KeptFor(booking.id.number));
+            let rule = cut.map(|cut| cut.reason(&job.terms)).or(kept_for);
+            NodeVerdict { node: host.id, usable_cores, rule }
         };
         self.cluster.hosts.values().filter(|host| host.node.available).map(verdict).collect()
     }

@@ -74,7 +74,7 @@ impl Machine {
             let kind = list.name.parse().map_err(|_| invalid("no such access list".into()))?;
             access.grant(kind, &list.value).map_err(invalid)?;
         }
-        let start = asked.start.unwrap_or(self.now).max(self.now);
+        let start = asked.start.unwrap_or(self.now);
         let end = asked.until.map(|until| match until {
             reserve::Until::End(end) => end,
             reserve::Until::Seconds(seconds) => start.saturating_add(seconds.into()),

@@ -1,9 +1,10 @@
 //! The answers to Maui's commands, in two stages: what an answer needs is copied while the state
 //! machine waits, and the answer is worked out from the copy while it goes on.
 
+mod check;
 mod facts;
-mod jobs;
 mod nodes;
+mod queue;
 mod reservations;
 
 use std::collections::BTreeMap;
