@@ -122,7 +122,12 @@ impl Scheduler {
     /// For MAXLOAD, CPULOAD and NODEAVAILABILITYPOLICY. A node with none is judged by its jobs.
     pub fn set_load(&mut self, id: NodeId, load: Option<Load>) {
         self.cluster.set_load(id, load);
-        self.agenda.load_changed();
+        let nodes = &self.site.policy.nodes;
+        let has_limit = self.cluster.hosts.get(&id).is_some_and(|host| host.policy.load.is_some());
+        // Every node reports again and again, and most policies have no use for another pass.
+        if has_limit || nodes.heed_load || nodes.heed_memory {
+            self.agenda.load_changed();
+        }
     }
 
     pub fn set_queue(&mut self, name: Name, queue: Queue) {

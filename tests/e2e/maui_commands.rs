@@ -100,6 +100,7 @@ fn every_report_describes_the_same_queue() {
         ("showstart 1", &["job 1 requires 16 procs for 2:00:00", "Earliest completion in"]),
         ("checknode n2", &["State: Busy", "Job '0'(x8)", "Job '1'(x8)", "JobList: 0"]),
         ("showbf", &["8 procs available for"]),
+        ("showbf -u stranger -g strangers -a new -q hi", &["8 procs available for"]),
         ("showbf -S", &["n1 8"]),
         ("showbf -d 2:00:00", &["no procs available"]),
         ("showres", &["0 Job R", "1 Job I", "2:00:00 2/16", "2 reservations located"]),

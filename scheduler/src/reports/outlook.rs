@@ -98,7 +98,7 @@ impl Outlook {
         let mut ends: BinaryHeap<_> =
             scheduler.running.keys().filter_map(|&id| end_of(scheduler, id)).collect();
         let size = scheduler.waiting.lines().len() + scheduler.cluster.hosts.len();
-        for _ in 0..(EFFORT / size).min(MOST_PASSES) {
+        for _ in 0..(EFFORT / size.max(1)).min(MOST_PASSES) {
             let arrives = arrival.as_ref().map(|candidate| candidate.since);
             let events = [ends.peek().map(|next| next.0.0), scheduler.next_pass(), arrives];
             let Some(next) = events.into_iter().flatten().min() else { return Estimate::Unknown };

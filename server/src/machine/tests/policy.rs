@@ -18,8 +18,8 @@ impl Scenario {
         scenario
     }
 
-    fn ask<T: DeserializeOwned>(&mut self, subject: Subject) -> T {
-        let inquiry = Inquiry { subject: subject.into(), ..Inquiry::default() };
+    fn ask<T: DeserializeOwned>(&mut self, subject: Subject, name: &str) -> T {
+        let inquiry = Inquiry { subject: subject.into(), name: name.into(), applicant: None };
         let survey = self.machine.survey(&self.caller(), inquiry).unwrap();
         serde_json::from_slice(&survey().unwrap()).unwrap()
     }
@@ -36,7 +36,7 @@ impl Scenario {
     }
 
     fn priorities(&mut self) -> Vec<(String, f64)> {
-        let jobs = self.ask::<answers::Queue>(Subject::Priorities).jobs.into_iter();
+        let jobs = self.ask::<answers::Queue>(Subject::Priorities, "").jobs.into_iter();
         // JSON has no NaN or infinity, so one would be missing here.
         let idle = jobs.filter(|job| job.run.is_none());
         idle.map(|job| (job.user.to_string(), job.priority.unwrap())).collect()
@@ -130,5 +130,19 @@ fn a_job_over_its_memory_is_cancelled_only_if_the_policy_says_so() {
             let (_, run) = cluster.machine.state.run_of(JobId { number: 0, index: None }).unwrap();
             assert_eq!(run.stopping().is_some(), is_stopped);
         }
+    }
+}
+
+#[test]
+fn with_no_nodes_left_a_held_or_deferred_job_has_no_estimate() {
+    let mut cluster = Scenario::under("FSPOLICY DEDICATEDPS");
+    cluster.qsub(&[("Execution_Time", "253402300799")]);
+    cluster.qsub(&[("Hold_Types", "u")]);
+    for node in ["n1", "n2"] {
+        cluster.manage(Verb::Delete, Object::Node, node, &[]);
+    }
+    for job in ["0", "1"] {
+        let start = cluster.ask::<answers::JobCheck>(Subject::Job, job).start;
+        assert!(matches!(start, answers::Start::Unknown), "{start:?}");
     }
 }
