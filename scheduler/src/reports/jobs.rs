@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 use torsion_proto::{Indices, JobId, JobNumber, Timestamp};
 
 use crate::{
@@ -40,7 +40,7 @@ pub struct RunningJob {
     pub shares: Vec<Share>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct PriorityReport {
     /// The sum of the components, unless a floor or a system priority changes it.
     pub priority: f64,
@@ -53,7 +53,7 @@ pub struct PriorityReport {
     pub urgency: Option<f64>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ComponentReport {
     pub component: Component,
     pub weight: f64,
@@ -62,7 +62,7 @@ pub struct ComponentReport {
     pub factors: Vec<FactorReport>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct FactorReport {
     pub factor: Factor,
     pub weight: f64,
@@ -107,7 +107,11 @@ impl Scheduler {
     }
 
     pub fn running_jobs(&self) -> impl Iterator<Item = RunningJob> {
-        self.running.iter().map(|(&job, running)| RunningJob {
+        self.running.keys().filter_map(|&job| self.running_job(job))
+    }
+
+    pub fn running_job(&self, job: JobId) -> Option<RunningJob> {
+        self.running.get(&job).map(|running| RunningJob {
             job,
             qos: name_of(&running.job.terms, Kind::Qos),
             start: running.window.start,

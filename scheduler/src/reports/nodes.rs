@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use torsion_proto::{
     JobNumber, Timestamp,
     resources::{Part, Request, Shape},
@@ -17,7 +17,7 @@ use crate::{
     time::{Window, elapsed, known},
 };
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct NodeReport {
     pub name: Name,
     pub available: bool,
@@ -32,7 +32,7 @@ pub struct NodeReport {
     pub reservations: Vec<Name>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ResourceCount {
     pub name: Name,
     pub total: u32,
@@ -78,22 +78,39 @@ impl Scheduler {
         })
     }
 
+    pub fn partition_of(&self, id: NodeId) -> Option<Name> {
+        Some(self.cluster.hosts.get(&id)?.partition().into())
+    }
+
     pub fn floating_resources(&self) -> Vec<ResourceCount> {
         counts(self.cluster.floating.counts())
     }
 
     /// For `checkjob -v`: each available node, by id. Empty if the job is no candidate.
     pub fn node_verdicts(&self, number: JobNumber, now: Timestamp) -> Vec<NodeVerdict> {
-        let Some((line, _)) = self.waiting.find_first(number) else { return Vec::new() };
+        let Some((line, ticket)) = self.waiting.find_first(number) else { return Vec::new() };
         let job = self.waiting.job(line);
         let verdict = |host: &Host| {
             if !job.terms.zones.iter().any(|zone| host.is_in(zone)) {
                 let rule = Some(Reason::NodeRule("PARTITION or NODESETPOLICY"));
                 return NodeVerdict { node: host.id, usable_cores: 0, rule };
             }
-            let (free, cut) = host.room(Ask::new(job, now, now), &self.cluster.policy);
-            let usable_cores = usable_cores(&job.request, &host.offering(free));
-            NodeVerdict { node: host.id, usable_cores, rule: cut.map(|cut| cut.reason(&job.terms)) }
+            // Its own booking takes nothing from it.
+            let rival = self.cluster.bookings.iter().find(|booking| {
+                booking.id != ticket.id
+                    && booking.window.overlap(job.window(now)).is_some()
+                    && booking.placement.shares().iter().any(|share| share.node == host.id)
+            });
+            let judge = |heeds_bookings| {
+                let ask = Ask { heeds_bookings, ..Ask::new(job, now, now) };
+                let (free, cut) = host.room(ask, &self.cluster.policy);
+                (usable_cores(&job.request, &host.offering(free)), cut)
+            };
+            let (usable_cores, cut) = judge(rival.is_some());
+            let kept_for = rival.filter(|_| usable_cores < judge(false).0);
+            let kept_for = kept_for.map(|booking| Reason::KeptFor(booking.id.number));
+            let rule = cut.map(|cut| cut.reason(&job.terms)).or(kept_for);
+            NodeVerdict { node: host.id, usable_cores, rule }
         };
         self.cluster.hosts.values().filter(|host| host.node.available).map(verdict).collect()
     }
