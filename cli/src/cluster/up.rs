@@ -129,7 +129,10 @@ fn start(layout: &Layout, options: &Options, policy: Option<String>) -> Result<(
     let mut running = vec![spawn(layout, Daemon::server(&server))?];
     let mut client = Client::at(server).with_patience(Duration::ZERO);
     wait_for(&mut running, "the server", || Ok(client.describe(Object::Server, "").is_ok()))?;
-    if client.describe(Object::Queue, "")?.is_empty() {
+    // A cluster that has only lost its last queue keeps its settings.
+    let has_default =
+        client.describe(Object::Server, "")?.iter().any(|s| s.get("default_queue").is_some());
+    if !has_default && client.describe(Object::Queue, "")?.is_empty() {
         configure_new(&mut client)?;
     }
     for name in before.iter().filter(|name| !nodes.contains(name)) {

@@ -104,7 +104,10 @@ impl Site {
             },
             umask: start.umask.unwrap_or(self.config.umask),
             copy_command: self.config.copy_command.clone(),
-            walltime: start.walltime.filter(|_| is_first),
+            walltime: start
+                .walltime
+                .filter(|_| is_first)
+                .map(|limit| limit.saturating_add(start.overrun)),
             kill_delay: start.kill_delay,
             live_node_file,
             resources: start.resources,

@@ -1,23 +1,23 @@
 //! The Unix socket that commands connect to. The kernel says who they are.
 
-use std::{collections::HashMap, io, sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use bytes::Bytes;
 use nix::unistd::geteuid;
-use parking_lot::Mutex;
 use tokio::{
     io::{AsyncWriteExt, BufReader},
     net::{UnixListener, UnixStream},
-    sync::Semaphore,
+    sync::{OwnedSemaphorePermit, Semaphore},
     task::spawn_blocking,
-    time::{sleep, timeout},
+    time::timeout,
 };
 use torsion_proto::{
     Code, PROTOCOL, Refusal, frame,
     host::{
         self,
         accounts::{Accounts, Who},
+        serving::{self, Visitor},
     },
     limits,
     wire::batch::{Cursor, Done, Inquiry, ListJobs, Reply, Request, Statuses, reply, request},
@@ -42,35 +42,22 @@ struct Service {
     accounts: Accounts,
     host: Arc<str>,
     own_uid: u32,
-    seats: Mutex<HashMap<u32, Arc<Semaphore>>>,
     surveys: Semaphore,
 }
 
-pub async fn serve(listener: std::os::unix::net::UnixListener, hub: Arc<Hub>) -> Result<()> {
-    listener.set_nonblocking(true)?;
-    let listener = UnixListener::from_std(listener)?;
-    let (accounts, seats) = Default::default();
+pub async fn serve(listener: UnixListener, hub: Arc<Hub>) -> Result<()> {
     let service = Arc::new(Service {
         hub,
-        accounts,
+        accounts: Accounts::default(),
         host: host::name().into(),
         own_uid: geteuid().as_raw(),
-        seats,
         surveys: Semaphore::new(SURVEYS_AT_ONCE),
     });
-    loop {
-        match listener.accept().await {
-            Ok((stream, _)) => {
-                let connection =
-                    Connection { service: service.clone(), stream: BufReader::new(stream) };
-                tokio::spawn(connection.serve());
-            }
-            Err(error) => {
-                tracing::warn!("cannot accept a command: {error}");
-                sleep(Duration::from_millis(100)).await;
-            }
-        }
-    }
+    let attend = |Visitor { stream, who, seat }| {
+        Connection { service: service.clone(), stream: BufReader::new(stream) }
+            .serve(who.uid(), seat)
+    };
+    serving::admit(listener, limits::CONNECTIONS_PER_USER, attend).await
 }
 
 struct Connection {
@@ -104,12 +91,8 @@ impl From<io::Error> for Failure {
 }
 
 impl Connection {
-    async fn serve(mut self) -> io::Result<()> {
-        let uid = self.stream.get_ref().peer_cred()?.uid();
-        let seats = (self.service.seats.lock().entry(uid))
-            .or_insert_with(|| Arc::new(Semaphore::new(limits::CONNECTIONS_PER_USER)))
-            .clone();
-        let Ok(_seat) = seats.try_acquire() else {
+    async fn serve(mut self, uid: u32, seat: Option<OwnedSemaphorePermit>) -> io::Result<()> {
+        let Some(_seat) = seat else {
             let why = format!("a user may have {} connections", limits::CONNECTIONS_PER_USER);
             return self.send(reply::Kind::Refusal(Code::Busy.because(why)), None).await;
         };

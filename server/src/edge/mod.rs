@@ -6,24 +6,20 @@ mod hub;
 mod moms;
 mod policy_file;
 
-use std::{
-    fs::{self, Permissions},
-    net::{SocketAddr, TcpListener},
-    os::unix::{fs::PermissionsExt, net::UnixListener},
-    sync::Arc,
-    thread,
-    time::Duration,
-};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use committer::Committer;
 use hub::Hub;
-use nix::unistd::geteuid;
 use policy_file::PolicyFile;
 use tokio::signal::unix::{SignalKind, signal};
 use torsion_proto::{
     DEFAULT_PORT,
-    host::{self, PidLock, ServerHome, files, socket},
+    host::{
+        self, PidLock, ServerHome, files,
+        serving::{listen_for_moms, patiently},
+        socket,
+    },
     tls,
 };
 
@@ -63,9 +59,11 @@ pub fn run(home: &ServerHome) -> Result<()> {
 
     tls::Authority::open_or_create(&home.tls())?;
     let tls = tls::server_config(&home.tls())?;
-    let for_moms = listen_for_moms(home)?;
-    let for_commands = listen_for_commands(home)
+    let entered = runtime.enter();
+    let for_moms = listen_for_moms(&home.address(), DEFAULT_PORT)?;
+    let for_commands = socket::listen_for_users(&home.socket())
         .with_context(|| format!("cannot listen at {}", home.socket().display()))?;
+    drop(entered);
 
     let hub = Arc::new(Hub::new(machine, store.reader().clone()));
     let committer = Committer { hub: hub.clone(), store, log, nodes_file: home.nodes() };
@@ -85,36 +83,6 @@ pub fn run(home: &ServerHome) -> Result<()> {
     // A look-up of a user may hang, and is not worth waiting for.
     runtime.shutdown_background();
     outcome
-}
-
-fn listen_for_moms(home: &ServerHome) -> Result<TcpListener> {
-    let text =
-        files::read_optional(&home.address())?.unwrap_or_else(|| format!("0.0.0.0:{DEFAULT_PORT}"));
-    let address: SocketAddr = (text.trim().parse())
-        .with_context(|| format!("{} must hold ADDRESS:PORT", home.address().display()))?;
-    patiently(|| Ok(TcpListener::bind(address)?))
-        .with_context(|| format!("cannot listen at {address}"))
-}
-
-/// The new socket takes the old one's place in one step: commands give up if they find none.
-fn listen_for_commands(home: &ServerHome) -> Result<UnixListener> {
-    let new = home.socket().with_extension("new");
-    let listener = socket::listen(&new)?;
-    let mode = if geteuid().is_root() { 0o666 } else { 0o600 };
-    fs::set_permissions(&new, Permissions::from_mode(mode))?;
-    fs::rename(new, home.socket())?;
-    Ok(listener)
-}
-
-/// A server that was just killed gives up its lock a moment before its other files.
-fn patiently<T>(take: impl Fn() -> Result<T>) -> Result<T> {
-    for _ in 0..20 {
-        match take() {
-            Ok(taken) => return Ok(taken),
-            Err(_) => thread::sleep(Duration::from_millis(50)),
-        }
-    }
-    take()
 }
 
 async fn stop_signal() -> Result<()> {

@@ -6,17 +6,17 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
-    time::Duration,
 };
 
 use anyhow::Result;
-use tokio::{net::TcpListener, sync::mpsc, time::timeout};
+use tokio::{sync::mpsc, time::timeout};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{
     Request, Response, Status, Streaming,
-    transport::{Server, ServerTlsConfig, server::TcpIncoming},
+    transport::{ServerTlsConfig, server::TcpIncoming},
 };
 use torsion_proto::{
+    host::serving::{self, GREETING_LIMIT},
     limits, tls,
     wire::node::{
         Order, Report,
@@ -29,23 +29,10 @@ use torsion_scheduler::NodeId;
 use super::hub::Hub;
 use crate::state::SessionId;
 
-const GREETING_LIMIT: Duration = Duration::from_secs(30);
-
-pub async fn serve(
-    listener: std::net::TcpListener,
-    tls: ServerTlsConfig,
-    hub: Arc<Hub>,
-) -> Result<()> {
-    listener.set_nonblocking(true)?;
-    let incoming = TcpIncoming::from(TcpListener::from_std(listener)?).with_nodelay(Some(true));
+pub async fn serve(incoming: TcpIncoming, tls: ServerTlsConfig, hub: Arc<Hub>) -> Result<()> {
     let service = NodesServer::new(Service { hub, sessions_opened: AtomicU64::new(0) });
-    Server::builder()
-        .tls_config(tls.timeout(GREETING_LIMIT))?
-        .http2_keepalive_interval(Some(limits::KEEPALIVE))
-        .http2_keepalive_timeout(Some(limits::KEEPALIVE))
-        .serve_with_incoming(service.max_decoding_message_size(limits::MESSAGE_BYTES), incoming)
-        .await?;
-    Ok(())
+    let service = service.max_decoding_message_size(limits::MESSAGE_BYTES);
+    Ok(serving::grpc_server(tls)?.serve_with_incoming(service, incoming).await?)
 }
 
 struct Service {

@@ -102,10 +102,10 @@ fn a_node_is_told_to_allow_the_overrun() {
     let mut cluster = Scenario::under("JOBMAXOVERRUN 00:10:00");
     cluster.qsub(&[("Resource_List.walltime", "60")]);
     let limits = cluster.machine.conclude().dispatches.into_iter().filter_map(|d| match d.parcel {
-        Parcel::Start { start, .. } => start.walltime,
+        Parcel::Start { start, .. } => Some((start.walltime, start.overrun)),
         _ => None,
     });
-    assert_eq!(limits.collect::<Vec<_>>(), [660]);
+    assert_eq!(limits.collect::<Vec<_>>(), [(Some(60), 600)]);
 }
 
 #[test]
