@@ -55,6 +55,17 @@ fn open_mpis_ranks_are_accounted_and_end_with_the_job() {
 }
 
 #[test]
+fn a_job_that_takes_another_jobs_variables_along_has_its_own_host_file() {
+    let cluster = Cluster::up(2, 2);
+    let show = "echo $OMPI_MCA_orte_default_hostfile";
+    let inner =
+        run(&cluster, &format!("echo '{show}' | qsub -V -o $PWD/STDIN.o1 -e $PWD/STDIN.e1")).ok();
+    assert!(outcome_of(&cluster, &inner).ok().ends_with(&format!("/aux/{inner}")));
+    let chosen = cluster.qsub("-v OMPI_MCA_orte_default_hostfile=mine", show);
+    assert_eq!(outcome_of(&cluster, &chosen).ok(), "mine");
+}
+
+#[test]
 fn mpich_fills_the_allocation_under_a_bare_mpirun() {
     let Some(cluster) = cluster_with_program("mpich") else { return };
     assert_eq!(run(&cluster, &format!("{NO_DNS} mpirun.mpich ./a.out")).ok(), FILLED);

@@ -16,9 +16,10 @@ use super::{Site, mpi};
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// These say where a process is, so a task has its own node's, whatever it was started with.
-pub const PLACE_VARIABLES: [&str; 10] = [
+pub const PLACE_VARIABLES: [&str; 11] = [
     COOKIE_VARIABLE,
     SOCKET_VARIABLE,
+    mpi::SCRATCH_VARIABLE,
     "CUDA_VISIBLE_DEVICES",
     "HOSTNAME",
     "PBS_GPUFILE",
@@ -43,13 +44,16 @@ impl Environment {
         let mut environment = Self(BTreeMap::new());
         environment.set("PATH", DEFAULT_PATH);
         let rsh = site.bin_directory().map_or("pbs_tmrsh".into(), |bin| format!("{bin}/pbs_tmrsh"));
-        mpi::variables(&rsh, node_file)
-            .into_iter()
-            .for_each(|(name, value)| environment.set(name, value));
+        let for_mpi = mpi::variables(&rsh, node_file, start);
+        for_mpi.iter().for_each(|(name, value)| environment.set(name, value));
         environment.0.extend(
             site.variables.iter().map(|(name, value)| (name.clone().into(), value.clone().into())),
         );
-        environment.0.extend(start.variables.iter().map(|v| (v.name.clone(), v.value.clone())));
+        // `qsub -V` from inside a job would have mpirun use that job's nodes.
+        let is_from_job = start.variables.iter().any(|v| v.name == COOKIE_VARIABLE);
+        let is_stale = |v: &Variable| is_from_job && for_mpi.keys().any(|&name| v.name == name);
+        let submitted = start.variables.iter().filter(|v| !is_stale(v));
+        environment.0.extend(submitted.map(|v| (v.name.clone(), v.value.clone())));
         if let Some(bin) = site.bin_directory() {
             environment.set(BIN_VARIABLE, bin);
             let path = environment.0.get(b"PATH".as_slice()).cloned().unwrap_or_default();
