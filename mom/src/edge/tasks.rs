@@ -21,6 +21,7 @@ use super::{Inputs, sisters::Peers};
 
 /// A launcher may wait on one for each of a job's nodes.
 const CONNECTIONS_PER_USER: usize = 4096;
+const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 pub(super) async fn serve(listener: UnixListener, inputs: Inputs, peers: Peers) -> ! {
@@ -41,13 +42,30 @@ async fn attend(
             let mut request: Request =
                 timeout(GREETING_LIMIT, frame::read_async(&mut stream)).await??;
             match (admit(&request, who, &inputs).await, request.call.take()) {
-                (Ok((id, node)), Some(call)) => peers.route(id, node, call).await,
+                (Ok((id, node)), Some(call)) => pass_on(id, node, call, &peers).await,
                 (Ok(_), None) => Cause::System.saying("an unknown call"),
                 (Err(refusal), _) => refusal,
             }
         }
     };
     timeout(GREETING_LIMIT, stream.write_all(&frame::encode(&Answer::from(answer)))).await?
+}
+
+/// A spawn is seen through from here: hydra asks for the answer only once its tasks have run, so
+/// it would never learn that it has to try again.
+async fn pass_on(id: RunId, node: u32, call: Call, peers: &Peers) -> answer::Kind {
+    if !matches!(call.kind, Some(call::Kind::Spawn(_))) {
+        return peers.route(id, node, call).await;
+    }
+    let mut pause = FIRST_PAUSE;
+    loop {
+        match peers.route(id, node, call.clone()).await {
+            answer::Kind::Failure(failure) if failure.cause() == Cause::TryAgain => {}
+            answer => return answer,
+        }
+        sleep(pause).await;
+        pause = (pause * 2).min(LONGEST_PAUSE);
+    }
 }
 
 /// The run and the node that the request is for, if its sender may make it.
@@ -98,7 +116,7 @@ fn descends_from(pid: i32, ancestor: i32) -> bool {
 /// Relays mail until it has arrived, its node is lost or the run is over.
 pub(super) async fn carry(id: RunId, node: u32, mail: Mail, inputs: Inputs, peers: Peers) {
     let position = mail.position + mail.letters.len() as u64;
-    let (call, mut pause) = (Call { kind: Some(call::Kind::Mail(mail)) }, Duration::from_millis(5));
+    let (call, mut pause) = (Call { kind: Some(call::Kind::Mail(mail)) }, FIRST_PAUSE);
     loop {
         let has_arrived =
             matches!(peers.route(id, node, call.clone()).await, answer::Kind::Done(_));
