@@ -81,6 +81,8 @@ fn hydra_built_with_pbs_launches_through_the_library() {
     Outcome::of(Command::new("cp").arg("-r").arg(hydra).arg(cluster.work())).ok();
     // Only the library is left to launch with.
     std::fs::remove_file(cluster.dir().join("bin/pbs_tmrsh")).unwrap();
-    let script = "LD_LIBRARY_PATH=$(pbs-config --prefix)/lib $PWD/bin/mpiexec.hydra ./a.out";
-    assert_eq!(run(&cluster, &format!("{NO_DNS} {script}")).ok(), FILLED);
+    // Its proxies get only the variables that the job started with.
+    let options = "-d . -l nodes=2:ppn=2 -v LD_LIBRARY_PATH=$(pbs-config --prefix)/lib";
+    let job = cluster.qsub(options, &format!("{NO_DNS} $PWD/bin/mpiexec.hydra ./a.out"));
+    assert_eq!(outcome_of(&cluster, &job).ok(), FILLED);
 }

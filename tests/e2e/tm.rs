@@ -57,6 +57,20 @@ fn every_tm_function_does_what_the_header_says() {
 }
 
 #[test]
+fn a_spawn_that_is_never_polled_for_outlasts_moms_that_are_down() {
+    let cluster = cluster_with_program();
+    let reach = |step: &str| wait_until(step, || cluster.work().join(step).exists());
+    let job = submit(&cluster, "nodes=n1:ppn=2+n2:ppn=2", "./tm_calls launch");
+    reach("joined");
+    ["n1", "n2"].into_iter().for_each(|node| cluster.kill(node));
+    cluster.release("gate");
+    cluster.restart("n1");
+    reach("asked");
+    cluster.restart("n2");
+    assert_eq!(outcome_of(&cluster, &job).ok(), "");
+}
+
+#[test]
 fn a_process_that_its_owner_has_adopted_from_outside_ends_with_the_job() {
     let cluster = cluster_with_program();
     let mut process = Bystander::of(&cluster.user);

@@ -8,7 +8,7 @@ use std::{
         fd::{AsFd, BorrowedFd},
         unix::net::UnixStream,
     },
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
@@ -50,6 +50,7 @@ struct Pending<Tag> {
     frame: Vec<u8>,
     pause: Duration,
     tries_without_socket: u32,
+    was_sent: bool,
 }
 
 impl Calls<()> {
@@ -83,7 +84,13 @@ impl<Tag> Calls<Tag> {
             }
             _ => &mut self.prompt,
         };
-        lane.queued.push_back(Pending { tag, frame, pause: FIRST_PAUSE, tries_without_socket: 0 });
+        lane.queued.push_back(Pending {
+            tag,
+            frame,
+            pause: FIRST_PAUSE,
+            tries_without_socket: 0,
+            was_sent: false,
+        });
     }
 
     pub fn count(&self) -> usize {
@@ -95,7 +102,8 @@ impl<Tag> Calls<Tag> {
     }
 
     pub fn has_unsent_prompt(&self) -> bool {
-        !self.prompt.queued.is_empty()
+        let paused = self.prompt.paused.iter().map(|(_, call)| call);
+        self.prompt.queued.iter().chain(paused).any(|call| !call.was_sent)
     }
 
     /// Empty only if there are no calls, at `deadline`, or once `interruption` can be read.
@@ -136,7 +144,7 @@ impl<Tag> Lane<Tag> {
         self.queued.len() + self.paused.len() + self.sent.len()
     }
 
-    fn send(&mut self, socket: &std::path::Path, answered: &mut Vec<Answered<Tag>>) {
+    fn send(&mut self, socket: &Path, answered: &mut Vec<Answered<Tag>>) {
         let now = Instant::now();
         let due = self.paused.extract_if(.., |(until, _)| *until <= now);
         self.queued.extend(due.map(|(_, call)| call));
@@ -147,7 +155,7 @@ impl<Tag> Lane<Tag> {
                 Ok(stream) => {
                     // A MOM that hangs up early may have said why, so reading decides.
                     let _ = socket::send_all(&stream, &call.frame);
-                    call.tries_without_socket = 0;
+                    (call.tries_without_socket, call.was_sent) = (0, true);
                     self.sent.push((stream, call));
                 }
                 Err(error) => {

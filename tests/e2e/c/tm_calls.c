@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <tm.h>
+#include <unistd.h>
 
 #define EXPECT(actual, wanted) expect(__LINE__, #actual, (actual), (wanted))
 /* The request is accepted, and its event ends with this outcome. */
@@ -132,6 +133,18 @@ static void subscribe(void) {
     EXPECT(memcmp(data, "hel\0lx", 6), 0);
 }
 
+/* As hydra does. The files say how far each side has come. */
+static void spawn_without_polling(void) {
+    char *argv[] = {"touch", "spawned"};
+    tm_task_id task;
+    EXPECT(tm_init(NULL, &roots), TM_SUCCESS);
+    fclose(fopen("joined", "w"));
+    while (access("gate", F_OK)) usleep(10000);
+    EXPECT(tm_spawn(2, argv, NULL, 2, &task, &event), TM_SUCCESS);
+    fclose(fopen("asked", "w"));
+    while (access("spawned", F_OK)) usleep(10000);
+}
+
 static void mistakes(void) {
     char *argv[] = {"true"};
     tm_task_id task;
@@ -162,6 +175,8 @@ int main(int argc, char **argv) {
         printf("%d\n", tm_init(NULL, &roots));
     } else if (argc == 2 && strcmp(argv[1], "subscribe") == 0) {
         subscribe();
+    } else if (argc == 2 && strcmp(argv[1], "launch") == 0) {
+        spawn_without_polling();
     } else {
         start_up();
         resources();
