@@ -86,7 +86,8 @@ fn y(value: f64, top: f64) -> f64 {
 /// The end of an axis that covers the values in round steps.
 fn round_top(values: impl Iterator<Item = f64>) -> f64 {
     let step = values.fold(1.0, f64::max) / f64::from(TICKS);
-    let unit = 10f64.powf(step.log10().floor());
+    // In whole numbers: `powf` and `log10` would have every command load the C math library.
+    let unit = 10f64.powi(((step * 1000.0) as u64).max(1).ilog10() as i32 - 3);
     let round = [1.0, 2.5, 5.0].into_iter().find(|round| round * unit >= step - 1e-9);
     round.unwrap_or(10.0) * unit * f64::from(TICKS)
 }
