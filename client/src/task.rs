@@ -19,7 +19,7 @@ use torsion_proto::{
     PROTOCOL,
     host::{self, MomHome},
     limits,
-    task::{COOKIE_VARIABLE, SOCKET_VARIABLE},
+    task::SOCKET_VARIABLE,
     wire::task::{Call, Empty, Failure, Request, Signal, Spawn, answer, call, failure::Cause},
 };
 
@@ -90,10 +90,9 @@ pub struct Job<Tag> {
 impl<Tag> Job<Tag> {
     /// The job that this process is part of.
     pub fn join() -> Result<Self, Error> {
-        let variable =
-            |name| env::var(name).ok().filter(|value| !value.is_empty()).ok_or(Error::NotInJob);
-        let identity =
-            Identity { job_id: variable("PBS_JOBID")?, cookie: variable(COOKIE_VARIABLE)? };
+        let job_id =
+            env::var("PBS_JOBID").ok().filter(|id| !id.is_empty()).ok_or(Error::NotInJob)?;
+        let identity = Identity { job_id };
         let hello = identity.request(0, call::Kind::Hello(Empty {}));
         let answer::Kind::Layout(layout) = Calls::once(socket(), &hello, None)? else {
             return Err(Error::misfit());
@@ -211,7 +210,7 @@ impl<Tag> Job<Tag> {
 
 /// Makes a process on this host part of a job. The caller need not be in that job.
 pub fn adopt(job_id: &str, process: i32) -> Result<(), Error> {
-    let identity = Identity { job_id: job_id.into(), cookie: String::new() };
+    let identity = Identity { job_id: job_id.into() };
     let request = identity.request(0, call::Kind::Adopt(process));
     Calls::once(socket(), &request, Some(Instant::now() + OUTSIDERS_PATIENCE)).map(drop)
 }
@@ -227,12 +226,11 @@ fn socket() -> PathBuf {
 
 struct Identity {
     job_id: String,
-    cookie: String,
 }
 
 impl Identity {
     fn request(&self, node: u32, kind: call::Kind) -> Request {
-        let (job_id, cookie) = (self.job_id.clone(), self.cookie.clone());
-        Request { protocol: PROTOCOL, job_id, cookie, node, call: Some(Call { kind: Some(kind) }) }
+        let job_id = self.job_id.clone();
+        Request { protocol: PROTOCOL, job_id, node, call: Some(Call { kind: Some(kind) }) }
     }
 }

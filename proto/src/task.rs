@@ -4,7 +4,7 @@ use std::ops::Range;
 
 /// In a job's environment: the socket of its node's MOM.
 pub const SOCKET_VARIABLE: &str = "PBS_MOMSOCKET";
-/// In a job's environment: a secret of the job's on that node, which also marks its processes.
+/// In a job's environment: marks its processes on that node.
 pub const COOKIE_VARIABLE: &str = "PBS_JOBCOOKIE";
 
 /// The job's script, which counts as a task on slot 0.

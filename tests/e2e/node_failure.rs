@@ -267,3 +267,15 @@ fn a_job_that_may_be_requeued_is_frozen_while_the_server_is_silent_and_no_job_is
     assert_eq!(jobs.each_ref().map(|job| cluster.finish(job)), [Some(3); 2]);
     assert_eq!(cluster.attribute(&jobs[0], "start_count").unwrap(), "1");
 }
+
+#[test]
+fn a_job_that_may_be_requeued_does_not_outlive_its_lease_in_its_time_of_grace() {
+    let cluster = Cluster::up(1, 1);
+    cluster.qmgr("set server node_timeout = 2, kill_delay = 600");
+    cluster.qsub("-d . -W on_node_failure=requeue", "#!/bin/sh\ntrap 'echo $$ >term.began' TERM; echo $$ >job.began; while :; do sleep 0.05; done");
+    let pid = cluster.wait_at("job");
+    cluster.sh("qdel 0").ok();
+    cluster.wait_at("term");
+    cluster.kill("n1");
+    wait_until("the job to be killed", || !Cluster::is_alive(pid));
+}

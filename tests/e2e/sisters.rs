@@ -84,8 +84,12 @@ fn a_wide_job_reaches_its_far_nodes_through_a_tree_and_around_a_lost_branch() {
 fn farmed_commands_that_were_on_a_lost_node_run_again_elsewhere() {
     let cluster = Cluster::up(2, 2);
     cluster.qmgr("set server node_timeout = 3");
+    // A command that is repeated notes whether its first copy is still alive.
     let command = |number| {
-        format!("[ $PBS_NODENUM = 0 ] || {{ echo $$ >>stuck.began; sleep 600; }}; echo {number}\n")
+        format!(
+            "[ $PBS_NODENUM = 0 ] || {{ echo $$ | tee {number}.pid >>stuck.began; sleep 600; }}; \
+         [ -e {number}.pid ] && kill -0 $(cat {number}.pid) 2>/dev/null && echo twice; echo {number}\n"
+        )
     };
     cluster.write("commands", (1..=30).map(command).collect::<String>());
     let job = cluster.qsub("-f -l nodes=2:ppn=2 -d .", "pbsdsh --tasks commands");
@@ -94,4 +98,34 @@ fn farmed_commands_that_were_on_a_lost_node_run_again_elsewhere() {
     assert_eq!(cluster.finish(&job), Some(0));
     assert_eq!(cluster.sh("sort -n STDIN.o0").ok(), cluster.sh("seq 30").ok());
     assert!(!Cluster::is_alive(stuck));
+}
+
+#[test]
+fn captured_output_includes_what_a_task_leaves_running() {
+    let cluster = Cluster::up(2, 1);
+    let job = cluster.qsub("-l nodes=2", "pbs_tmrsh n2 '(while kill -0 $$; do sleep 0.05; done 2>/dev/null; sleep 0.2; echo late) &'; echo after");
+    assert_eq!(
+        (cluster.finish(&job), cluster.read("STDIN.o0").as_str()),
+        (Some(0), "late\nafter\n")
+    );
+}
+
+#[test]
+fn a_sisters_output_is_written_with_the_owners_rights_or_else_kept() {
+    let cluster = Cluster::up(2, 1);
+    // A write by anyone without root's rights clears the setuid bit.
+    let job = cluster.qsub(
+        "-l nodes=2 -d . -o plain -e /dev/null",
+        "chmod u+sx plain; pbsdsh -n 1 sh -c 'echo far; echo far >&2'",
+    );
+    assert_eq!((cluster.finish(&job), cluster.attribute(&job, "comment")), (Some(0), None));
+    assert_eq!(cluster.sh("cat plain; stat -c %a plain").ok(), "far\n700");
+
+    let job = cluster.qsub("-l nodes=2 -o /dev/full", "pbsdsh -n 1 echo precious");
+    assert_eq!(cluster.finish(&job), Some(0));
+    let comment = cluster.attribute(&job, "comment").unwrap();
+    assert_eq!(
+        cluster.sh(&format!("cat {}", comment.rsplit(' ').next().unwrap())).ok(),
+        "precious"
+    );
 }

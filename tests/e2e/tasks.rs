@@ -233,6 +233,7 @@ fn a_farm_takes_a_list_as_people_save_it_and_names_the_commands_that_fail() {
     };
     assert_eq!(farm("mkdir sub; cd sub; WORD=here pbsdsh --tasks ../list"), expected);
     assert_eq!(farm("pbsdsh --tasks /dev/null").ok(), "");
+    farm("echo 'echo true | pbsdsh --tasks -' | pbsdsh --tasks -").fails(1, "a farm of its own");
     farm("pbsdsh --tasks nosuch").fails(1, "pbsdsh(): nosuch: No such file or directory");
     farm(r"printf 'true\nl\0s\0' | pbsdsh --tasks -").fails(1, "stdin: line 2 has a NUL byte");
 }

@@ -52,7 +52,8 @@ fn every_tm_function_does_what_the_header_says() {
     };
     assert_eq!(run(&cluster, "$PWD/tm_calls"), expected);
     assert_eq!(cluster.sh("./tm_calls init").ok(), "17005");
-    assert_eq!(run(&cluster, "PBS_JOBCOOKIE=wrong ./tm_calls init").ok(), "17008");
+    // MPICH gives every rank the first node's.
+    assert_eq!(run(&cluster, "PBS_JOBCOOKIE=other ./tm_calls init").ok(), "0");
     assert!(cluster.sh("ldd tm_calls").ok().contains("libtorque.so.2 => "));
 }
 

@@ -51,14 +51,22 @@ struct Farmer<'a> {
     cancelled_by: Option<Signal>,
 }
 
+const FARM_VARIABLE: &str = "TORSION_FARM_OF";
+
 pub fn run(
     list: &Path,
-    environment: Vec<Variable>,
+    mut environment: Vec<Variable>,
     is_verbose: bool,
     console: &mut Console,
 ) -> Outcome {
     let job = Job::join()?;
     let name = if list == "-" { "stdin".into() } else { list.display().to_string() };
+    // The inner farm would wait for slots that the outer one's commands hold.
+    let job_id = env::var("PBS_JOBID").unwrap_or_default();
+    if env::var(FARM_VARIABLE).is_ok_and(|farming| farming == job_id) {
+        return Err(Stop::local("a farmed command cannot start a farm of its own"));
+    }
+    environment.push(Variable::new(FARM_VARIABLE, job_id));
     let text = read(list).map_err(|error| Stop::local(strerror(&error)).at(&name))?;
     let commands = parse(&text.into()).map_err(|stop| stop.at(&name))?;
     let directory = env::current_dir()

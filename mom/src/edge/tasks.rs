@@ -97,9 +97,7 @@ async fn admit(
         Some(call::Kind::Adopt(_) | call::Kind::Mail(_)) => {
             Err(Cause::Forbidden.saying("the job is another user's"))
         }
-        _ if request.cookie == team.cookie
-            && who.pid().is_some_and(|pid| descends_from(pid, shepherd)) =>
-        {
+        _ if who.pid().is_some_and(|pid| descends_from(pid, shepherd)) => {
             Ok((contact.id, request.node))
         }
         _ => Err(Cause::Forbidden.saying("only the job's own processes may ask this")),

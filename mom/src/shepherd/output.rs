@@ -6,13 +6,16 @@ use std::{
     io::{self, Write},
     os::{
         fd::AsRawFd,
-        unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
+        unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
     },
     path::PathBuf,
     time::Duration,
 };
 
-use nix::unistd::Uid;
+use nix::{
+    sys::stat::makedev,
+    unistd::{Uid, seteuid},
+};
 use torsion_proto::{
     host::MomHome,
     wire::shepherd::{Launch, launch::Stream},
@@ -20,6 +23,8 @@ use torsion_proto::{
 
 /// Appends, since the job may have written there too; a FIFO would block.
 const APPEND: &str = r#"[ ! -p "$2" ] && cat "$1" >>"$2""#;
+
+const NULL_DEVICE: u64 = makedev(1, 3);
 
 pub struct Output {
     stream: Stream,
@@ -68,12 +73,24 @@ impl Output {
         Some(file)
     }
 
-    /// Only to a plain file: anything else could block.
-    pub fn append(&self, bytes: &[u8]) -> io::Result<()> {
-        match self.file().filter(|file| file.metadata().is_ok_and(|metadata| metadata.is_file())) {
-            Some(mut file) => file.write_all(bytes),
-            None => Ok(()),
+    /// With the owner's rights, so that quotas and the checks of special files hold. Anything but a
+    /// plain file could block, and is refused.
+    pub fn append(&self, bytes: &[u8], launch: &Launch) -> io::Result<()> {
+        let mut file = self.file().ok_or(io::ErrorKind::NotFound)?;
+        let metadata = file.metadata()?;
+        if metadata.file_type().is_char_device() && metadata.rdev() == NULL_DEVICE {
+            return Ok(());
         }
+        if !metadata.is_file() {
+            return Err(io::Error::other("it is not a plain file"));
+        }
+        if !Uid::effective().is_root() {
+            return file.write_all(bytes);
+        }
+        seteuid(Uid::from_raw(launch.team().uid))?;
+        let written = file.write_all(bytes);
+        seteuid(Uid::from_raw(0))?;
+        written
     }
 
     /// A copy that takes longer than this has stalled, and must not keep the job's cores.

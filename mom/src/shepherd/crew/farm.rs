@@ -13,6 +13,8 @@ use torsion_proto::{
 };
 use torsion_scheduler::{Amount, Node, NodeId, Offer, place};
 
+use crate::moment::Moment;
+
 /// All of a job's farms share its slots.
 #[derive(Default)]
 pub struct Farms {
@@ -21,6 +23,8 @@ pub struct Farms {
     waiting: VecDeque<(u64, u32)>,
     /// By the nonce of the spawn.
     running: HashMap<u64, Running>,
+    /// Commands on lost nodes, which may be at work there until then.
+    stranded: VecDeque<(Moment, Running)>,
     nodes: Vec<Node>,
     /// Only nodes that have some.
     free_slots: BTreeMap<u32, Vec<u32>>,
@@ -126,9 +130,19 @@ impl Farms {
         }
     }
 
-    pub fn lose(&mut self, node: u32) {
+    pub fn lose(&mut self, node: u32, ended_by: Moment) {
         self.free_slots.remove(&node);
-        for (_, lost) in self.running.extract_if(|_, running| running.node == node) {
+        let lost = self.running.extract_if(|_, running| running.node == node);
+        self.stranded.extend(lost.map(|(_, lost)| (ended_by, lost)));
+    }
+
+    pub fn deadline(&self) -> Option<Moment> {
+        self.stranded.front().map(|&(ended_by, _)| ended_by)
+    }
+
+    /// No command runs twice at once.
+    pub fn take_back_lost(&mut self, now: Moment) {
+        while let Some((_, lost)) = self.stranded.pop_front_if(|(ended_by, _)| *ended_by <= now) {
             let Some(progress) = self.farms.get_mut(&lost.farm) else { continue };
             if progress.is_cancelled {
                 progress.unfinished -= 1;
@@ -184,10 +198,13 @@ mod tests {
         farms.ended(3, 7);
         assert_eq!(dealt(&mut farms), ["d on 1/2"]);
         farms.ended(4, 0);
-        farms.lose(1);
+        farms.lose(1, Moment(50));
         farms.ended(2, 0);
         assert!(!farms.has_work() && !farms.report(9, false).unwrap().is_over);
         farms.ended(1, 0);
+        farms.take_back_lost(Moment(49));
+        assert!(!farms.has_work());
+        farms.take_back_lost(Moment(50));
         assert_eq!(dealt(&mut farms), ["b on 0/0"]);
         farms.ended(5, 0);
         let failed = vec![Failed { command: 2, status: 7, node: 1 }];

@@ -8,13 +8,13 @@ mod calls;
 mod farm;
 mod pipes;
 mod post;
+mod spill;
 mod tasks;
 
 use std::{
     collections::{BTreeSet, HashMap},
-    fs::File,
-    io::{self, Write},
-    os::{fd::BorrowedFd, unix::fs::OpenOptionsExt},
+    io,
+    os::fd::BorrowedFd,
     time::Duration,
 };
 
@@ -22,6 +22,7 @@ use bytes::Bytes;
 use farm::Farms;
 use nix::unistd::Pid;
 use post::Post;
+use spill::Spill;
 use tasks::{Fate, Tasks};
 use torsion_proto::{
     exit_status,
@@ -32,10 +33,7 @@ use torsion_proto::{
     },
 };
 
-use super::{
-    output::{self, Output},
-    workplace::Workplace,
-};
+use super::{output::Output, workplace::Workplace};
 use crate::moment::Moment;
 
 /// A call that waits for something is answered after this long at the latest.
@@ -53,13 +51,13 @@ pub struct Surroundings<'a> {
     pub is_frozen: bool,
     pub shell: Option<Pid>,
     pub has_children: &'a mut bool,
-    pub comments: &'a mut Vec<String>,
 }
 
 pub struct Crew {
     own_node: u32,
     tasks: Tasks,
     post: Post,
+    spill: Spill,
     lost: BTreeSet<u32>,
     published: HashMap<(u32, Bytes), Bytes>,
     published_bytes: usize,
@@ -84,6 +82,7 @@ impl Crew {
             own_node: team.own_node,
             tasks: Tasks::new(team),
             post: Post::default(),
+            spill: Spill::default(),
             lost: BTreeSet::new(),
             published: HashMap::new(),
             published_bytes: 0,
@@ -110,7 +109,7 @@ impl Crew {
     }
 
     pub fn deadline(&self) -> Option<Moment> {
-        self.held.first().map(|held| held.until)
+        self.held.first().map(|held| held.until).into_iter().chain(self.farms.deadline()).min()
     }
 
     pub fn lost_nodes(&self) -> impl Iterator<Item = u32> {
@@ -121,12 +120,12 @@ impl Crew {
         self.lost.contains(&node)
     }
 
-    /// Returns those that were not known to be lost.
-    pub fn lose(&mut self, nodes: &[u32]) -> Vec<u32> {
+    /// Returns those that were not known to be lost. Their tasks will have been killed by `ended_by`.
+    pub fn lose(&mut self, nodes: &[u32], ended_by: Moment) -> Vec<u32> {
         let new: Vec<u32> = nodes.iter().copied().filter(|&node| self.lost.insert(node)).collect();
         for &node in &new {
             self.post.give_up(node);
-            self.farms.lose(node);
+            self.farms.lose(node, ended_by);
         }
         new
     }
@@ -151,6 +150,7 @@ impl Crew {
         if self.post.has_room(FIRST) || !job.is_running {
             self.forward_output(job);
         }
+        self.farms.take_back_lost(Moment::now());
         while job.is_running && !job.is_frozen && self.farms.has_work() {
             for (node, spawn) in self.farms.deal() {
                 self.send(node, letter::Kind::Spawn(spawn), job);
@@ -173,29 +173,14 @@ impl Crew {
         self.post.unsent(FIRST).next().is_none()
     }
 
-    /// Keeps the output that a sister could not pass on, and returns what to tell the owner.
+    /// Keeps the output that could not be passed on or written, and returns what to tell the owner.
     pub fn keep_what_is_left(&mut self, launch: &Launch, home: &MomHome) -> Option<String> {
-        let pieces = self.post.unsent(FIRST).filter_map(|letter| match letter {
-            letter::Kind::Output(bytes) | letter::Kind::Error(bytes) => Some(bytes),
-            _ => None,
-        });
-        let mut pieces = pieces.peekable();
-        pieces.peek()?;
-        let name = format!("{}.OU", launch.team().job_id);
-        let file =
-            File::options().append(true).create(true).mode(0o600).open(home.spool().join(&name));
-        let kept = file.and_then(|mut file| {
-            output::give_to_owner(&file, launch)?;
-            pieces.try_for_each(|piece| file.write_all(piece))
-        });
-        let node = launch.team().names_of([self.own_node]).concat();
-        Some(match kept {
-            Ok(()) => format!(
-                "the last output from node {node} is kept there in {}",
-                output::set_aside(home, &name).display()
-            ),
-            Err(error) => format!("the last output from node {node} could not be kept: {error}"),
-        })
+        for letter in self.post.unsent(FIRST) {
+            if let letter::Kind::Output(bytes) | letter::Kind::Error(bytes) = letter {
+                self.spill.add(bytes, "the first node could not be reached", launch, home);
+            }
+        }
+        self.spill.set_aside(launch, home)
     }
 
     fn forward_output(&mut self, job: &mut Surroundings) {
@@ -210,9 +195,8 @@ impl Crew {
 
     fn receive(&mut self, letter: letter::Kind, job: &mut Surroundings) {
         let mut append = |output: Option<&Output>, bytes: &[u8]| {
-            if let Some(Err(error)) = output.map(|output| output.append(bytes)) {
-                let remark = format!("output from another node could not be written: {error}");
-                job.comments.extend(Some(remark).filter(|remark| !job.comments.contains(remark)));
+            if let Some(Err(error)) = output.map(|output| output.append(bytes, job.launch)) {
+                self.spill.add(bytes, &error.to_string(), job.launch, &job.workplace.home);
             }
         };
         match letter {

@@ -33,8 +33,6 @@ pub fn open(launch: &Launch) -> io::Result<(Readers, [File; 2])> {
 }
 
 impl Readers {
-    pub const CLOSED: Self = Self([None, None]);
-
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.0.iter().flatten().map(AsFd::as_fd)
     }

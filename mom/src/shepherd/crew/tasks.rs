@@ -144,10 +144,15 @@ impl Tasks {
         Some((task, fate))
     }
 
+    /// Without the farmed ones, which get no obituary.
     pub fn running(&self) -> Vec<u32> {
         let script = (self.own_node == 0).then_some(SCRIPT_TASK);
-        let mut tasks: Vec<u32> =
-            self.running.values().map(|&(task, _)| task).chain(script).collect();
+        let mut tasks: Vec<u32> = self
+            .running
+            .values()
+            .filter_map(|&(task, fate)| (fate == Fate::Journal).then_some(task))
+            .chain(script)
+            .collect();
         tasks.sort_unstable();
         tasks
     }
@@ -167,10 +172,11 @@ impl Tasks {
         let capture = self.captures.get_mut(&task)?;
         if received > capture.received || capture.last == Captured::default() {
             let [output, error] = capture.readers.drain().map(Option::unwrap_or_default);
-            let status = capture.status.filter(|_| output.is_empty() && error.is_empty());
-            if status.is_some() {
-                capture.readers = Readers::CLOSED;
-            }
+            // As with ssh, it is over only when whatever it left behind has let go of its output.
+            let is_read = output.is_empty()
+                && error.is_empty()
+                && capture.readers.descriptors().next().is_none();
+            let status = capture.status.filter(|_| is_read);
             (capture.last, capture.received) = (Captured { output, error, status }, received);
         }
         Some(capture.last.clone())

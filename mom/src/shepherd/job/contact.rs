@@ -18,7 +18,7 @@ impl Job {
             return;
         }
         self.launch.abandon_at = Some(muster.abandon_at);
-        let lost = self.crew.lose(&muster.lost_nodes);
+        let lost = self.crew.lose(&muster.lost_nodes, Moment(muster.abandon_at));
         if !lost.is_empty() {
             self.list_living_nodes();
             self.has_news = true;
@@ -68,7 +68,7 @@ impl Job {
                 (true, Stage::Running) => {
                     let why =
                         format!("node {} was lost", self.launch.team().names_of([0]).concat());
-                    self.crew.lose(&[0]);
+                    self.crew.lose(&[0], now);
                     self.kill_for(workplace, exit_status::LOST, &why);
                 }
                 (true, _) => {}
@@ -76,10 +76,17 @@ impl Job {
             }
             self.terminate(workplace, 0);
         }
-        let is_cut_off = self.launch.freeze_at.is_some_and(|moment| Moment(moment) <= now);
-        if is_cut_off && self.frozen_since.is_none() && matches!(self.stage, Stage::Running) {
-            workplace.set_frozen(true);
-            self.frozen_since = Some(now);
+        if self.launch.freeze_at.is_none_or(|moment| Moment(moment) > now) {
+            return;
+        }
+        match self.stage {
+            Stage::Running if self.frozen_since.is_none() => {
+                workplace.set_frozen(true);
+                self.frozen_since = Some(now);
+            }
+            // The lease cuts its time of grace short.
+            Stage::Ending { .. } if self.kill_delay != Some(0) => self.terminate(workplace, 0),
+            _ => {}
         }
     }
 

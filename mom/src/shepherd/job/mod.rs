@@ -204,7 +204,6 @@ impl Job {
             is_frozen: self.frozen_since.is_some(),
             shell: self.shell,
             has_children: &mut self.has_children,
-            comments: &mut self.comments,
         };
         act(&mut self.crew, &mut surroundings);
     }
@@ -222,7 +221,7 @@ impl Job {
         let _ = self
             .outputs
             .last()
-            .map(|stderr| stderr.append(format!("=>> PBS: {line}\n").as_bytes()));
+            .map(|stderr| stderr.append(format!("=>> PBS: {line}\n").as_bytes(), &self.launch));
     }
 
     fn write_down(&self, workplace: &Workplace) -> io::Result<()> {

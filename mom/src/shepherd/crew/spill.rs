@@ -1,0 +1,50 @@
+//! Tasks' output that cannot reach the job's files. It is kept on this node rather than lost.
+
+use std::{
+    fs::File,
+    io::{self, Write},
+    os::unix::fs::OpenOptionsExt,
+};
+
+use torsion_proto::{host::MomHome, wire::shepherd::Launch};
+
+use crate::shepherd::output;
+
+#[derive(Default)]
+pub struct Spill {
+    /// Why the first of it came here.
+    cause: Option<String>,
+    error: Option<io::Error>,
+}
+
+impl Spill {
+    pub fn add(&mut self, bytes: &[u8], cause: &str, launch: &Launch, home: &MomHome) {
+        self.cause.get_or_insert_with(|| cause.into());
+        let file = File::options()
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .open(home.spool().join(name(launch)));
+        let kept = file.and_then(|mut file| {
+            output::give_to_owner(&file, launch).and_then(|()| file.write_all(bytes))
+        });
+        self.error = self.error.take().or(kept.err());
+    }
+
+    /// Returns what to tell the owner, if there is any.
+    pub fn set_aside(&mut self, launch: &Launch, home: &MomHome) -> Option<String> {
+        let (cause, team) = (self.cause.take()?, launch.team());
+        let extent =
+            self.error.take().map_or("it".into(), |error| format!("what could be saved ({error})"));
+        let (node, path) =
+            (team.names_of([team.own_node]).concat(), output::set_aside(home, &name(launch)));
+        Some(format!(
+            "Unable to deliver some output of tasks ({cause}); {extent} is kept on {node} in {}",
+            path.display()
+        ))
+    }
+}
+
+fn name(launch: &Launch) -> String {
+    format!("{}.{}.TASKS", launch.team().job_id, launch.id.map_or(0, |id| id.attempt))
+}
