@@ -1,6 +1,7 @@
 //! The subcommands that try a scheduling policy without a server.
 
 mod check;
+mod progress;
 mod report;
 mod sim;
 mod table;

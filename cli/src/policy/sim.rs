@@ -10,7 +10,6 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use flate2::read::MultiGzDecoder;
-use indicatif::{ProgressBar, ProgressStyle};
 use itertools::Itertools;
 use jiff::tz::TimeZone;
 use serde::Serialize;
@@ -21,7 +20,7 @@ use torsion_scheduler::{
     replay::{Run, Summary, Workload},
 };
 
-use super::{read_config, read_file, report, table};
+use super::{progress::ProgressBar, read_config, read_file, report, table};
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
@@ -140,17 +139,15 @@ fn read_traces(paths: &[PathBuf]) -> Result<String> {
 fn trial(workload: &Workload, path: &Path, policy: Policy) -> Result<Trial> {
     let name = path.display().to_string();
     let of_trace = workload.zone.as_ref().and_then(|zone| TimeZone::get(zone).ok());
-    let style = ProgressStyle::with_template("{msg} {wide_bar} {human_pos}/{human_len} jobs")?;
-    let bar =
-        ProgressBar::new(workload.jobs.len() as u64).with_style(style).with_message(name.clone());
+    let bar = ProgressBar::new(&name, workload.jobs.len() as u64);
     let began = Instant::now();
     let runs = workload.replay(policy, of_trace.unwrap_or_else(TimeZone::system), |started| {
-        if started.is_multiple_of(256) {
-            bar.set_position(started);
+        if started.is_multiple_of(1024) {
+            bar.show(started);
         }
     });
     let replay_seconds = began.elapsed().as_secs_f64();
-    bar.finish_and_clear();
+    bar.clear();
     Ok(Trial { policy: name, summary: workload.summarise(&runs), replay_seconds, runs })
 }
 
