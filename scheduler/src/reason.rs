@@ -41,6 +41,8 @@ pub enum Reason {
     NodeRule(&'static str),
     /// There is room, but not outside this reservation.
     Reserved(Name),
+    /// It is too long to run between the occurrences of this standing reservation.
+    NoGap(Name),
     /// It runs only inside this reservation, or inside any if none is named.
     NeedsReservation(Option<Name>),
     /// It fits, but would delay this job, which is ahead of it.
@@ -90,6 +92,7 @@ impl fmt::Display for Reason {
             Self::Busy(shortfall) => write!(f, "needs {shortfall} free"),
             Self::NodeRule(setting) => write!(f, "{setting} leaves it too few nodes"),
             Self::Reserved(name) => write!(f, "the nodes it needs are in reservation {name}"),
+            Self::NoGap(rule) => write!(f, "SRCFG[{rule}] leaves no gap as long as its walltime"),
             Self::NeedsReservation(Some(name)) => {
                 write!(f, "it runs only in reservation {name}, which has no room for it now")
             }

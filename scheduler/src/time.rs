@@ -9,6 +9,8 @@ pub(crate) const NEVER: Timestamp = 1 << 40;
 const UNLIMITED: u64 = 1 << 41;
 /// Later than every claim and booking: only a permanent reservation is left by then.
 pub(crate) const ALL_IDLE: Timestamp = 1 << 61;
+/// Every standing reservation repeats within this time.
+pub(crate) const WEEK: Timestamp = 7 * 86_400;
 
 /// From `start` up to, but not including, `end`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -41,6 +41,8 @@ pub(crate) struct Cluster {
     pub bookings: Vec<Booking>,
     /// Each with the nodes that it lies on.
     reservations: Vec<(Arc<Reservation>, Vec<NodeId>)>,
+    /// The same nodes with no job and only the reservations that never cease; set if any recurs.
+    vacant: Option<Arc<Cluster>>,
     /// On the available nodes.
     pub unused_cores: u64,
     /// Of all nodes.
@@ -95,6 +97,16 @@ impl Cluster {
     }
 
     pub fn set_reservations(&mut self, reservations: impl Iterator<Item = Arc<Reservation>>) {
+        self.lay_out(reservations);
+        let all = self.reservations.iter().map(|(reservation, _)| reservation);
+        self.vacant = all.clone().any(|reservation| reservation.recurs()).then(|| {
+            let mut vacant = self.emptied(self.policy.clone());
+            vacant.lay_out(all.filter(|one| one.recurs() || one.end.is_none()).cloned());
+            Arc::new(vacant)
+        });
+    }
+
+    fn lay_out(&mut self, reservations: impl Iterator<Item = Arc<Reservation>>) {
         self.layout += 1;
         self.hosts.values_mut().for_each(|host| host.blocks.clear());
         let ids: BTreeMap<Name, NodeId> =

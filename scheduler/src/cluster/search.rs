@@ -10,7 +10,7 @@ use crate::{
     Placement,
     placement::{place_lazily, usable_cores},
     terms::{Job, Zone},
-    time::ALL_IDLE,
+    time::{ALL_IDLE, WEEK},
 };
 
 impl Cluster {
@@ -24,8 +24,37 @@ impl Cluster {
     pub fn could_run(&self, job: &Job, now: Timestamp) -> bool {
         match job.terms.needs_reservation() {
             true => self.earliest(job, now..Timestamp::MAX, now).is_some(),
-            false => self.place(Ask::new(job, ALL_IDLE, now)).is_some(),
+            false => self.fits_when_idle(job, now) && self.fits_a_gap(job, now),
         }
+    }
+
+    /// The standing reservation whose occurrences are all that keeps a job from ever running.
+    pub fn standing_without_gap(&self, job: &Job, now: Timestamp) -> Option<&str> {
+        if job.terms.needs_reservation()
+            || self.fits_a_gap(job, now)
+            || !self.fits_when_idle(job, now)
+        {
+            return None;
+        }
+        let idle = Ask::new(job, ALL_IDLE, now);
+        let suited = self.available_hosts().filter(|host| {
+            job.terms.zones.iter().any(|zone| host.is_in(zone))
+                && usable_cores(&job.request, &host.offer(idle, &self.policy)) > 0
+        });
+        let blocks = suited.flat_map(|host| &host.blocks).map(|block| &block.reservation);
+        let closed =
+            blocks.filter(|one| one.recurs() && !one.admits(&job.terms, job.window(one.start)));
+        closed.min_by_key(|one| one.start).map(|one| one.stem())
+    }
+
+    fn fits_when_idle(&self, job: &Job, now: Timestamp) -> bool {
+        self.place(Ask::new(job, ALL_IDLE, now)).is_some()
+    }
+
+    fn fits_a_gap(&self, job: &Job, now: Timestamp) -> bool {
+        // Asked a second early, so that the nodes' present load does not count.
+        let (week, before) = (now..now.saturating_add(WEEK), now.saturating_sub(1));
+        self.vacant.as_ref().is_none_or(|vacant| vacant.earliest(job, week, before).is_some())
     }
 
     pub fn place(&self, ask: Ask) -> Option<Placement> {

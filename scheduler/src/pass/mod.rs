@@ -57,7 +57,7 @@ impl Scheduler {
         self.note_overdue(now);
         if self.calendar.due.is_some_and(|due| due <= now) {
             self.calendar.refresh(&self.site.policy.standing, &self.cluster, now);
-            self.cluster.set_reservations(self.calendar.all.values().cloned());
+            self.cluster.set_reservations(self.calendar.binding().cloned());
             self.agenda.changed();
         }
     }
@@ -99,6 +99,19 @@ impl Scheduler {
                 self.agenda.held_back || (self.has_idle_limits && self.idle.has_refused());
             if starts.len() == before || !may_follow {
                 return starts;
+            }
+        }
+    }
+
+    /// A job that even idle nodes could not take gets no booking, and holds up no other.
+    pub(crate) fn could_run(&mut self, line: LineId, now: Timestamp) -> bool {
+        let Self { cluster, waiting, .. } = self;
+        match waiting.line(line).could_run {
+            Some((layout, verdict)) if layout == cluster.layout => verdict,
+            _ => {
+                let verdict = cluster.could_run(waiting.job(line), now);
+                waiting.line_mut(line).could_run = Some((cluster.layout, verdict));
+                verdict
             }
         }
     }
@@ -314,17 +327,8 @@ impl<'a> Pass<'a> {
         has_room
     }
 
-    /// A job that even idle nodes could not take gets no booking, and holds up no other.
     fn could_run(&mut self, line: LineId) -> bool {
-        let Scheduler { cluster, waiting, .. } = &mut *self.scheduler;
-        match waiting.line(line).could_run {
-            Some((layout, verdict)) if layout == cluster.layout => verdict,
-            _ => {
-                let verdict = cluster.could_run(waiting.job(line), self.now);
-                waiting.line_mut(line).could_run = Some((cluster.layout, verdict));
-                verdict
-            }
-        }
+        self.scheduler.could_run(line, self.now)
     }
 
     /// Works out the bookings that have been put off.
@@ -362,9 +366,11 @@ impl<'a> Pass<'a> {
     fn start_or_rebook(&mut self, id: JobId) {
         let Some((line, ticket)) = self.scheduler.waiting.find(id) else { return };
         let outcome = self.try_start(line, ticket);
-        let Scheduler { cluster, waiting, .. } = &mut *self.scheduler;
-        let previous = cluster.lift_one(id);
-        if outcome == Outcome::Blocked {
+        let previous = self.scheduler.cluster.lift_one(id);
+        // In a reservation, room depends on other jobs: the search for a booking decides.
+        let is_confined = self.scheduler.waiting.job(line).terms.needs_reservation();
+        if outcome == Outcome::Blocked && (is_confined || self.could_run(line)) {
+            let Scheduler { cluster, waiting, .. } = &mut *self.scheduler;
             cluster.book((id, waiting.job(line)), true, self.now, self.now, previous);
         }
     }

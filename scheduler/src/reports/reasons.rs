@@ -23,6 +23,9 @@ impl Scheduler {
 
     /// For a job that is eligible.
     pub(super) fn why_no_place(&self, job: &Job, ticket: Ticket, now: Timestamp) -> Option<Reason> {
+        if let Some(rule) = self.cluster.standing_without_gap(job, now) {
+            return Some(Reason::NoGap(rule.into()));
+        }
         if let Err(shortfall) = self.place_now(&job.request, &[]) {
             let unavailable = self.could_place_on_available(job).map_err(Reason::NodesUnavailable);
             return Some(unavailable.err().unwrap_or(Reason::Busy(shortfall)));

@@ -66,8 +66,17 @@ impl Reservation {
             && self.admits(terms, job)
     }
 
+    /// For an occurrence, the name of its SRCFG.
+    pub(crate) fn stem(&self) -> &str {
+        self.name.rsplit_once('.').map_or("", |(stem, _)| stem)
+    }
+
+    pub(crate) fn recurs(&self) -> bool {
+        self.standing && self.end.is_some()
+    }
+
     fn is_asked_for(&self, terms: &Terms) -> bool {
-        let stem = self.name.rsplit_once('.').map_or("", |(stem, _)| stem);
+        let stem = self.stem();
         terms.wishes.reservation.as_ref().is_some_and(|name| *name == self.name || **name == *stem)
     }
 
@@ -89,6 +98,8 @@ impl Reservation {
 pub(crate) struct Calendar {
     pub zone: TimeZone,
     pub all: BTreeMap<Name, Arc<Reservation>>,
+    /// Occurrences beyond a rule's DEPTH. They are not listed, but jobs are planned around them.
+    later: Vec<Arc<Reservation>>,
     /// Occurrences of standing reservations that an admin has released.
     released: BTreeMap<Name, Arc<Reservation>>,
     /// When `refresh` has work to do.
@@ -97,7 +108,13 @@ pub(crate) struct Calendar {
 
 impl Calendar {
     pub fn new() -> Self {
-        Self { zone: TimeZone::UTC, all: BTreeMap::new(), released: BTreeMap::new(), due: None }
+        Self {
+            zone: TimeZone::UTC,
+            all: BTreeMap::new(),
+            later: Vec::new(),
+            released: BTreeMap::new(),
+            due: None,
+        }
     }
 
     pub fn invalidate(&mut self) {
@@ -113,18 +130,24 @@ impl Calendar {
         Some(reservation)
     }
 
+    pub fn binding(&self) -> impl Iterator<Item = &Arc<Reservation>> {
+        self.all.values().chain(&self.later)
+    }
+
     fn reserved_during(&self, window: Window) -> BTreeSet<&Name> {
-        let overlapping =
-            self.all.values().filter(|other| other.window().overlap(window).is_some());
+        let overlapping = self.binding().filter(|other| other.window().overlap(window).is_some());
         overlapping.flat_map(|other| &other.nodes).map(|node| &node.name).collect()
     }
 
     /// Drops what has ended, and lays out the coming occurrences of each standing rule.
     pub fn refresh(&mut self, rules: &BTreeMap<Name, Standing>, cluster: &Cluster, now: Timestamp) {
         self.all.retain(|_, reservation| !reservation.standing && !reservation.is_over(now));
+        self.later.clear();
         self.released.retain(|_, reservation| !reservation.is_over(now));
         for (rule_name, rule) in rules {
-            for (label, start, end) in rule.occurrences(now, &self.zone) {
+            for (index, (label, start, end)) in
+                rule.occurrences(now, &self.zone).into_iter().enumerate()
+            {
                 let name = Name::from(format!("{rule_name}.{label}"));
                 if self.released.contains_key(&name) || self.all.contains_key(&name) {
                     continue;
@@ -133,7 +156,11 @@ impl Calendar {
                 let mut new =
                     Reservation { name, start, end, nodes: vec![], access, standing: true };
                 new.nodes = rule.choose_nodes(cluster, &self.reserved_during(new.window()));
-                self.all.insert(new.name.clone(), Arc::new(new));
+                if index < rule.depth() {
+                    self.all.insert(new.name.clone(), Arc::new(new));
+                } else {
+                    self.later.push(Arc::new(new));
+                }
             }
         }
         let known = self.all.values().chain(self.released.values());

@@ -12,7 +12,7 @@ use strum::{EnumString, VariantNames};
 use torsion_proto::Timestamp;
 
 use super::{Access, ReservedNode, take_tasks};
-use crate::{Name, cluster::Cluster, policy::HostPattern};
+use crate::{Name, cluster::Cluster, policy::HostPattern, time::WEEK};
 
 const DAY: u64 = 86_400;
 
@@ -24,7 +24,7 @@ pub(crate) struct Standing {
     /// Seconds on the clock from the period's start, which for a week is Sunday's midnight.
     pub start: u64,
     pub end: u64,
-    /// How many occurrences are laid out ahead.
+    /// How many occurrences are listed ahead.
     pub depth: Option<usize>,
     pub hosts: Option<HostPattern>,
     pub features: Vec<String>,
@@ -52,7 +52,12 @@ impl Standing {
         self.hosts.is_none() && self.tasks.is_none()
     }
 
-    /// The next few that have not ended: a label, a start and an end.
+    pub(super) fn depth(&self) -> usize {
+        self.depth.unwrap_or(2)
+    }
+
+    /// Those that have not ended: a label, a start and an end. They go on for two weeks at least,
+    /// so that every gap that opens within a week is seen to close.
     pub(super) fn occurrences(
         &self,
         now: Timestamp,
@@ -81,7 +86,11 @@ impl Standing {
             let label = date.strftime("%Y%m%d").to_string();
             Some((label, on_the_clock(date, self.start)?, Some(on_the_clock(date, end)?)))
         });
-        all.filter(|&(_, _, end)| end > Some(now)).take(self.depth.unwrap_or(2)).collect()
+        let coming = (1..).zip(all.filter(|&(_, _, end)| end > Some(now)));
+        let wanted = coming.take_while_inclusive(|&(count, (_, start, _))| {
+            count < self.depth() || start < now + 2 * WEEK
+        });
+        wanted.map(|(_, occurrence)| occurrence).collect()
     }
 
     /// A count of tasks goes to the nodes that are up and in no other reservation first.

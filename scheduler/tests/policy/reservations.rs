@@ -152,3 +152,30 @@ fn two_hours_are_7200_seconds_even_when_the_clock_changes() {
         cluster.scheduler.set_candidate(bobs, None);
     }
 }
+
+const MORNINGS: &str = "SRCFG[day] HOSTLIST=ALL STARTTIME=08:00:00 ENDTIME=09:00:00 USERLIST=root";
+
+#[test]
+fn a_job_too_long_for_any_gap_gets_no_booking() {
+    for style in ["MAUI", "BALANCED"] {
+        let mut cluster = Scenario::new(3, &format!("SCHEDULINGPOLICY {style}\n{MORNINGS}"));
+        cluster.qsub("walltime=10:00");
+        assert_eq!(cluster.schedule(), "1 on n1:1");
+        let long = cluster.qsub("walltime=30:00:00");
+        cluster.qsub("nodes=3:ppn=8,walltime=1:00:00");
+        cluster.qsub("walltime=5:00:00");
+        assert_eq!(cluster.schedule(), "");
+        assert_eq!((cluster.showres().as_str(), cluster.showstart(long)), ("3 at 600", None));
+        assert_eq!(cluster.why(long), "SRCFG[day] leaves no gap as long as its walltime");
+    }
+}
+
+#[test]
+fn a_long_job_is_booked_for_the_first_gap_that_holds_it() {
+    let mut cluster = Scenario::new(1, &format!("{MORNINGS} DAYS=MON,TUE,WED,THU,FRI"));
+    let (monday, friday) = (4 * 86_400, 8 * 86_400);
+    cluster.now = monday;
+    let long = cluster.qsub("walltime=30:00:00");
+    assert_eq!(cluster.schedule(), "");
+    assert_eq!(cluster.showstart(long), Some(friday + 9 * 3600));
+}
