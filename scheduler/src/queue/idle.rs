@@ -2,9 +2,10 @@
 
 use std::collections::BinaryHeap;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use torsion_proto::{JobId, Timestamp};
 
+use super::LineId;
 use crate::{
     Reason, Scheduler, Stage,
     ledger::{AccountId, Usage},
@@ -18,6 +19,8 @@ pub(crate) struct IdleGate {
     admitted: FxHashMap<JobId, (Timestamp, Level)>,
     /// What stopped the first job of each line that was not let in.
     refusals: FxHashMap<Job, Reason>,
+    /// Even idle nodes could not take these, so they use up no limit and none stops them.
+    unplaceable: FxHashSet<Job>,
     /// Before the first pass nobody knows since when a job has been within its limit.
     has_run: bool,
 }
@@ -32,7 +35,10 @@ impl IdleGate {
     }
 
     pub fn check(&self, job: &Job, id: JobId, level: Level) -> Result<(), Reason> {
-        if !job.terms.has_idle_limit || self.admitted.get(&id).is_some_and(|&(_, l)| l <= level) {
+        if !job.terms.has_idle_limit
+            || self.admitted.get(&id).is_some_and(|&(_, l)| l <= level)
+            || self.unplaceable.contains(job)
+        {
             return Ok(());
         }
         let first_rule = || idle_rules(job).next().map(|rule| rule.refusal(level));
@@ -50,9 +56,12 @@ impl Scheduler {
         let limited = self.waiting.lines().filter(|(_, job, _)| {
             job.terms.has_idle_limit && self.check_runnable(job, Level::Hard, now).is_ok()
         });
-        let mut turns: BinaryHeap<_> =
-            limited.filter_map(|(id, _, line)| Some(self.turn(id, line.front()?, now))).collect();
+        let (placeable, unplaceable) =
+            self.split_placeable(limited.map(|(id, ..)| id).collect(), now);
+        let front = |id| Some(self.turn(id, self.waiting.line(id).front()?, now));
+        let mut turns: BinaryHeap<_> = placeable.into_iter().filter_map(front).collect();
         let mut gate = IdleGate { has_run: true, ..IdleGate::default() };
+        gate.unplaceable.extend(unplaceable.into_iter().map(|id| self.waiting.job(id).clone()));
         let mut counted = FxHashMap::<AccountId, Usage>::default();
         while let Some(turn) = turns.pop() {
             let (job, ticket) = (self.waiting.job(turn.line), turn.ticket());
@@ -74,5 +83,18 @@ impl Scheduler {
             turns.extend(next.map(|next| self.turn(turn.line, next, now)));
         }
         self.idle = gate;
+    }
+
+    fn split_placeable(
+        &mut self,
+        lines: Vec<LineId>,
+        now: Timestamp,
+    ) -> (Vec<LineId>, Vec<LineId>) {
+        // A job's own booking must not make its reservation look too full for it.
+        let any_confined = lines.iter().any(|&id| self.waiting.job(id).terms.needs_reservation());
+        let lifted = self.cluster.lift(|_| any_confined);
+        let split = lines.into_iter().partition(|&id| self.could_run(id, now));
+        lifted.into_iter().for_each(|booking| self.cluster.hold(booking));
+        split
     }
 }

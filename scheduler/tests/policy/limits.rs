@@ -140,3 +140,16 @@ fn a_new_policy_counts_the_jobs_that_already_run() {
     cluster.finish_member(1, 2);
     assert_eq!(cluster.schedule(), "1[5] on n1:2");
 }
+
+#[test]
+fn a_job_that_cannot_be_placed_uses_up_no_idle_limit() {
+    let mut cluster = Scenario::new(3, "CLASSCFG[batch] MAXIJOB=1");
+    cluster.set_node(3, false);
+    let wide = cluster.qsub("nodes=3:ppn=8");
+    let small = cluster.qsub_as("bob", "procs=1");
+    assert_eq!(cluster.schedule(), "2 on n1:1");
+    assert!(cluster.why(wide).ends_with("neither down nor offline"), "{}", cluster.why(wide));
+    cluster.finish(small);
+    cluster.set_node(3, true);
+    assert_eq!(cluster.schedule(), "1 on n1:8+n2:8+n3:8");
+}
