@@ -109,7 +109,7 @@ fn flags(rule: &mut Standing, text: &str) -> Applied {
     for flag in names(&text.to_uppercase())? {
         match &*flag {
             "BYNAME" => rule.access.by_name = true,
-            // Nodes are chosen anew whenever they change, and whatever runs on them.
+            // A reservation moves off nodes that fail, and takes busy ones if it must.
             "SPACEFLEX" | "IGNSTATE" | "FORCE" | "DEDICATEDRESOURCE" | "STANDINGRES" => {}
             "OWNERPREEMPT" | "PREEMPTEE" => {
                 remark = note(format!("{flag} has no effect: {NO_PREEMPTION}"))

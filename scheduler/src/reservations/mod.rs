@@ -141,10 +141,12 @@ impl Calendar {
 
     /// Drops what has ended, and lays out the coming occurrences of each standing rule.
     pub fn refresh(&mut self, rules: &BTreeMap<Name, Standing>, cluster: &Cluster, now: Timestamp) {
+        let before: BTreeMap<_, _> = self.binding().map(|r| (r.name.clone(), r.clone())).collect();
         self.all.retain(|_, reservation| !reservation.standing && !reservation.is_over(now));
         self.later.clear();
         self.released.retain(|_, reservation| !reservation.is_over(now));
         for (rule_name, rule) in rules {
+            let mut usual = Vec::new();
             for (index, (label, start, end)) in
                 rule.occurrences(now, &self.zone).into_iter().enumerate()
             {
@@ -152,10 +154,15 @@ impl Calendar {
                 if self.released.contains_key(&name) || self.all.contains_key(&name) {
                     continue;
                 }
-                let access = rule.access.clone();
+                let (access, old) = (rule.access.clone(), before.get(&name));
+                // One that never ends began when it was first laid out.
+                let start = old.filter(|_| end.is_none()).map_or(start, |old| old.start.min(start));
                 let mut new =
                     Reservation { name, start, end, nodes: vec![], access, standing: true };
-                new.nodes = rule.choose_nodes(cluster, &self.reserved_during(new.window()));
+                let kept = old.map_or(&[][..], |old| &old.nodes);
+                let taken = self.reserved_during(new.window());
+                new.nodes = rule.choose_nodes(&new, (kept, &usual), cluster, &taken, now);
+                usual.clone_from(&new.nodes);
                 if index < rule.depth() {
                     self.all.insert(new.name.clone(), Arc::new(new));
                 } else {

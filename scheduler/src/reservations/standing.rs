@@ -1,6 +1,6 @@
 //! SRCFG. Its times are those of the clock on the wall, whatever daylight saving does to it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 use jiff::{
@@ -11,7 +11,7 @@ use jiff::{
 use strum::{EnumString, VariantNames};
 use torsion_proto::Timestamp;
 
-use super::{Access, ReservedNode, take_tasks};
+use super::{Access, Reservation, ReservedNode, take_tasks};
 use crate::{Name, cluster::Cluster, policy::HostPattern, time::WEEK};
 
 const DAY: u64 = 86_400;
@@ -65,7 +65,7 @@ impl Standing {
     ) -> Vec<(String, Timestamp, Option<Timestamp>)> {
         let length = match self.period {
             _ if self.reserves_nothing() => return Vec::new(),
-            Period::Infinity => return vec![("0".into(), 0, None)],
+            Period::Infinity => return vec![("0".into(), now, None)],
             Period::Day => DAY,
             Period::Week => 7 * DAY,
         };
@@ -93,18 +93,41 @@ impl Standing {
         wanted.map(|(_, occurrence)| occurrence).collect()
     }
 
-    /// A count of tasks goes to the nodes that are up and in no other reservation first.
+    /// A count of tasks goes first to nodes that are up, in no other reservation and clear of
+    /// jobs. `kept` is the choice so far, which stands unless other jobs are in its way; `usual` is
+    /// the last occurrence's, since long jobs need some nodes that are never reserved.
     pub(super) fn choose_nodes(
         &self,
+        occurrence: &Reservation,
+        (kept, usual): (&[ReservedNode], &[ReservedNode]),
         cluster: &Cluster,
         taken: &BTreeSet<&Name>,
+        now: Timestamp,
     ) -> Vec<ReservedNode> {
         let suited = cluster.hosts.values().filter(|host| {
             self.hosts.as_ref().is_none_or(|hosts| hosts.matches(&host.node.name))
                 && self.partition.as_ref().is_none_or(|name| **name == *host.partition())
                 && host.node.has_labels(&self.features)
         });
-        let ordered = suited.sorted_by_key(|h| (!h.node.available, taken.contains(&h.node.name)));
+        if self.tasks.is_none() {
+            return take_tasks(suited, self.cores_per_task, None).0;
+        }
+        let (window, [kept, usual]) = (occurrence.window(), [kept, usual].map(cores_by_node));
+        let ordered = suited.sorted_by_cached_key(|host| {
+            let (name, all) = (&host.node.name, host.node.capacity.cores);
+            let running = || host.running().filter(|tenant| tenant.overlaps(window, now));
+            let outsiders = running().filter(|t| !occurrence.admits(&t.terms, t.window));
+            let left = outsiders.fold(all, |left, t| left.saturating_sub(t.amount.cores));
+            let stands = kept.get(name).is_some_and(|cores| cores.unwrap_or(all) <= left);
+            let is_familiar = kept.contains_key(name) || usual.contains_key(name);
+            let is_booked = host.timeline.peak(window, now).cores > 0;
+            let is_busy = running().next().is_some();
+            (!host.node.available, taken.contains(name), !stands, is_busy, !is_familiar, is_booked)
+        });
         take_tasks(ordered, self.cores_per_task, self.tasks).0
     }
+}
+
+fn cores_by_node(nodes: &[ReservedNode]) -> BTreeMap<&Name, Option<u32>> {
+    nodes.iter().map(|node| (&node.name, node.cores)).collect()
 }

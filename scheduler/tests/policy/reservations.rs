@@ -6,7 +6,7 @@ use torsion_scheduler::{
     reservations::{Access, Reservation, ReservationError, ReservationRequest, Selection},
 };
 
-use crate::scenario::Scenario;
+use crate::scenario::{Scenario, policy};
 
 fn draft(
     cluster: &Scenario,
@@ -178,4 +178,26 @@ fn a_long_job_is_booked_for_the_first_gap_that_holds_it() {
     let long = cluster.qsub("walltime=30:00:00");
     assert_eq!(cluster.schedule(), "");
     assert_eq!(cluster.showstart(long), Some(friday + 9 * 3600));
+}
+
+#[test]
+fn a_count_of_tasks_takes_an_idle_node_and_keeps_it() {
+    let mut cluster = Scenario::new(3, "");
+    let first = cluster.qsub("procs=8,walltime=1000");
+    assert_eq!(cluster.schedule(), "1 on n1:8");
+    cluster.now = 100;
+    cluster.scheduler.set_policy(policy("SRCFG[s] PERIOD=INFINITY TASKCOUNT=1 USERLIST=bob"));
+    let reserved = |cluster: &Scenario| {
+        let reservation = cluster.scheduler.reservations().next().unwrap();
+        format!("{} from {}", reservation.nodes[0].name, reservation.start)
+    };
+    cluster.qsub_as("bob", "procs=8");
+    assert_eq!(cluster.schedule(), "2 on n2:8");
+    assert_eq!(reserved(&cluster), "n2 from 100");
+
+    cluster.now = 200;
+    cluster.finish(first);
+    cluster.set_node(4, true);
+    cluster.schedule();
+    assert_eq!(reserved(&cluster), "n2 from 100");
 }
