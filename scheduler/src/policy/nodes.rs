@@ -169,6 +169,14 @@ impl HostPattern {
         Ok(())
     }
 
+    /// The plain names that are none of these nodes'.
+    pub fn unknown_names<'a>(
+        &self,
+        nodes: impl Iterator<Item = &'a Name> + Clone,
+    ) -> impl Iterator<Item = &String> {
+        self.names.iter().filter(move |name| !nodes.clone().any(|node| host::is_same(name, node)))
+    }
+
     pub fn matches(&self, name: &str) -> bool {
         self.names.iter().any(|known| host::is_same(known, name))
             || self.expressions.iter().any(|expression| expression.is_match(name))

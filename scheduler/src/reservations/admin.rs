@@ -39,6 +39,8 @@ pub enum ReservationError {
     BadPattern(String),
     #[error("no node matches")]
     NoNodes,
+    #[error("no node matches {0}")]
+    UnknownNode(String),
     #[error("only {found} of {wanted} tasks are free at that time")]
     TooFewTasks { wanted: u32, found: u32 },
 }
@@ -63,6 +65,10 @@ impl Scheduler {
             Selection::Hosts(text) => {
                 let mut pattern = HostPattern::default();
                 pattern.add(&text).map_err(ReservationError::BadPattern)?;
+                let all = self.cluster.hosts.values().map(|host| &host.node.name);
+                if let Some(name) = pattern.unknown_names(all).next() {
+                    return Err(ReservationError::UnknownNode(name.clone()));
+                }
                 let named = suited.filter(|host| pattern.matches(&host.node.name));
                 take_tasks(named, request.cores_per_task, None).0
             }

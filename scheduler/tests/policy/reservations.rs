@@ -45,8 +45,12 @@ fn a_reservation_keeps_others_out_and_a_refused_change_leaves_it_as_it_was() {
 
     let before: Vec<_> = cluster.scheduler.reservations().cloned().collect();
     assert_eq!(
-        draft(&cluster, "bob", 0, 9, Selection::Hosts("nosuch".into())),
+        draft(&cluster, "bob", 0, 9, Selection::Hosts("nosuch.*".into())),
         Err(ReservationError::NoNodes)
+    );
+    assert_eq!(
+        draft(&cluster, "bob", 0, 9, Selection::Hosts("n1,nosuch".into())),
+        Err(ReservationError::UnknownNode("nosuch".into()))
     );
     let too_few = ReservationError::TooFewTasks { wanted: 1, found: 0 };
     assert_eq!(draft(&cluster, "bob", 0, 9, Selection::Tasks(1)), Err(too_few));
