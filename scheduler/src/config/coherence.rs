@@ -15,9 +15,10 @@ impl Reader<'_> {
         self.check_nodes();
         self.check_priorities();
         self.check_backfill();
+        self.check_access();
     }
 
-    fn idle_if(&mut self, condition: bool, applies: impl Fn(&str) -> bool, why: &str) {
+    pub(super) fn idle_if(&mut self, condition: bool, applies: impl Fn(&str) -> bool, why: &str) {
         self.remark_on_all(|setting| condition && applies(setting), Severity::NoEffect, why);
     }
 

@@ -4,7 +4,7 @@ use super::{
     Applied, Reader, Remark, error, limits, no_effect, note,
     syntax::Statement,
     unsupported::{self, NO_PREEMPTION},
-    values::{choice, features, name, names, number, seconds, whole},
+    values::{choice, credential_name, features, name, names, number, seconds, whole},
 };
 use crate::{
     Flag, Kind, Target, TargetKind,
@@ -24,7 +24,8 @@ impl Reader<'_> {
     ) -> Applied {
         let entry = match owner {
             Some((kind, name)) => {
-                self.policy.credentials.entry(kind).or_default().entry(name.into()).or_default()
+                let name = credential_name(name)?;
+                self.policy.credentials.entry(kind).or_default().entry(name).or_default()
             }
             None => &mut self.policy.system,
         };

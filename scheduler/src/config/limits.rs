@@ -3,7 +3,7 @@
 use super::{
     Applied, Reader, Remark, error, no_effect,
     syntax::Statement,
-    values::{choice, seconds, switch, whole},
+    values::{choice, credential_name, seconds, switch, whole},
 };
 use crate::{
     Kind, Measure, Stage,
@@ -32,7 +32,7 @@ pub(super) fn subject(name: &str) -> Option<(Stage, Measure, Option<Kind>)> {
         ".WCLIMIT" | "JOBWALLTIME" => (Stage::OneJob, Measure::Walltime),
         _ => staged(Stage::Running, Some(what))
             .or_else(|| staged(Stage::Idle, what.strip_prefix('I').or(what.strip_suffix("QUEUED"))))
-            .or_else(|| staged(Stage::OneJob, what.strip_prefix('J')))?,
+            .or_else(|| staged(Stage::OneJob, what.strip_prefix(['J', '.'])))?,
     };
     match per {
         None => Some((stage, measure, None)),
@@ -66,7 +66,9 @@ pub(super) fn limit(
     setting: &str,
 ) -> Result<Limit, Remark> {
     let per = match per.map(|per| per.split_once(':').map_or((per, None), |(k, n)| (k, Some(n)))) {
-        Some((kind, name)) => Some((choice(kind)?, name.map(|name| name.trim().into()))),
+        Some((kind, name)) => {
+            Some((choice(kind)?, name.map(|name| credential_name(name.trim())).transpose()?))
+        }
         None => kind.map(|kind| (kind, None)),
     };
     let (soft, hard) = soft_and_hard(value, measure)?;

@@ -1,6 +1,7 @@
 //! Reads a maui.cfg. Nothing in it is passed over in silence: a setting takes effect, or is named
 //! as having none, or is an error. A limit or access rule that cannot be honoured is an error.
 
+mod access;
 mod coherence;
 mod credentials;
 mod limits;

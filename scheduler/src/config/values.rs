@@ -56,6 +56,15 @@ pub(super) fn name(text: &str) -> Result<Name, String> {
     }
 }
 
+/// Of a user, group, account, queue or QOS. A list or a pattern would match nobody.
+pub(super) fn credential_name(text: &str) -> Result<Name, String> {
+    match text.contains(['*', '?', '^', '[', '|', ':', ';']) {
+        true => Err(format!("{text:?} is not one name")),
+        false => name(text),
+    }
+    .map_err(|mistake| format!("{mistake}: give each its own line, or use DEFAULT"))
+}
+
 pub(super) fn features(text: &str) -> Result<Vec<String>, String> {
     let names = names(&text.replace(['[', ']'], ":"))?;
     Ok(names.iter().map(|name| name.to_string()).collect())

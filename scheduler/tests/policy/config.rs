@@ -73,6 +73,10 @@ fn a_limit_or_rule_that_cannot_be_honoured_is_an_error() {
         ("USERCFG[ann] MAXJOB=8,4", "soft limit comes first"),
         ("USERCFG[ann] MAXJOB 4", "NAME=VALUE"),
         ("USERCFG[ann] QLIST=hi MAXJOB 4", "not one name"),
+        ("USERCFG[ann,bob] MAXJOB=4", "not one name"),
+        ("USERCFG[stu*] MAXJOB=4", "not one name"),
+        ("GROUPCFG[a b] MAXJOB=4", "not one name"),
+        ("CLASSCFG[a] MAXJOB[USER:ann,bob]=4", "not one name"),
         ("USERCFG MAXJOB=4", "say which one"),
         ("USERCFG[ann] FSTARGET=10^", "cannot be honoured"),
         ("CLASSCFG[a] MINPROC=4", "not supported"),
@@ -153,4 +157,28 @@ fn under_a_real_sites_file_a_request_starts_whole_or_not_at_all() {
     let started =
         cluster.scheduler.plan(0).iter().map(|s| (s.job.number, s.placement.cores())).collect_vec();
     assert_eq!((started, cluster.showstart(exact)), (vec![(1, 11), (3, 53)], Some(1000)));
+}
+
+#[test]
+fn a_rule_that_binds_less_than_it_seems_to_draws_a_remark() {
+    for (text, remark, cure) in [
+        ("USERCFG[bob] PLIST=small", "PLIST has no effect: it only adds", "&"),
+        ("USERCFG[bob] PLIST=small", "or set SYSCFG PLIST=", "\nSYSCFG PLIST="),
+        ("USERCFG[bob] QDEF=hgh", "QDEF: there is no QOSCFG[hgh]", "\nQOSCFG[hgh] MAXJOB=1"),
+        ("QOSCFG[high] MAXJOB=1", "no QLIST or QDEF names high", "\nSYSCFG QLIST=high"),
+        ("ACCOUNTCFG[proj] MAXJOB=1", "MAXJOB: a user with no ALIST", "\nSYSCFG ALIST="),
+    ] {
+        assert!(findings(text).contains(remark), "{text}: {}", findings(text));
+        assert_eq!(findings(&format!("{text}{cure}")), "");
+    }
+}
+
+#[test]
+fn max_dot_proc_limits_one_job() {
+    let cluster = Scenario::new(1, "CLASSCFG[batch] MAX.PROC=4");
+    assert_eq!(cluster.refusal("ann", "procs=4"), "");
+    assert_eq!(
+        cluster.refusal("ann", "procs=5"),
+        "CLASSCFG[batch] MAX.PROC allows 4 cores for one job"
+    );
 }
