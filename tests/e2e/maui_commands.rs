@@ -230,3 +230,18 @@ fn rights_follow_the_admin_lists_and_query_other_jobs() {
     as_bob("qdel 0").fails(159, "Unauthorized");
     as_bob("setspri 5 0 && sethold -b 0 && setres n1 && releaseres SYSTEM.0 && canceljob 0").ok();
 }
+
+#[test]
+fn showconfig_names_the_nodes_that_do_not_exist() {
+    let site = "SRCFG[m] HOSTLIST=n1,node01\nNODECFG[node02] MAXJOB=1\nNODECFG[n1] MAXJOB=1\n\
+                CLASSCFG[batch] HOSTLIST=gpu.*";
+    let shown = under(site, "--nodes 1 --np 1").admin("showconfig").ok();
+    assert_eq!(
+        shown.lines().filter(|line| line.starts_with("# maui.cfg")).collect::<Vec<_>>(),
+        [
+            "# maui.cfg:1: SRCFG[m] HOSTLIST: no node matches node01",
+            "# maui.cfg:2: NODECFG[node02]: no node matches node02",
+            "# maui.cfg:4: CLASSCFG[batch] HOSTLIST: no node matches gpu.*",
+        ]
+    );
+}

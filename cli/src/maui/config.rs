@@ -2,6 +2,7 @@
 
 use clap::Parser;
 use torsion_proto::{VERSION, wire::batch::inquiry::Subject};
+use torsion_scheduler::config::Severity;
 use torsion_server::answers::Config;
 
 use super::server::{Format, ask};
@@ -28,7 +29,10 @@ pub fn main(options: Options, console: &mut Console) -> Outcome {
         if !config.rejected.is_empty() {
             writeln!(out, "# The maui.cfg on disk cannot be used, so the policy stays as it was:")?;
         }
-        let findings = config.findings.iter().filter(|_| options.verbose).map(ToString::to_string);
+        // A note qualifies a setting that is listed below.
+        let findings = (config.findings.iter())
+            .filter(|finding| options.verbose || finding.severity == Severity::Note)
+            .map(ToString::to_string);
         for remark in config.rejected.iter().cloned().chain(findings) {
             writeln!(out, "# {}", printable(&remark))?;
         }

@@ -4,6 +4,7 @@
 mod access;
 mod coherence;
 mod credentials;
+mod hosts;
 mod limits;
 mod nodes;
 mod parameters;
@@ -15,6 +16,7 @@ mod values;
 
 use std::{collections::BTreeMap, fmt};
 
+pub use hosts::absent_nodes;
 use serde::{Deserialize, Serialize};
 use syntax::Statement;
 pub(crate) use values::choice;

@@ -15,9 +15,14 @@ use torsion_proto::{
     Code, Refusal, Timestamp,
     wire::batch::{Inquiry, inquiry::Subject},
 };
-use torsion_scheduler::{Kind, Name, NodeId};
+use torsion_scheduler::{Kind, Name, NodeId, config};
 
-use crate::{answers, machine::Caller, model::Job, state::State};
+use crate::{
+    answers,
+    machine::Caller,
+    model::Job,
+    state::{POLICY_FILE, State},
+};
 
 /// The second stage, which gives JSON.
 pub type Survey = Box<dyn FnOnce() -> Result<Vec<u8>, Refusal> + Send>;
@@ -86,12 +91,20 @@ impl Scope<'_> {
 
     fn config(&self) -> impl FnOnce() -> answers::Config + use<> {
         let (file, settings) = (&self.state.scheduling, self.state.scheduler.policy().settings());
-        let config = answers::Config {
+        let (text, nodes) = (file.text.clone(), Vec::from_iter(self.node_names().into_values()));
+        let mut answer = answers::Config {
             from_file: file.text.is_some(),
             rejected: file.rejection.clone(),
             findings: file.findings.clone(),
             settings: settings.map(|(name, value)| (name.into(), value.into())).collect(),
         };
-        || config
+        move || {
+            answer.findings.extend(config::absent_nodes(
+                POLICY_FILE,
+                &text.unwrap_or_default(),
+                &nodes,
+            ));
+            answer
+        }
     }
 }
