@@ -245,3 +245,17 @@ fn showconfig_names_the_nodes_that_do_not_exist() {
         ]
     );
 }
+
+#[test]
+fn without_query_other_jobs_usage_shows_no_other_group_or_account() {
+    if lacks("root", is_root()) {
+        return;
+    }
+    let site = "FSPOLICY DEDICATEDPS\nGROUPCFG[rivals] MAXJOB=1\nACCOUNTCFG[secret] MAXJOB=1";
+    let cluster = under(site, "--nodes 1 --np 1");
+    for (setting, is_shown) in [("True", true), ("False", false)] {
+        cluster.qmgr(&format!("set server query_other_jobs = {setting}"));
+        let shown = cluster.sh_as(&User::bob(), "diagnose -f --json").ok();
+        assert_eq!(["rivals", "secret"].map(|name| shown.contains(name)), [is_shown; 2], "{shown}");
+    }
+}

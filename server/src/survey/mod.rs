@@ -82,7 +82,15 @@ impl Scope<'_> {
         let (scheduler, now) = (&self.state.scheduler, self.now);
         let mut report = scheduler.usage(now);
         report.credentials.retain(|(kind, name, _)| {
-            self.sees_all || *kind != Kind::User || **name == *self.caller.account.name
+            let own = &self.caller.account;
+            self.sees_all
+                || match kind {
+                    Kind::User => **name == *own.name,
+                    Kind::Group => own.groups.iter().any(|group| **name == *group.name),
+                    // Anyone may name any account, so having used one proves nothing.
+                    Kind::Account => false,
+                    Kind::Class | Kind::Qos => true,
+                }
         });
         let setting = scheduler.policy().settings().find(|(name, _)| *name == "FSPOLICY");
         let fairshare_policy = setting.unwrap_or_default().1.into();
