@@ -230,7 +230,7 @@ impl Scheduler {
         waited: u64,
     ) {
         let window = Window { start, end: job.window(start).end.min(NEVER) };
-        let usage = job.usage_on(&shares, start, self.cluster.capacity);
+        let usage = self.cluster.usage_held(&job, &shares, start);
         self.ledger.adjust(&job.terms.accounts, |running| *running += usage);
         self.cluster.seat(id, &job.terms, &shares, Tenancy::Running, window);
         self.deadlines.extend(self.has_timed_limits.then_some((window.end, id)));

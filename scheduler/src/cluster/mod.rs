@@ -22,7 +22,7 @@ pub(crate) use timeline::Tenancy;
 use torsion_proto::{JobId, Timestamp};
 
 use crate::{
-    Amount, Load, Name, Node, NodeId, Share,
+    Amount, Load, Name, Node, NodeId, Share, Sharing,
     ledger::Usage,
     policy::Nodes,
     reservations::Reservation,
@@ -160,6 +160,22 @@ impl Cluster {
         let memory = job.request.memory_per_core(cores).saturating_mul(cores.into());
         let nodes = job.nodes().max(cores.div_ceil(self.widest.max(1)));
         Usage::of(Amount { cores, gpus: 0, memory }, nodes, job.window(now).end, self.capacity)
+    }
+
+    /// What a job counts for once it runs: as in Maui, every core of a node that it has to itself.
+    pub fn usage_held(&self, job: &Job, shares: &[Share], start: Timestamp) -> Usage {
+        let held = shares.iter().map(|&Share { node, amount }| {
+            let own = self
+                .hosts
+                .get(&node)
+                .filter(|host| host.sharing_for(&job.terms) >= Sharing::SingleJob);
+            Amount {
+                cores: own.map_or(0, |host| host.node.capacity.cores).max(amount.cores),
+                ..amount
+            }
+        });
+        let amount = held.fold(Amount::default(), Amount::plus);
+        Usage::of(amount, shares.len() as u32, job.window(start).end, self.capacity)
     }
 
     /// The available nodes that have a core unused, the most preferred first.

@@ -29,7 +29,8 @@ impl Scheduler {
             let placement = placement.ok_or(Misfit::Nodes)?;
             let usage = job.usage_on(placement.shares(), now, self.cluster.capacity);
             self.check_limits(job, usage, level, now).map_err(Misfit::Limit)?;
-            let starved = self.booking_starved_by(job, usage, now).filter(|_| !has_booking);
+            let held = self.cluster.usage_held(job, placement.shares(), now);
+            let starved = self.booking_starved_by(job, held, now).filter(|_| !has_booking);
             starved.map_or(Ok(placement), |id| Err(Misfit::Starves(id)))
         };
         match check(self.cluster.place(Ask { job, ..ask })) {

@@ -153,3 +153,13 @@ fn a_job_that_cannot_be_placed_uses_up_no_idle_limit() {
     cluster.set_node(3, true);
     assert_eq!(cluster.schedule(), "1 on n1:8+n2:8+n3:8");
 }
+
+#[test]
+fn a_running_job_is_charged_every_core_of_the_nodes_it_has_to_itself() {
+    let mut cluster = Scenario::new(3, "USERCFG[ann] MAXPROC=2");
+    let [first, second] = [(); 2].map(|()| cluster.qsub("procs=1,naccesspolicy=singlejob"));
+    assert_eq!(cluster.schedule(), "1 on n1:1");
+    assert_eq!(cluster.why(second), "USERCFG[ann] MAXPROC allows 2 cores running");
+    cluster.finish(first);
+    assert_eq!(cluster.schedule(), "2 on n1:1");
+}
