@@ -286,7 +286,7 @@ impl Scheduler {
 
     fn nodes_changed(&mut self) {
         self.agenda.changed();
-        if !self.calendar.all.is_empty() {
+        if self.calendar.binding().next().is_some() {
             self.calendar.invalidate();
         }
     }

@@ -205,3 +205,15 @@ fn a_count_of_tasks_takes_an_idle_node_and_keeps_it() {
     cluster.schedule();
     assert_eq!(reserved(&cluster), "n2 from 100");
 }
+
+#[test]
+fn a_new_node_joins_the_occurrences_that_are_not_listed() {
+    let mut cluster = Scenario::new(1, &format!("{MORNINGS} DEPTH=1"));
+    cluster.schedule();
+    assert!(cluster.scheduler.remove_reservation("day.19700101").is_some());
+    cluster.schedule();
+    cluster.set_node(2, true);
+    cluster.qsub("walltime=40:00:00");
+    cluster.qsub("walltime=30:00:00");
+    assert_eq!(cluster.schedule(), "2 on n1:1");
+}
