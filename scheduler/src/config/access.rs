@@ -37,7 +37,7 @@ impl Reader<'_> {
         let adding = self.entries().filter(|(_, entry)| entry.partitions.combine == Combine::Add);
         let lists: BTreeSet<_> = adding.map(|(owner, _)| format!("{owner} PLIST")).collect();
         let why = "it only adds to the partitions that everyone may use, which is all of them; \
-                   end the list with &, or set SYSCFG PLIST=";
+                   end the list with &, or name those open to all in SYSCFG PLIST=";
         self.idle_if(self.policy.system.partitions.names.is_none(), |s| lists.contains(s), why);
     }
 

@@ -55,3 +55,11 @@ fn a_job_goes_to_its_default_partition_first_and_never_spans_two() {
     assert_eq!(cluster.schedule(), "1[1] on n2:6, 1[2] on n1:6");
     assert_eq!(cluster.why(across), "PARTITION leaves it too few nodes");
 }
+
+#[test]
+fn an_empty_system_alist_leaves_each_user_their_own_accounts() {
+    let cluster = Scenario::new(1, "USERCFG[ann] ADEF=proj\nSYSCFG ALIST=");
+    assert_eq!(cluster.refusal("ann@batch/proj", ""), "");
+    assert_eq!(cluster.refusal("ann@batch/zzz", ""), "no ALIST lets this job use account zzz");
+    assert_eq!(cluster.refusal("bob@batch/proj", ""), "no ALIST lets this job use account proj");
+}

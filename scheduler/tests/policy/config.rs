@@ -163,7 +163,7 @@ fn under_a_real_sites_file_a_request_starts_whole_or_not_at_all() {
 fn a_rule_that_binds_less_than_it_seems_to_draws_a_remark() {
     for (text, remark, cure) in [
         ("USERCFG[bob] PLIST=small", "PLIST has no effect: it only adds", "&"),
-        ("USERCFG[bob] PLIST=small", "or set SYSCFG PLIST=", "\nSYSCFG PLIST="),
+        ("USERCFG[bob] PLIST=small", "in SYSCFG PLIST=", "\nSYSCFG PLIST="),
         ("USERCFG[bob] QDEF=hgh", "QDEF: there is no QOSCFG[hgh]", "\nQOSCFG[hgh] MAXJOB=1"),
         ("QOSCFG[high] MAXJOB=1", "no QLIST or QDEF names high", "\nSYSCFG QLIST=high"),
         ("ACCOUNTCFG[proj] MAXJOB=1", "MAXJOB: a user with no ALIST", "\nSYSCFG ALIST="),
