@@ -22,7 +22,7 @@ pub(crate) use timeline::Tenancy;
 use torsion_proto::{JobId, Timestamp};
 
 use crate::{
-    Amount, Load, Name, Node, NodeId, Share,
+    Amount, Load, Name, Node, NodeId, Share, Sharing,
     ledger::Usage,
     policy::Nodes,
     reservations::Reservation,
@@ -41,6 +41,8 @@ pub(crate) struct Cluster {
     pub bookings: Vec<Booking>,
     /// Each with the nodes that it lies on.
     reservations: Vec<(Arc<Reservation>, Vec<NodeId>)>,
+    /// The same nodes with no job and only the reservations that never cease; set if any recurs.
+    vacant: Option<Arc<Cluster>>,
     /// On the available nodes.
     pub unused_cores: u64,
     /// Of all nodes.
@@ -95,6 +97,16 @@ impl Cluster {
     }
 
     pub fn set_reservations(&mut self, reservations: impl Iterator<Item = Arc<Reservation>>) {
+        self.lay_out(reservations);
+        let all = self.reservations.iter().map(|(reservation, _)| reservation);
+        self.vacant = all.clone().any(|reservation| reservation.recurs()).then(|| {
+            let mut vacant = self.emptied(self.policy.clone());
+            vacant.lay_out(all.filter(|one| one.recurs() || one.end.is_none()).cloned());
+            Arc::new(vacant)
+        });
+    }
+
+    fn lay_out(&mut self, reservations: impl Iterator<Item = Arc<Reservation>>) {
         self.layout += 1;
         self.hosts.values_mut().for_each(|host| host.blocks.clear());
         let ids: BTreeMap<Name, NodeId> =
@@ -148,6 +160,22 @@ impl Cluster {
         let memory = job.request.memory_per_core(cores).saturating_mul(cores.into());
         let nodes = job.nodes().max(cores.div_ceil(self.widest.max(1)));
         Usage::of(Amount { cores, gpus: 0, memory }, nodes, job.window(now).end, self.capacity)
+    }
+
+    /// What a job counts for once it runs: as in Maui, every core of a node that it has to itself.
+    pub fn usage_held(&self, job: &Job, shares: &[Share], start: Timestamp) -> Usage {
+        let held = shares.iter().map(|&Share { node, amount }| {
+            let own = self
+                .hosts
+                .get(&node)
+                .filter(|host| host.sharing_for(&job.terms) >= Sharing::SingleJob);
+            Amount {
+                cores: own.map_or(0, |host| host.node.capacity.cores).max(amount.cores),
+                ..amount
+            }
+        });
+        let amount = held.fold(Amount::default(), Amount::plus);
+        Usage::of(amount, shares.len() as u32, job.window(start).end, self.capacity)
     }
 
     /// The available nodes that have a core unused, the most preferred first.

@@ -1,8 +1,10 @@
 //! Reads a maui.cfg. Nothing in it is passed over in silence: a setting takes effect, or is named
 //! as having none, or is an error. A limit or access rule that cannot be honoured is an error.
 
+mod access;
 mod coherence;
 mod credentials;
+mod hosts;
 mod limits;
 mod nodes;
 mod parameters;
@@ -14,6 +16,7 @@ mod values;
 
 use std::{collections::BTreeMap, fmt};
 
+pub use hosts::absent_nodes;
 use serde::{Deserialize, Serialize};
 use syntax::Statement;
 pub(crate) use values::choice;

@@ -1,6 +1,6 @@
 //! SRCFG. Its times are those of the clock on the wall, whatever daylight saving does to it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 use jiff::{
@@ -11,8 +11,8 @@ use jiff::{
 use strum::{EnumString, VariantNames};
 use torsion_proto::Timestamp;
 
-use super::{Access, ReservedNode, take_tasks};
-use crate::{Name, cluster::Cluster, policy::HostPattern};
+use super::{Access, Reservation, ReservedNode, take_tasks};
+use crate::{Name, cluster::Cluster, policy::HostPattern, time::WEEK};
 
 const DAY: u64 = 86_400;
 
@@ -24,7 +24,7 @@ pub(crate) struct Standing {
     /// Seconds on the clock from the period's start, which for a week is Sunday's midnight.
     pub start: u64,
     pub end: u64,
-    /// How many occurrences are laid out ahead.
+    /// How many occurrences are listed ahead.
     pub depth: Option<usize>,
     pub hosts: Option<HostPattern>,
     pub features: Vec<String>,
@@ -52,7 +52,12 @@ impl Standing {
         self.hosts.is_none() && self.tasks.is_none()
     }
 
-    /// The next few that have not ended: a label, a start and an end.
+    pub(super) fn depth(&self) -> usize {
+        self.depth.unwrap_or(2)
+    }
+
+    /// Those that have not ended: a label, a start and an end. They go on for two weeks at least,
+    /// so that every gap that opens within a week is seen to close.
     pub(super) fn occurrences(
         &self,
         now: Timestamp,
@@ -60,7 +65,7 @@ impl Standing {
     ) -> Vec<(String, Timestamp, Option<Timestamp>)> {
         let length = match self.period {
             _ if self.reserves_nothing() => return Vec::new(),
-            Period::Infinity => return vec![("0".into(), 0, None)],
+            Period::Infinity => return vec![("0".into(), now, None)],
             Period::Day => DAY,
             Period::Week => 7 * DAY,
         };
@@ -81,21 +86,48 @@ impl Standing {
             let label = date.strftime("%Y%m%d").to_string();
             Some((label, on_the_clock(date, self.start)?, Some(on_the_clock(date, end)?)))
         });
-        all.filter(|&(_, _, end)| end > Some(now)).take(self.depth.unwrap_or(2)).collect()
+        let coming = (1..).zip(all.filter(|&(_, _, end)| end > Some(now)));
+        let wanted = coming.take_while_inclusive(|&(count, (_, start, _))| {
+            count < self.depth() || start < now + 2 * WEEK
+        });
+        wanted.map(|(_, occurrence)| occurrence).collect()
     }
 
-    /// A count of tasks goes to the nodes that are up and in no other reservation first.
+    /// A count of tasks goes first to nodes that are up, in no other reservation and clear of
+    /// jobs. `kept` is the choice so far, which stands unless other jobs are in its way; `usual` is
+    /// the last occurrence's, since long jobs need some nodes that are never reserved.
     pub(super) fn choose_nodes(
         &self,
+        occurrence: &Reservation,
+        (kept, usual): (&[ReservedNode], &[ReservedNode]),
         cluster: &Cluster,
         taken: &BTreeSet<&Name>,
+        now: Timestamp,
     ) -> Vec<ReservedNode> {
         let suited = cluster.hosts.values().filter(|host| {
             self.hosts.as_ref().is_none_or(|hosts| hosts.matches(&host.node.name))
                 && self.partition.as_ref().is_none_or(|name| **name == *host.partition())
                 && host.node.has_labels(&self.features)
         });
-        let ordered = suited.sorted_by_key(|h| (!h.node.available, taken.contains(&h.node.name)));
+        if self.tasks.is_none() {
+            return take_tasks(suited, self.cores_per_task, None).0;
+        }
+        let (window, [kept, usual]) = (occurrence.window(), [kept, usual].map(cores_by_node));
+        let ordered = suited.sorted_by_cached_key(|host| {
+            let (name, all) = (&host.node.name, host.node.capacity.cores);
+            let running = || host.running().filter(|tenant| tenant.overlaps(window, now));
+            let outsiders = running().filter(|t| !occurrence.admits(&t.terms, t.window));
+            let left = outsiders.fold(all, |left, t| left.saturating_sub(t.amount.cores));
+            let stands = kept.get(name).is_some_and(|cores| cores.unwrap_or(all) <= left);
+            let is_familiar = kept.contains_key(name) || usual.contains_key(name);
+            let is_booked = host.timeline.peak(window, now).cores > 0;
+            let is_busy = running().next().is_some();
+            (!host.node.available, taken.contains(name), !stands, is_busy, !is_familiar, is_booked)
+        });
         take_tasks(ordered, self.cores_per_task, self.tasks).0
     }
+}
+
+fn cores_by_node(nodes: &[ReservedNode]) -> BTreeMap<&Name, Option<u32>> {
+    nodes.iter().map(|node| (&node.name, node.cores)).collect()
 }

@@ -6,7 +6,7 @@ use torsion_scheduler::{
     reservations::{Access, Reservation, ReservationError, ReservationRequest, Selection},
 };
 
-use crate::scenario::Scenario;
+use crate::scenario::{Scenario, policy};
 
 fn draft(
     cluster: &Scenario,
@@ -45,8 +45,12 @@ fn a_reservation_keeps_others_out_and_a_refused_change_leaves_it_as_it_was() {
 
     let before: Vec<_> = cluster.scheduler.reservations().cloned().collect();
     assert_eq!(
-        draft(&cluster, "bob", 0, 9, Selection::Hosts("nosuch".into())),
+        draft(&cluster, "bob", 0, 9, Selection::Hosts("nosuch.*".into())),
         Err(ReservationError::NoNodes)
+    );
+    assert_eq!(
+        draft(&cluster, "bob", 0, 9, Selection::Hosts("n1,nosuch".into())),
+        Err(ReservationError::UnknownNode("nosuch".into()))
     );
     let too_few = ReservationError::TooFewTasks { wanted: 1, found: 0 };
     assert_eq!(draft(&cluster, "bob", 0, 9, Selection::Tasks(1)), Err(too_few));
@@ -151,4 +155,65 @@ fn two_hours_are_7200_seconds_even_when_the_clock_changes() {
         );
         cluster.scheduler.set_candidate(bobs, None);
     }
+}
+
+const MORNINGS: &str = "SRCFG[day] HOSTLIST=ALL STARTTIME=08:00:00 ENDTIME=09:00:00 USERLIST=root";
+
+#[test]
+fn a_job_too_long_for_any_gap_gets_no_booking() {
+    for style in ["MAUI", "BALANCED"] {
+        let mut cluster = Scenario::new(3, &format!("SCHEDULINGPOLICY {style}\n{MORNINGS}"));
+        cluster.qsub("walltime=10:00");
+        assert_eq!(cluster.schedule(), "1 on n1:1");
+        let long = cluster.qsub("walltime=30:00:00");
+        cluster.qsub("nodes=3:ppn=8,walltime=1:00:00");
+        cluster.qsub("walltime=5:00:00");
+        assert_eq!(cluster.schedule(), "");
+        assert_eq!((cluster.showres().as_str(), cluster.showstart(long)), ("3 at 600", None));
+        assert_eq!(cluster.why(long), "SRCFG[day] leaves no gap as long as its walltime");
+    }
+}
+
+#[test]
+fn a_long_job_is_booked_for_the_first_gap_that_holds_it() {
+    let mut cluster = Scenario::new(1, &format!("{MORNINGS} DAYS=MON,TUE,WED,THU,FRI"));
+    let (monday, friday) = (4 * 86_400, 8 * 86_400);
+    cluster.now = monday;
+    let long = cluster.qsub("walltime=30:00:00");
+    assert_eq!(cluster.schedule(), "");
+    assert_eq!(cluster.showstart(long), Some(friday + 9 * 3600));
+}
+
+#[test]
+fn a_count_of_tasks_takes_an_idle_node_and_keeps_it() {
+    let mut cluster = Scenario::new(3, "");
+    let first = cluster.qsub("procs=8,walltime=1000");
+    assert_eq!(cluster.schedule(), "1 on n1:8");
+    cluster.now = 100;
+    cluster.scheduler.set_policy(policy("SRCFG[s] PERIOD=INFINITY TASKCOUNT=1 USERLIST=bob"));
+    let reserved = |cluster: &Scenario| {
+        let reservation = cluster.scheduler.reservations().next().unwrap();
+        format!("{} from {}", reservation.nodes[0].name, reservation.start)
+    };
+    cluster.qsub_as("bob", "procs=8");
+    assert_eq!(cluster.schedule(), "2 on n2:8");
+    assert_eq!(reserved(&cluster), "n2 from 100");
+
+    cluster.now = 200;
+    cluster.finish(first);
+    cluster.set_node(4, true);
+    cluster.schedule();
+    assert_eq!(reserved(&cluster), "n2 from 100");
+}
+
+#[test]
+fn a_new_node_joins_the_occurrences_that_are_not_listed() {
+    let mut cluster = Scenario::new(1, &format!("{MORNINGS} DEPTH=1"));
+    cluster.schedule();
+    assert!(cluster.scheduler.remove_reservation("day.19700101").is_some());
+    cluster.schedule();
+    cluster.set_node(2, true);
+    cluster.qsub("walltime=40:00:00");
+    cluster.qsub("walltime=30:00:00");
+    assert_eq!(cluster.schedule(), "2 on n1:1");
 }
