@@ -17,7 +17,9 @@ use torsion_proto::{
     host::socket,
     wire::batch::{Reply, Request},
 };
-use torsion_tests::{Cluster, Outcome, User, is_installed, is_root, lacks, wait_until};
+use torsion_tests::{Cluster, Outcome, User, is_installed, is_root, lacks, wait_for, wait_until};
+
+const LAST_PID: &str = "/proc/sys/kernel/ns_last_pid";
 
 fn lines_in(cluster: &Cluster, file: &str) -> Vec<String> {
     fs::read_to_string(cluster.work().join(file))
@@ -180,18 +182,20 @@ fn a_job_that_ends_while_its_mom_is_dead_is_not_confused_with_an_heir_to_its_pid
     cluster.kill("n1");
     cluster.release("gate");
     let mut heirs = pids.map(|pid| {
-        wait_until("a pid to be free", || !fs::exists(format!("/proc/{pid}")).unwrap());
         // Another process may take the pid first.
-        let heir = (0..1000).find_map(|_| {
-            fs::write("/proc/sys/kernel/ns_last_pid", (pid.as_raw() - 1).to_string()).unwrap();
+        wait_for("the pid to be had again", || {
+            (!fs::exists(format!("/proc/{pid}")).unwrap()).then_some(())?;
+            let last = fs::read_to_string(LAST_PID).unwrap();
+            fs::write(LAST_PID, (pid.as_raw() - 1).to_string()).unwrap();
             let mut heir = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+            // Or the pids that other tests watch would be given out again too.
+            fs::write(LAST_PID, last.trim()).unwrap();
             if heir.id() == pid.as_raw() as u32 {
                 return Some(heir);
             }
             heir.wait().unwrap();
             None
-        });
-        heir.expect("the pid could not be had again")
+        })
     });
     cluster.restart("n1");
     assert_eq!(cluster.finish(&job), Some(3));
