@@ -30,16 +30,22 @@ struct SharedDirectory {
     here: PathBuf,
 }
 
-impl Config {
-    pub fn parse(text: &str) -> Result<Self, String> {
-        let mut config = Self {
+impl Default for Config {
+    fn default() -> Self {
+        Self {
             servers: Vec::new(),
             login_shell: true,
             copy_command: vec!["/usr/bin/scp".into(), "-rpB".into()],
             umask: 0o077,
             shared: Vec::new(),
             ignored: Vec::new(),
-        };
+        }
+    }
+}
+
+impl Config {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let mut config = Self::default();
         for (number, line) in setting_lines(text) {
             let mut words = line.split_whitespace();
             let key = words.next().unwrap_or_default().to_ascii_lowercase();

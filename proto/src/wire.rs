@@ -7,6 +7,8 @@ use std::{
 
 use bytes::Bytes;
 
+use crate::task::Slots;
+
 pub mod batch {
     tonic::include_proto!("torsion.batch");
 }
@@ -66,6 +68,10 @@ impl shepherd::Team {
 
     pub fn has_sisters(&self) -> bool {
         self.hosts.len() > 1
+    }
+
+    pub fn slots(&self) -> Slots {
+        Slots::new(self.hosts.iter().map(|host| host.slots))
     }
 
     pub fn names_of(&self, nodes: impl IntoIterator<Item = u32>) -> Vec<String> {

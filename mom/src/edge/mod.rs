@@ -92,8 +92,7 @@ pub fn run(home: &MomHome, mode: Mode) -> Result<()> {
 }
 
 async fn serve(home: &MomHome, mode: Mode) -> Result<()> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = serving::stop_signal()?;
     // Admins send this after editing the configuration, which is read again by itself.
     let _hang_up = signal(SignalKind::hangup())?;
     let (inputs, mut heard) = Inputs::new();
@@ -138,7 +137,7 @@ async fn serve(home: &MomHome, mode: Mode) -> Result<()> {
 
     let mut tidying = time::interval_at(Instant::now() + TIDY_INTERVAL, TIDY_INTERVAL);
     let patience = time::sleep(DRAIN_PATIENCE);
-    tokio::pin!(patience);
+    tokio::pin!(patience, stop);
     while mode == Mode::Serve || !mom.is_drained(patience.is_elapsed()) {
         tokio::select! {
             Some(input) = heard.recv() => match input {
@@ -155,8 +154,7 @@ async fn serve(home: &MomHome, mode: Mode) -> Result<()> {
             }
             served = &mut sisters => return served?,
             () = &mut patience, if mode == Mode::Drain && !patience.is_elapsed() => {}
-            _ = terminate.recv() => break,
-            _ = interrupt.recv() => break,
+            () = &mut stop => break,
         }
     }
     if mode == Mode::Drain {
@@ -240,13 +238,14 @@ impl Mom {
 
     fn greet(&mut self, uplink: Uplink) {
         self.uplink = Some(uplink);
+        let site = self.site.current();
         let hello = Hello {
             protocol: PROTOCOL,
-            name: self.site.current().node.clone(),
+            name: site.node.clone(),
             incarnation: self.incarnation.clone(),
             runs: self.agent.runs().cloned().collect(),
             health: Some(health::measure(self.agent.timeout())),
-            port: self.site.current().port.into(),
+            port: site.port.into(),
             draining: self.mode == Mode::Drain,
         };
         self.report(report::Kind::Hello(hello));

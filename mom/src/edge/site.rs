@@ -35,9 +35,10 @@ impl SiteFiles {
             host: host::name(),
             port,
             // A mistake in it must not keep jobs from being ended.
-            config: read_config(home).or_else(|error| {
-                Config::parse("").ok().filter(|_| mode == Mode::Drain).ok_or(error)
-            })?,
+            config: match mode {
+                Mode::Serve => read_config(home)?,
+                Mode::Drain => read_config(home).unwrap_or_default(),
+            },
             variables: variables.collect(),
         };
         Ok(Self { site: Arc::new(site), stamp })

@@ -12,6 +12,7 @@ use std::{
 use anyhow::{Context, Result};
 use tokio::{
     net::{UnixListener, UnixStream, unix::UCred},
+    signal::unix::{SignalKind, signal},
     sync::{OwnedSemaphorePermit, Semaphore},
 };
 use tonic::transport::{Server, ServerTlsConfig, server::TcpIncoming};
@@ -51,6 +52,18 @@ pub fn patiently<T>(take: impl Fn() -> Result<T>) -> Result<T> {
         }
     }
     take()
+}
+
+/// Ends at SIGTERM or SIGINT, which are caught from this call on.
+pub fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
 }
 
 pub struct Visitor {

@@ -12,12 +12,11 @@ use anyhow::{Context, Result, anyhow, ensure};
 use committer::Committer;
 use hub::Hub;
 use policy_file::PolicyFile;
-use tokio::signal::unix::{SignalKind, signal};
 use torsion_proto::{
     DEFAULT_PORT,
     host::{
         self, PidLock, ServerHome, files,
-        serving::{listen_for_moms, patiently},
+        serving::{self, listen_for_moms, patiently},
         socket,
     },
     tls,
@@ -86,12 +85,7 @@ pub fn run(home: &ServerHome) -> Result<()> {
 }
 
 async fn stop_signal() -> Result<()> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    tokio::select! {
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
-    }
+    serving::stop_signal()?.await;
     tracing::info!("stopping; jobs go on running");
     Ok(())
 }

@@ -10,7 +10,7 @@ use torsion_proto::{
 use super::{Machine, timers::Alarm};
 use crate::{
     accounting,
-    model::{Phase, Run},
+    model::{Phase, Run, deleted_by},
     state::{Part, Write},
 };
 
@@ -148,7 +148,7 @@ impl Machine {
                 } else {
                     format!("; {}", end.comment)
                 };
-                end.comment = format!("Job deleted at request of {}{rest}", stopping.requestor);
+                end.comment = deleted_by(&stopping.requestor) + &rest;
             }
             if never_began {
                 end.exit_status = exit_status::TERMINATED;

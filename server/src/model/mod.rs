@@ -47,6 +47,10 @@ impl Node {
     }
 }
 
+pub fn deleted_by(requestor: &str) -> String {
+    format!("Job deleted at request of {requestor}")
+}
+
 /// The SHA-256 of a script or an environment, under which all jobs that have it share one copy.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BlobId(pub [u8; 32]);

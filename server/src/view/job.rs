@@ -12,7 +12,7 @@ use torsion_proto::{
 
 use super::{Sink, show_resources, show_value};
 use crate::{
-    model::{Hold, Origin, Phase, Run, Stream},
+    model::{Hold, Origin, Phase, Run, Stream, deleted_by},
     state::{Entry, JobState, State},
 };
 
@@ -182,7 +182,6 @@ impl JobView<'_> {
 
     fn comment(&self) -> Option<String> {
         let run = self.latest_run();
-        let deleted_by = |requestor: &str| format!("Job deleted at request of {requestor}");
         let mut remarks = match self.job_state {
             JobState::Queued if !self.state.server.is_on(ServerAttribute::Scheduling) => {
                 vec!["Not Running: the server's scheduling is off".into()]

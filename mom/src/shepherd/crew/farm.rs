@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use torsion_proto::{
     resources::{ProcRange, Request, Shape},
-    task::Slots,
     wire::{
         shepherd::Team,
         task::{Farm, FarmReport, Spawn, farm_report::Failed},
@@ -48,7 +47,7 @@ struct Running {
 impl Farms {
     pub fn add(&mut self, farm: Farm, team: &Team, lost: &BTreeSet<u32>) {
         if self.nodes.is_empty() {
-            let slots = Slots::new(team.hosts.iter().map(|host| host.slots));
+            let slots = team.slots();
             for (node, host) in (0..).zip(&team.hosts) {
                 let capacity = Amount { cores: host.slots, ..Amount::default() };
                 self.nodes.push(Node {

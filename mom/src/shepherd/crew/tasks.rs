@@ -57,7 +57,7 @@ struct Capture {
 impl Tasks {
     pub fn new(team: &Team) -> Self {
         let (started, by_nonce, running, captures) = Default::default();
-        let slots = Slots::new(team.hosts.iter().map(|host| host.slots));
+        let slots = team.slots();
         Self { slots, own_node: team.own_node, started, by_nonce, running, shared: None, captures }
     }
 
