@@ -2,7 +2,8 @@
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=schema");
-    let files = ["batch.proto", "node.proto", "shepherd.proto", "store.proto", "task.proto"];
+    let files = std::fs::read_dir("schema")?.map(|entry| entry.map(|entry| entry.file_name()));
+    let files = files.collect::<Result<std::collections::BTreeSet<_>, _>>()?;
     let descriptors = protox::compile(files, ["schema"])?;
     tonic_prost_build::configure()
         .bytes(".")

@@ -12,4 +12,6 @@ pub const START_FAILED: i32 = -1;
 pub const RETRY: i32 = -3;
 /// A node of the job was lost, or lost track of it.
 pub const LOST: i32 = -4;
+pub const OVER_MEMORY: i32 = -10;
 pub const OVER_WALLTIME: i32 = -11;
+pub const OVER_CPU_TIME: i32 = -12;

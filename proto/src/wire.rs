@@ -12,6 +12,10 @@ use crate::task::Slots;
 pub mod batch {
     tonic::include_proto!("torsion.batch");
 }
+pub mod checkpoint {
+    tonic::include_proto!("torsion.checkpoint");
+}
+
 pub mod node {
     tonic::include_proto!("torsion.node");
 }

@@ -88,7 +88,11 @@ fn hold_types(text: &str) -> Result<String, String> {
 }
 
 pub fn qdel(options: Qdel, console: &mut Console) -> Outcome {
-    let action = Action::Delete(Delete { delay: options.delay, purge: options.purge });
+    let action = Action::Delete(Delete {
+        delay: options.delay,
+        purge: options.purge,
+        message: String::new(),
+    });
     control(action, options.targets, options.patience, console)
 }
 

@@ -16,7 +16,8 @@ use torsion_proto::{
     RunId, exit_status,
     silence::NodeTimeout,
     wire::{
-        node::{End, PollRequest, Roll, RunState, Start, Stop, order},
+        checkpoint::Discard,
+        node::{Course, End, Poke, PollRequest, Roll, RunState, Start, Stop, order},
         shepherd::{Launch, Team, command},
     },
 };
@@ -61,6 +62,7 @@ pub enum Action {
         after: Duration,
     },
     Heartbeat,
+    Discard(Discard),
 }
 
 #[derive(Default)]
@@ -85,6 +87,8 @@ struct Run {
     own_node: u32,
     team: Option<Arc<Team>>,
     watch: Watch,
+    /// One that came before the run had a shepherd.
+    course: Option<Course>,
 }
 
 #[derive(Default)]
@@ -107,6 +111,11 @@ impl Agent {
             Event::Order(order::Kind::Stop(stop)) => self.stop(stop),
             Event::Order(order::Kind::Forget(id)) => self.forget(id.into()),
             Event::Order(order::Kind::Lease(lease)) => self.take_lease(lease),
+            Event::Order(order::Kind::Course(course)) => self.set_course(course),
+            Event::Order(order::Kind::Poke(poke)) => self.poke(poke),
+            Event::Order(order::Kind::Discard(discard)) => {
+                self.actions.push(Action::Discard(discard))
+            }
             Event::Polled(id, roll, began) => self.polled(id, &roll, began),
             Event::Prepared(id, launch) => self.prepared(id, launch),
             Event::MetIdle(shepherd) => {
@@ -141,6 +150,7 @@ impl Agent {
                 kill_delay,
                 reason: reason.into(),
                 is_abandoned: true,
+                ..Stop::default()
             });
         }
         std::mem::take(&mut self.actions)
@@ -193,6 +203,22 @@ impl Agent {
             }
             Some(Place::Over(_)) | None => {}
         }
+    }
+
+    fn set_course(&mut self, course: Course) {
+        let Some(run) = course.id.and_then(|id| self.runs.get_mut(&id.into())) else { return };
+        match run.place {
+            Place::With(shepherd) => {
+                self.actions.push(Action::Command(shepherd, command::Kind::Course(course)))
+            }
+            _ => run.course = Some(course),
+        }
+    }
+
+    fn poke(&mut self, poke: Poke) {
+        let run = poke.id.and_then(|id| self.runs.get(&id.into()));
+        let shepherd = run.and_then(Run::live_shepherd);
+        self.actions.extend(shepherd.map(|to| Action::Command(to, command::Kind::Poke(poke))));
     }
 
     fn forget(&mut self, id: RunId) {
@@ -292,7 +318,9 @@ impl Agent {
                 launch.freeze_at = run.is_leased().then_some(self.freeze_at.0);
                 launch.abandon_at =
                     launch.team().has_sisters().then(|| (self.now + self.timeout.lease()).0);
-                self.actions.push(Action::Command(shepherd, command::Kind::Launch(launch)));
+                let course = run.course.take().map(command::Kind::Course);
+                let commands = [command::Kind::Launch(launch)].into_iter().chain(course);
+                self.actions.extend(commands.map(|command| Action::Command(shepherd, command)));
             }
         }
         if self.idle.is_empty() && !self.is_hiring && !self.is_draining {

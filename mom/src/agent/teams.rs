@@ -113,7 +113,7 @@ impl Agent {
                 self.ready.retain(|&waiting| waiting != id);
                 return self.end(
                     id,
-                    End { exit_status: exit_status::RETRY, comment, time: 0, lost_nodes },
+                    End { exit_status: exit_status::RETRY, comment, lost_nodes, ..End::default() },
                 );
             }
             (Place::Gathering(_), _) if finding.all_ready => {
@@ -169,7 +169,7 @@ impl Run {
         self.team.as_ref().is_some_and(|team| team.on_node_failure() == OnNodeFailure::Requeue)
     }
 
-    fn live_shepherd(&self) -> Option<ShepherdId> {
+    pub(super) fn live_shepherd(&self) -> Option<ShepherdId> {
         let Place::With(shepherd) = self.place else { return None };
         self.state.end.is_none().then_some(shepherd)
     }

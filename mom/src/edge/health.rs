@@ -20,5 +20,6 @@ pub fn measure(timeout: NodeTimeout) -> Health {
         version: VERSION.into(),
         sent_at: Moment::now().0,
         node_timeout: timeout.0,
+        ..Health::default()
     }
 }

@@ -178,6 +178,7 @@ impl Mom {
                 Action::Dismiss(shepherd) => self.pool.dismiss(shepherd),
                 Action::Prepare(id, start) => self.prepare(id, start),
                 Action::Heartbeat => self.heartbeat(),
+                Action::Discard(_) => {}
                 Action::Poll { id, team, request, after } => {
                     let (peers, inputs) = (self.peers.clone(), self.inputs.clone());
                     let poll = tokio::spawn(async move {

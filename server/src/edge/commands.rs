@@ -135,6 +135,9 @@ impl Connection {
                 self.list_jobs(caller, request).await?;
                 reply::Kind::Done(Done::default())
             }
+            request::Kind::Await(_) | request::Kind::Trace(_) | request::Kind::Shutdown(_) => {
+                return Err(Refusal::from(Code::Unsupported).into());
+            }
             request::Kind::Inquiry(inquiry) => {
                 let mut report = self.service.report(caller, inquiry).await?;
                 while !report.is_empty() {

@@ -146,6 +146,12 @@ impl Machine {
                 check_waits_as_a_whole(&job, &target.members, &pending)?;
                 self.set_system_priority(job, *priority)?;
             }
+            Action::Alter(_) | Action::Move(_) | Action::Swap(_) => {
+                return Err(Code::Unsupported.into());
+            }
+            Action::Rerun(_) | Action::Signal(_) | Action::Remark(_) | Action::Checkpoint(_) => {
+                return Err(Code::Unsupported.into());
+            }
             Action::Qos(qos) => {
                 check_waits_as_a_whole(&job, &target.members, &pending)?;
                 self.set_qos(job, qos)?;

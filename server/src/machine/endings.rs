@@ -85,8 +85,8 @@ impl Machine {
                 End {
                     exit_status,
                     comment: format!("Job killed: node {node} was lost"),
-                    time: 0,
                     lost_nodes: vec![node.into()],
+                    ..End::default()
                 }
             }
             None => return None,

@@ -92,8 +92,8 @@ impl Machine {
             part.state.end = Some(End {
                 exit_status: exit_status::LOST,
                 comment,
-                time: 0,
                 lost_nodes: vec![node.into()],
+                ..End::default()
             });
         } else if is_ending {
             part.state.end = Some(End { exit_status: exit_status::RETRY, ..End::default() });

@@ -158,6 +158,7 @@ impl Machine {
             umask: job.settings.count(J::Umask),
             output: Some(job.destination_of(joined.unwrap_or(Stream::Output), index)),
             error: joined.is_none().then(|| job.destination_of(Stream::Error, index)),
+            ..Default::default()
         }
     }
 
@@ -194,6 +195,7 @@ impl Machine {
                 kill_delay,
                 reason,
                 is_abandoned: true,
+                ..Default::default()
             }),
         );
     }

@@ -41,5 +41,5 @@ fn status<A: Attribute>(name: String, mut show: impl FnMut(A, Sink)) -> Status {
             });
         });
     }
-    Status { name, fields }
+    Status { name, fields, variables: Vec::new() }
 }

@@ -108,6 +108,7 @@ impl Job {
                 comment: self.comments.join("; "),
                 time,
                 lost_nodes: self.launch.team().names_of(lost_nodes.iter().copied()),
+                holds_job: false,
             }),
             _ => None,
         };
@@ -117,6 +118,7 @@ impl Job {
             end,
             lost_nodes,
             kill_delay: self.kill_delay,
+            ..RunState::default()
         }
     }
 

@@ -1,0 +1,1 @@
+//! qalter, qmove, qorder and routing.

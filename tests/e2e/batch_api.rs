@@ -1,0 +1,1 @@
+//! The batch API of the C library.

@@ -1,0 +1,1 @@
+//! Unmodified workflow tools.

@@ -1,0 +1,1 @@
+//! Real sites' qmgr, nodes and MOM files.

@@ -1,0 +1,1 @@
+//! Real users' job scripts.

@@ -1,0 +1,1 @@
+//! Finished jobs, tracejob and the accounting log.

@@ -1,0 +1,1 @@
+//! Prologues and epilogues.

@@ -1,0 +1,1 @@
+//! Interactive jobs, and following output.

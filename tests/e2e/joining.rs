@@ -1,0 +1,1 @@
+//! How hosts join and leave a cluster.

@@ -1,0 +1,1 @@
+//! Logins to the nodes of a job.

@@ -1,0 +1,1 @@
+//! Symlinks and races in the paths that a user chooses.

@@ -1,0 +1,1 @@
+//! Every request against every role.

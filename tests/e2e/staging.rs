@@ -1,0 +1,1 @@
+//! Stage-in, stage-out and output for other hosts.

@@ -1,0 +1,1 @@
+//! What Torque printed, replayed.
