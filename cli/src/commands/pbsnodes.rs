@@ -107,7 +107,7 @@ fn change_nodes(options: &Options, client: &mut Client, console: &mut Console) -
     for name in &options.nodes {
         let nodes = match name.starts_with(':') || options.addition.is_some() {
             true => describe(client, name, console)?,
-            false => vec![Status { name: name.clone(), fields: Vec::new() }],
+            false => vec![Status { name: name.clone(), ..Status::default() }],
         };
         for node in nodes {
             let request = Manage {

@@ -153,6 +153,11 @@ pub fn act(action: Action, Targets { jobs, format }: Targets, console: &mut Cons
             changed.iter().try_for_each(|job| writeln!(out, "job '{job}' cancelled"))
         }
         Action::Run(_) => changed.iter().try_for_each(|job| writeln!(out, "job '{job}' started")),
+        Action::Signal(signal) => {
+            let done = if signal == "suspend" { "suspended" } else { "resumed" };
+            changed.iter().try_for_each(|job| writeln!(out, "job '{job}' {done}"))
+        }
+        _ => changed.iter().try_for_each(|job| writeln!(out, "job '{job}' preempted")),
     })
 }
 

@@ -1,12 +1,14 @@
 //! mjobctl: the commands on jobs under one name.
 
 use clap::{ArgGroup, Parser};
-use torsion_proto::wire::batch::control::{Action, Delete, Holds, Run, SystemPriority};
+use torsion_proto::wire::batch::control::{
+    Action, Delete, Holds, Plain, Rerun, Run, SystemPriority,
+};
 
 use super::jobs::{Targets, act};
 use crate::commands::shared::console::{Console, Outcome};
 
-/// Cancel, hold, release, start or prioritise jobs.
+/// Cancel, hold, release, start, suspend, resume, requeue, checkpoint or prioritise jobs.
 #[derive(Parser)]
 #[command(group = ArgGroup::new("action").required(true))]
 pub struct Options {
@@ -22,6 +24,18 @@ pub struct Options {
     /// Start them now, as runjob does
     #[arg(short = 'x', group = "action")]
     run: bool,
+    /// Suspend them, until they are resumed by hand
+    #[arg(short, group = "action")]
+    suspend: bool,
+    /// Resume them, as soon as their cores are free
+    #[arg(short, group = "action")]
+    resume: bool,
+    /// End their runs and queue them again, as qrerun does
+    #[arg(short = 'R', group = "action")]
+    requeue: bool,
+    /// Take a checkpoint of them, as qchkpt does
+    #[arg(short = 'C', group = "action")]
+    checkpoint: bool,
     /// Set a system priority, as setspri does; +=N and -=N are relative
     #[arg(short, group = "action", allow_hyphen_values = true, value_parser = priority)]
     priority: Option<SystemPriority>,
@@ -41,6 +55,10 @@ pub fn main(options: Options, console: &mut Console) -> Outcome {
         Options { cancel: true, .. } => Action::Delete(Delete::default()),
         Options { hold: true, .. } => Action::Hold(every),
         Options { release: true, .. } => Action::Release(every),
+        Options { suspend: true, .. } => Action::Signal("suspend".into()),
+        Options { resume: true, .. } => Action::Signal("resume".into()),
+        Options { requeue: true, .. } => Action::Rerun(Rerun::default()),
+        Options { checkpoint: true, .. } => Action::Checkpoint(Plain {}),
         _ => Action::Run(Run::default()),
     };
     act(action, options.targets, console)

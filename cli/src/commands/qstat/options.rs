@@ -101,7 +101,7 @@ impl Options {
             members: self.members,
             users: self.users.iter().map(without_host).collect(),
             states: states.into(),
-            resume: None,
+            ..ListJobs::default()
         }
     }
 }

@@ -15,7 +15,11 @@ pub mod fixtures {
             let Setting { name, resource, value, .. } = Setting::new(name, value);
             Field { name, resource, value }
         };
-        Status { name: name.into(), fields: fields.iter().map(field).collect() }
+        Status {
+            name: name.into(),
+            fields: fields.iter().map(field).collect(),
+            ..Status::default()
+        }
     }
 
     pub fn printed(print: impl FnOnce(&mut Vec<u8>) -> std::io::Result<()>) -> String {
