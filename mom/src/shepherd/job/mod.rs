@@ -108,7 +108,7 @@ impl Job {
                 comment: self.comments.join("; "),
                 time,
                 lost_nodes: self.launch.team().names_of(lost_nodes.iter().copied()),
-                holds_job: false,
+                ..End::default()
             }),
             _ => None,
         };
