@@ -1,0 +1,100 @@
+//! One command's requests and their replies, over any stream of bytes.
+
+use std::{io, sync::Arc, time::Duration};
+
+use tokio::{
+    io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader},
+    time::timeout,
+};
+use torsion_proto::{
+    Code, PROTOCOL, Refusal, frame,
+    wire::batch::{Cursor, Reply, Request, reply},
+};
+
+use super::{Origin, Service, dispatch};
+use crate::edge::hub::Stopping;
+
+/// A command that neither sends nor reads for this long is dropped; it reconnects by itself.
+const IDLE_LIMIT: Duration = Duration::from_secs(60);
+
+pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync> Stream for T {}
+
+pub struct Connection {
+    pub service: Arc<Service>,
+    /// A request that takes this over for good ends with `Failure::Broken`.
+    pub stream: BufReader<Box<dyn Stream>>,
+}
+
+/// The last reply to a request.
+pub type Answer = Result<reply::Kind, Failure>;
+
+/// Why a request got no answer of its own.
+pub enum Failure {
+    Refused(Refusal),
+    /// The connection is dropped, and the command asks again.
+    Broken,
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl From<Stopping> for Failure {
+    fn from(_: Stopping) -> Self {
+        Self::Broken
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(_: io::Error) -> Self {
+        Self::Broken
+    }
+}
+
+impl Connection {
+    pub fn new(service: Arc<Service>, stream: impl Stream + 'static) -> Self {
+        Self { service, stream: BufReader::new(Box::new(stream)) }
+    }
+
+    pub async fn serve(mut self, origin: Origin) -> io::Result<()> {
+        loop {
+            let request = match timeout(IDLE_LIMIT, frame::read_async(&mut self.stream)).await? {
+                Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                    return self.refuse(Code::Protocol.because(error.to_string())).await;
+                }
+                request => request?,
+            };
+            match self.answer(&origin, request).await {
+                Ok(answer) => self.send(answer, None).await?,
+                Err(Failure::Refused(refusal)) => self.refuse(refusal).await?,
+                Err(Failure::Broken) => return Ok(()),
+            }
+        }
+    }
+
+    async fn answer(&mut self, origin: &Origin, request: Request) -> Answer {
+        if request.protocol != PROTOCOL {
+            let why = format!(
+                "the command speaks protocol {}, and this server {PROTOCOL}",
+                request.protocol
+            );
+            return Err(Code::Protocol.because(why).into());
+        }
+        let kind = request.kind.ok_or_else(|| Code::Protocol.because("an empty request"))?;
+        let caller = self.service.identify(origin).await?;
+        dispatch(self, caller, kind).await
+    }
+
+    pub async fn refuse(&mut self, refusal: Refusal) -> io::Result<()> {
+        self.send(reply::Kind::Refusal(refusal), None).await
+    }
+
+    pub async fn send(&mut self, kind: reply::Kind, resume: Option<Cursor>) -> io::Result<()> {
+        let frame = frame::encode(&Reply { kind: Some(kind), resume });
+        timeout(IDLE_LIMIT, self.stream.write_all(&frame)).await?
+    }
+}

@@ -1,0 +1,28 @@
+//! What Maui's commands ask.
+
+use std::io;
+
+use bytes::Bytes;
+use tokio::task::spawn_blocking;
+use torsion_proto::wire::batch::{Done, Inquiry, reply};
+
+use super::{Answer, Connection, Failure, Service};
+use crate::machine::Caller;
+
+const REPORT_PIECE_BYTES: usize = 1 << 20;
+
+pub async fn answer(connection: &mut Connection, caller: Caller, inquiry: Inquiry) -> Answer {
+    let mut report = report(&connection.service, caller, inquiry).await?;
+    while !report.is_empty() {
+        let piece = report.split_to(report.len().min(REPORT_PIECE_BYTES));
+        connection.send(reply::Kind::Report(piece), None).await?;
+    }
+    Ok(reply::Kind::Done(Done::default()))
+}
+
+/// Only the copying holds up the state machine; another thread works the answer out.
+async fn report(service: &Service, caller: Caller, inquiry: Inquiry) -> Result<Bytes, Failure> {
+    let _turn = service.surveys.acquire().await;
+    let survey = service.hub.decide(|machine| machine.survey(&caller, inquiry)).await??;
+    Ok(spawn_blocking(survey).await.map_err(io::Error::other)??.into())
+}
