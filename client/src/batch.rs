@@ -17,11 +17,11 @@ use std::{
 use bytes::Bytes;
 use torsion_proto::{
     Code, PROTOCOL, Refusal, frame,
-    host::{self, ServerHome, socket},
+    host::{self, MomHome, ServerHome, files, socket},
     limits,
     wire::batch::{
-        Change, Describe, Done, Inquiry, ListJobs, Object, Reply, Request, Status, change, reply,
-        request,
+        Await, Change, Describe, Done, Events, Inquiry, ListJobs, Object, Reply, Request, Shutdown,
+        Status, Trace, change, reply, request, shutdown::Manner,
     },
 };
 
@@ -60,7 +60,21 @@ impl Error {
 pub struct Client {
     home: ServerHome,
     patience: Duration,
+    reply_timeout: Duration,
+    /// The server that the environment asks for, until it proves to be the one at hand.
+    expected: Option<String>,
     connection: Option<BufReader<UnixStream>>,
+}
+
+/// The directory that this program was started from, before any link was followed.
+pub fn command_directory() -> Option<&'static Path> {
+    Path::new(OsStr::from_bytes(rustix::param::linux_execfn().to_bytes())).parent()
+}
+
+/// The servers that the environment names, joined by commas.
+pub fn default_servers() -> Option<String> {
+    let set = |name| env::var(name).ok().filter(|value| !value.trim().is_empty());
+    set("PBS_DEFAULT").or_else(|| set("PBS_SERVER"))
 }
 
 impl Client {
@@ -68,18 +82,26 @@ impl Client {
     /// from, else the one in Torque's usual place. Connects on first use.
     pub fn from_environment() -> Self {
         let beside_command = || {
-            let command = Path::new(OsStr::from_bytes(rustix::param::linux_execfn().to_bytes()));
-            let home = ServerHome::new(command.parent()?.join("../server"));
+            let home = ServerHome::new(command_directory()?.join("../server"));
             home.private().is_dir().then_some(home)
         };
         let named = env::var_os(HOME_VARIABLE).map(ServerHome::new);
-        Self::at(
-            named.or_else(beside_command).unwrap_or_else(|| ServerHome::new(ServerHome::DEFAULT)),
-        )
+        let home =
+            named.or_else(beside_command).unwrap_or_else(|| ServerHome::new(ServerHome::DEFAULT));
+        let seconds = env::var("PBSAPITIMEOUT").ok().and_then(|text| text.trim().parse().ok());
+        let reply_timeout = seconds.filter(|&s| s > 0).map_or(REPLY_TIMEOUT, Duration::from_secs);
+        let patience = DEFAULT_PATIENCE.min(reply_timeout);
+        Self { patience, reply_timeout, expected: default_servers(), ..Self::at(home) }
     }
 
     pub fn at(home: ServerHome) -> Self {
-        Self { home, patience: DEFAULT_PATIENCE, connection: None }
+        Self {
+            home,
+            patience: DEFAULT_PATIENCE,
+            reply_timeout: REPLY_TIMEOUT,
+            expected: None,
+            connection: None,
+        }
     }
 
     /// For how long to wait for a server that is restarting.
@@ -89,6 +111,47 @@ impl Client {
 
     pub fn home(&self) -> &ServerHome {
         &self.home
+    }
+
+    pub fn server_name(&mut self) -> Result<String, Error> {
+        Ok(self.describe(Object::Server, "")?.pop().unwrap_or_default().name)
+    }
+
+    /// Refuses any server but the one at hand, so that nothing lands on the wrong cluster.
+    /// `wanted` is one or more `HOST[:PORT]`, joined by commas, and overrides the environment.
+    pub fn confirm(&mut self, wanted: &str) -> Result<(), Error> {
+        if wanted.trim().is_empty() {
+            return Ok(());
+        }
+        let expected = self.expected.take();
+        self.check_name(wanted).inspect_err(|_| self.expected = expected)
+    }
+
+    fn check_name(&mut self, wanted: &str) -> Result<(), Error> {
+        let is_wanted = |name: &str| hosts_in(wanted).any(|host| host::is_same(host, name));
+        if is_wanted("localhost") || is_wanted(&host::name()) {
+            return Ok(());
+        }
+        let aliases = files::read_optional(&MomHome::new(self.home.root()).server_name());
+        if hosts_in(&aliases.ok().flatten().unwrap_or_default()).any(is_wanted) {
+            return Ok(());
+        }
+        match self.server_name()? {
+            actual if is_wanted(&actual) => Ok(()),
+            actual => {
+                let why = format!("the server is {actual}, not {wanted}");
+                Err(Error::Refused(Code::BadHost.because(why)))
+            }
+        }
+    }
+
+    /// The name to send for `NAME[@SERVER]`, or for the server's own name, once that is confirmed.
+    pub fn resolve<'a>(&mut self, object: Object, typed: &'a str) -> Result<&'a str, Error> {
+        let (name, server) = match object {
+            Object::Server => ("", typed.trim_start_matches('@')),
+            _ => typed.split_once('@').unwrap_or((typed, "")),
+        };
+        self.confirm(server).map(|()| name)
     }
 
     pub fn change(&mut self, kind: change::Kind) -> Result<Done, Error> {
@@ -104,6 +167,35 @@ impl Client {
         let describe = Describe { object: object.into(), name: name.into() };
         match self.ask(request::Kind::Describe(describe))? {
             reply::Kind::Statuses(statuses) => Ok(statuses.statuses),
+            other => Err(refusal_in(other)),
+        }
+    }
+
+    /// The job's `job_state`, `exit_status` and `comment`, once its state is one of these letters
+    /// or else after several seconds.
+    pub fn await_state(&mut self, job: &str, states: &str) -> Result<Status, Error> {
+        // The server's silence is no fault here, however short PBSAPITIMEOUT is.
+        if self.reply_timeout < REPLY_TIMEOUT {
+            (self.reply_timeout, self.connection) = (REPLY_TIMEOUT, None);
+        }
+        match self.ask(request::Kind::Await(Await { job: job.into(), states: states.into() }))? {
+            reply::Kind::Statuses(mut found) => {
+                found.statuses.pop().ok_or(Error::Refused(Code::Protocol.into()))
+            }
+            other => Err(refusal_in(other)),
+        }
+    }
+
+    pub fn trace(&mut self, job: &str) -> Result<Events, Error> {
+        match self.ask(request::Kind::Trace(Trace { job: job.into() }))? {
+            reply::Kind::Events(events) => Ok(events),
+            other => Err(refusal_in(other)),
+        }
+    }
+
+    pub fn shutdown(&mut self, manner: Manner) -> Result<Done, Error> {
+        match self.ask(request::Kind::Shutdown(Shutdown { manner: manner.into() }))? {
+            reply::Kind::Done(done) => Ok(done),
             other => Err(refusal_in(other)),
         }
     }
@@ -154,6 +246,15 @@ impl Client {
     }
 
     fn ask_for_reply(&mut self, kind: request::Kind) -> Result<Reply, Error> {
+        if let Some(expected) = self.expected.clone() {
+            self.confirm(&expected).map_err(|error| match error {
+                Error::Refused(refusal) if refusal.is(Code::BadHost) => {
+                    let why = format!("{}, which PBS_DEFAULT or PBS_SERVER names", refusal.detail);
+                    Error::Refused(Code::BadHost.because(why))
+                }
+                other => other,
+            })?;
+        }
         let is_change = matches!(kind, request::Kind::Change(_));
         let request = frame::encode(&Request { protocol: PROTOCOL, kind: Some(kind) });
         if request.len() > limits::MESSAGE_BYTES {
@@ -183,7 +284,7 @@ impl Client {
                     io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied
                 );
             let may_be_forgotten =
-                first_sent.is_some_and(|at| at.elapsed() > limits::RESEND_WINDOW);
+                is_change && first_sent.is_some_and(|at| at.elapsed() > limits::RESEND_WINDOW);
             if is_hopeless || may_be_forgotten || began.elapsed() >= self.patience {
                 return Err(match is_change && first_sent.is_some() {
                     true => Error::OutcomeUnknown(error),
@@ -200,7 +301,7 @@ impl Client {
             Some(connection) => connection,
             None => {
                 let stream = socket::connect(&self.home.socket())?;
-                stream.set_read_timeout(Some(REPLY_TIMEOUT))?;
+                stream.set_read_timeout(Some(self.reply_timeout))?;
                 self.connection.insert(BufReader::new(stream))
             }
         };
@@ -214,6 +315,11 @@ impl Client {
     fn unreachable(&self, source: io::Error) -> Error {
         Error::Unreachable { socket: self.home.socket(), source }
     }
+}
+
+fn hosts_in(list: &str) -> impl Iterator<Item = &str> {
+    let servers = list.split([',', '\n']).map(str::trim).filter(|server| !server.is_empty());
+    servers.map(|server| server.split_once(':').map_or(server, |(host, _port)| host))
 }
 
 fn refusal_in(reply: reply::Kind) -> Error {

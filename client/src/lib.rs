@@ -3,4 +3,4 @@
 mod batch;
 pub mod task;
 
-pub use batch::{Client, Error, HOME_VARIABLE};
+pub use batch::{Client, Error, HOME_VARIABLE, command_directory, default_servers};
