@@ -205,6 +205,7 @@ impl Crew {
             letter::Kind::Obituary(obituary) => self.journal.push(obituary),
             letter::Kind::Farmed(farmed) => self.farms.ended(farmed.nonce, farmed.status),
             letter::Kind::Spawn(spawn) => self.spawn_farmed(spawn, job),
+            letter::Kind::Breach(_) | letter::Kind::Spent(_) => {}
         }
     }
 
