@@ -1,10 +1,15 @@
 //! `mom_priv/config`.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use torsion_proto::{
     attributes::{Kind, Value},
     host::{self, files::setting_lines},
+    resources::Size,
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -13,14 +18,103 @@ pub struct Config {
     pub servers: Vec<String>,
     /// `$source_login_batch`
     pub login_shell: bool,
+    /// `$source_login_interactive`
+    pub interactive_login_shell: bool,
+    /// `$job_starter`
+    pub job_starter: Option<String>,
+    /// `$nodefile_suffix`
+    pub node_file_suffix: String,
+    /// `$tmpdir`
+    pub temporary_directory: PathBuf,
+    /// `$prologalarm`
+    pub hook_limit: Duration,
     /// `$rcpcmd`
     pub copy_command: Vec<String>,
     /// `$job_output_file_umask`
     pub umask: u32,
+    /// `$spool_as_final_name`
+    pub spool_as_final_name: bool,
+    /// `$nospool_dir_list`
+    pub unspooled_directories: Vec<String>,
     /// `$usecp`
     shared: Vec<SharedDirectory>,
+    pub limits: Limits,
+    pub health: Health,
+    pub checkpoints: Checkpoints,
+    /// Lines of the form `NAME VALUE`, for the node's status.
+    pub static_resources: BTreeMap<String, String>,
     /// A line for each setting that has no effect.
     pub ignored: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Limits {
+    /// `$ignmem`
+    pub ignores_memory: bool,
+    /// `$ignvmem`
+    pub ignores_virtual_memory: bool,
+    /// `$igncput`
+    pub ignores_cpu_time: bool,
+    /// `$ignwalltime`
+    pub ignores_walltime: bool,
+    /// `$cputmult`
+    pub cpu_factor: Option<f64>,
+    /// `$wallmult`
+    pub wall_factor: Option<f64>,
+    /// `$job_oom_score_adjust`
+    pub oom_score_adjust: i32,
+    /// `$reserved_memory`, in bytes.
+    pub reserved_memory: Option<u64>,
+    /// `$job_max_processes`
+    pub processes: Option<u32>,
+    /// `$bind_cores`
+    pub binds_cores: Option<bool>,
+    /// `$cuda_visible_devices false`
+    pub omits_cuda_variable: bool,
+    /// `$gpu_devices`: each GPU's device file, in order.
+    pub gpu_devices: Vec<PathBuf>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Health {
+    /// `$node_check_script`
+    pub script: Option<PathBuf>,
+    /// `$node_check_interval`
+    pub interval: CheckInterval,
+    /// `$down_on_error`
+    pub down_on_error: bool,
+    /// `$ideal_load`
+    pub ideal_load: Option<f64>,
+    /// `$max_load`
+    pub max_load: Option<f64>,
+    /// `$status_update_time`, which is the unit of the interval.
+    pub update_time: Option<Duration>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct CheckInterval {
+    /// In status updates; 0 for no regular check.
+    pub updates: u32,
+    pub at_job_start: bool,
+    pub at_job_end: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Checkpoints {
+    /// `$criu`
+    pub criu: Option<PathBuf>,
+    /// `$checkpoint_script`
+    pub script: Option<PathBuf>,
+    /// `$restart_script`
+    pub restart_script: Option<PathBuf>,
+    /// `$checkpoint_run_exe`
+    pub run_exe: Option<PathBuf>,
+    /// `$checkpoint_interval`, given in minutes.
+    pub interval: Option<Duration>,
+    /// `$remote_checkpoint_dirs`
+    pub remote_directories: Vec<PathBuf>,
+    /// `$checkpoint_dir`
+    pub directory: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -35,21 +129,41 @@ impl Default for Config {
         Self {
             servers: Vec::new(),
             login_shell: true,
+            interactive_login_shell: true,
+            job_starter: None,
+            node_file_suffix: String::new(),
+            temporary_directory: "/tmp".into(),
+            hook_limit: Duration::from_secs(300),
             copy_command: vec!["/usr/bin/scp".into(), "-rpB".into()],
             umask: 0o077,
+            spool_as_final_name: false,
+            unspooled_directories: Vec::new(),
             shared: Vec::new(),
+            limits: Limits::default(),
+            health: Health::default(),
+            checkpoints: Checkpoints::default(),
+            static_resources: BTreeMap::new(),
             ignored: Vec::new(),
         }
     }
 }
 
+impl Default for CheckInterval {
+    fn default() -> Self {
+        Self { updates: 1, at_job_start: false, at_job_end: false }
+    }
+}
+
+/// An error says what the key takes.
+type Parsed<T> = Result<T, &'static str>;
+
 impl Config {
     pub fn parse(text: &str) -> Result<Self, String> {
         let mut config = Self::default();
         for (number, line) in setting_lines(text) {
-            let mut words = line.split_whitespace();
-            let key = words.next().unwrap_or_default().to_ascii_lowercase();
-            match config.set(&key, &words.collect::<Vec<_>>()) {
+            let (key, value) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+            let key = key.to_ascii_lowercase();
+            match config.set(&key, value.trim()) {
                 Ok(true) => {}
                 Ok(false) => config.ignored.push(format!("line {number}: {key:?} has no effect")),
                 Err(why) => return Err(format!("line {number}: {key} {why}")),
@@ -59,34 +173,65 @@ impl Config {
     }
 
     /// Returns whether the key is one that has an effect.
-    fn set(&mut self, key: &str, words: &[&str]) -> Result<bool, &'static str> {
-        match (key, words) {
-            ("$pbsserver", [_, ..]) => self.servers.extend(server_list(&words.join(","))),
-            ("$rcpcmd", [_, ..]) => {
-                self.copy_command = words.iter().map(|&word| word.into()).collect()
+    fn set(&mut self, key: &str, value: &str) -> Parsed<bool> {
+        let Self { limits, health, checkpoints, .. } = self;
+        match key {
+            "$pbsserver" => self.servers.extend(server_list(given(value)?)),
+            "$source_login_batch" => self.login_shell = flag(value)?,
+            "$source_login_interactive" => self.interactive_login_shell = flag(value)?,
+            "$job_starter" | "$jobstarter" => self.job_starter = Some(absolute(value)?),
+            "$nodefile_suffix" => self.node_file_suffix = given(value)?.into(),
+            "$tmpdir" => self.temporary_directory = absolute(value)?,
+            "$prologalarm" => self.hook_limit = seconds(value)?,
+            "$rcpcmd" | "$rcp_cmd" => {
+                self.copy_command = given(value)?.split_whitespace().map(String::from).collect()
             }
-            ("$pbsserver" | "$rcpcmd", []) => return Err("needs a value"),
-            ("$source_login_batch", _) => {
-                let flag = Kind::Flag.parse(&words.join(" ")).map_err(|_| "takes true or false")?;
-                self.login_shell = flag == Value::Flag(true);
+            "$job_output_file_umask" => self.umask = umask(value)?,
+            "$spool_as_final_name" => self.spool_as_final_name = flag(value)?,
+            "$nospool_dir_list" => {
+                self.unspooled_directories.extend(items(given(value)?).map(String::from))
             }
-            ("$job_output_file_umask", ["userdefault"]) => self.umask = 0o022,
-            ("$job_output_file_umask", _) => {
-                let umask =
-                    u32::from_str_radix(&words.join(" "), 8).ok().filter(|&umask| umask <= 0o777);
-                self.umask = umask.ok_or("takes an octal number such as 022, or userdefault")?;
+            "$usecp" => self.shared.push(shared_directory(value)?),
+
+            "$ignmem" => limits.ignores_memory = flag(value)?,
+            "$ignvmem" => limits.ignores_virtual_memory = flag(value)?,
+            "$igncput" => limits.ignores_cpu_time = flag(value)?,
+            "$ignwalltime" => limits.ignores_walltime = flag(value)?,
+            "$cputmult" => limits.cpu_factor = Some(number(value)?),
+            "$wallmult" => limits.wall_factor = Some(number(value)?),
+            "$job_oom_score_adjust" => {
+                let score = value.parse().ok().filter(|score| (-1000..=1000).contains(score));
+                limits.oom_score_adjust = score.ok_or("takes a number from -1000 to 1000")?;
             }
-            ("$usecp", [source, here]) if let Some((hosts, there)) = source.split_once(':') => {
-                self.shared.push(SharedDirectory {
-                    hosts: hosts.into(),
-                    there: there.into(),
-                    here: here.into(),
-                });
+            "$reserved_memory" => {
+                let size = value.parse::<Size>().map_err(|_| "takes a size such as 2gb")?;
+                limits.reserved_memory = Some(size.bytes());
             }
-            ("$usecp", _) => {
-                return Err("takes HOST:DIRECTORY, then the same directory on this node");
+            "$job_max_processes" => limits.processes = Some(count(value)?),
+            "$bind_cores" => limits.binds_cores = Some(flag(value)?),
+            "$cuda_visible_devices" => limits.omits_cuda_variable = !flag(value)?,
+            "$gpu_devices" => limits.gpu_devices = paths(value)?,
+
+            "$node_check_script" => health.script = Some(absolute(value)?),
+            "$node_check_interval" => health.interval = check_interval(value)?,
+            "$down_on_error" => health.down_on_error = flag(value)?,
+            "$ideal_load" => health.ideal_load = Some(number(value)?).filter(|&load| load > 0.0),
+            "$max_load" => health.max_load = Some(number(value)?).filter(|&load| load > 0.0),
+            "$status_update_time" => health.update_time = Some(seconds(value)?),
+
+            "$criu" => checkpoints.criu = Some(absolute(value)?),
+            "$checkpoint_script" => checkpoints.script = Some(absolute(value)?),
+            "$restart_script" => checkpoints.restart_script = Some(absolute(value)?),
+            "$checkpoint_run_exe" => checkpoints.run_exe = Some(absolute(value)?),
+            "$checkpoint_interval" => checkpoints.interval = Some(seconds(value)? * 60),
+            "$remote_checkpoint_dirs" => checkpoints.remote_directories = paths(value)?,
+            "$checkpoint_dir" => checkpoints.directory = Some(absolute(value)?),
+
+            // A value that starts with `!` is a command for Torque to run.
+            _ if key.starts_with('$') || value.is_empty() || value.starts_with('!') => {
+                return Ok(false);
             }
-            _ => return Ok(false),
+            _ => drop(self.static_resources.insert(key.into(), value.into())),
         }
         Ok(true)
     }
@@ -101,9 +246,73 @@ impl Config {
     }
 }
 
+fn given(value: &str) -> Parsed<&str> {
+    if value.is_empty() { Err("needs a value") } else { Ok(value) }
+}
+
+fn items(value: &str) -> impl Iterator<Item = &str> {
+    value.split(|c: char| c == ',' || c.is_whitespace()).filter(|item| !item.is_empty())
+}
+
+fn flag(value: &str) -> Parsed<bool> {
+    Ok(Kind::Flag.parse(value).map_err(|_| "takes true or false")? == Value::Flag(true))
+}
+
+fn count(value: &str) -> Parsed<u32> {
+    value.parse().ok().filter(|&count| count > 0).ok_or("takes a whole number above 0")
+}
+
+fn seconds(value: &str) -> Parsed<Duration> {
+    Ok(Duration::from_secs(count(value)?.into()))
+}
+
+/// Torque's own way to turn a load limit off is -1, which comes out as 0.
+fn number(value: &str) -> Parsed<f64> {
+    let number = value.parse().ok().filter(|number: &f64| number.is_finite());
+    Ok(number.ok_or("takes a number such as 1.5")?.max(0.0))
+}
+
+fn absolute<'a, T: From<&'a str>>(value: &'a str) -> Parsed<T> {
+    if value.starts_with('/') { Ok(value.into()) } else { Err("takes a path that starts with /") }
+}
+
+fn paths(value: &str) -> Parsed<Vec<PathBuf>> {
+    items(given(value)?).map(absolute).collect()
+}
+
+fn umask(value: &str) -> Parsed<u32> {
+    if value.eq_ignore_ascii_case("userdefault") {
+        return Ok(0o022);
+    }
+    let umask = u32::from_str_radix(value, 8).ok().filter(|&umask| umask <= 0o777);
+    umask.ok_or("takes an octal number such as 022, or userdefault")
+}
+
+fn shared_directory(value: &str) -> Parsed<SharedDirectory> {
+    match value.split_whitespace().collect::<Vec<_>>()[..] {
+        [source, here] if let Some((hosts, there)) = source.split_once(':') => {
+            Ok(SharedDirectory { hosts: hosts.into(), there: there.into(), here: here.into() })
+        }
+        _ => Err("takes HOST:DIRECTORY, then the same directory on this node"),
+    }
+}
+
+fn check_interval(value: &str) -> Parsed<CheckInterval> {
+    let mut interval = CheckInterval { updates: 0, ..CheckInterval::default() };
+    for item in items(&given(value)?.to_ascii_lowercase()) {
+        match item {
+            "jobstart" => interval.at_job_start = true,
+            "jobend" => interval.at_job_end = true,
+            _ => {
+                interval.updates = item.parse().map_err(|_| "takes a number, jobstart or jobend")?
+            }
+        }
+    }
+    Ok(interval)
+}
+
 pub fn server_list(text: &str) -> impl Iterator<Item = String> {
-    let names = text.split(|c: char| c == ',' || c.is_whitespace()).filter(|name| !name.is_empty());
-    names.map(|name| match name.contains(':') {
+    items(text).map(|name| match name.contains(':') {
         true => name.to_owned(),
         false => format!("{name}:{}", torsion_proto::DEFAULT_PORT),
     })
@@ -122,6 +331,23 @@ mod tests {
         assert_eq!(config.ignored, ["line 3: \"$logevent\" has no effect"]);
         let error = Config::parse("\n$source_login_batch maybe").unwrap_err();
         assert_eq!(error, "line 2: $source_login_batch takes true or false");
+    }
+
+    #[test]
+    fn every_kind_of_line_is_taken_and_a_bad_value_is_named() {
+        let text = "head\nopsys debian\nsize !/bin/df\n$pbsclient login\n$max_load -1\n$ideal_load 2.5\n\
+                    $node_check_interval 5,JobEnd\n$down_on_error 1\n$reserved_memory 2gb";
+        let config = Config::parse(text).unwrap();
+        assert_eq!(config.ignored.len(), 3);
+        assert_eq!(config.static_resources["opsys"], "debian");
+        assert_eq!((config.health.ideal_load, config.health.max_load), (Some(2.5), None));
+        let interval = CheckInterval { updates: 5, at_job_start: false, at_job_end: true };
+        assert_eq!((config.health.interval, config.health.down_on_error), (interval, true));
+        assert_eq!(config.limits.reserved_memory, Some(2 << 30));
+        for line in ["$tmpdir tmp", "$prologalarm 0", "$wallmult nan", "$node_check_interval x"] {
+            let error = Config::parse(line).unwrap_err();
+            assert!(error.contains(line.split(' ').next().unwrap()), "{error}");
+        }
     }
 
     #[test]

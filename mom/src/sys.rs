@@ -74,6 +74,12 @@ pub fn set_ignored(signal: Signal, is_ignored: bool) {
     let _ = unsafe { signal::signal(signal, handler) };
 }
 
+/// Takes any signal's number, as the real-time ones have no name in `Signal`.
+pub fn signal(pid: Pid, number: i32) {
+    // SAFETY: `kill` touches no memory. It fails if the process has exited, which is no matter.
+    unsafe { libc::kill(pid.as_raw(), number) };
+}
+
 /// Ends a forked child without running what its parent would run at exit.
 pub fn exit_now(status: i32) -> ! {
     // SAFETY: `_exit` has no preconditions.

@@ -8,6 +8,8 @@ pub const SIGNAL_BASE: i32 = 256;
 pub const TERMINATED: i32 = SIGNAL_BASE + 15;
 /// The job could not be started, and would fare no better another time.
 pub const START_FAILED: i32 = -1;
+/// A prologue has refused the job.
+pub const REFUSED: i32 = -2;
 /// The node could not start the job, and nothing of it ran: it is queued again.
 pub const RETRY: i32 = -3;
 /// A node of the job was lost, or lost track of it.

@@ -77,7 +77,8 @@ impl Environment {
 
     fn describe_job(&mut self, start: &Start) {
         self.set("ENVIRONMENT", "BATCH");
-        self.set("PBS_ENVIRONMENT", "PBS_BATCH");
+        let kind = if start.is_interactive { "PBS_INTERACTIVE" } else { "PBS_BATCH" };
+        self.set("PBS_ENVIRONMENT", kind);
         // Scripts look for the word TORQUE to tell it from PBS Pro.
         self.set("PBS_VERSION", format_args!("TORQUE-6.1.3+torsion-{VERSION}"));
         self.set("PBS_JOBID", &start.job_id);
@@ -91,7 +92,12 @@ impl Environment {
         self.set("PBS_NUM_PPN", start.cores_per_node);
         // `qsub -V` from inside a job brings that job's values along.
         self.set_or_clear("PBS_WALLTIME", start.walltime);
-        self.set_or_clear("PBS_ARRAYID", start.id.and_then(|id| id.index));
+        let index = start.id.and_then(|id| id.index);
+        self.set_or_clear("PBS_ARRAYID", index);
+        // PBS Pro's names.
+        self.set_or_clear("PBS_ARRAY_INDEX", index);
+        let array = index.map(|index| start.job_id.replacen(&format!("[{index}]"), "[]", 1));
+        self.set_or_clear("PBS_ARRAY_ID", array);
         if let Some(own) =
             start.hosts.get(start.own_node as usize).filter(|own| !own.gpus.is_empty())
         {

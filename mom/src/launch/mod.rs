@@ -78,13 +78,18 @@ impl Site {
         let streams =
             [(&start.output, "OU"), (&start.error, "ER")].into_iter().filter_map(|(to, suffix)| {
                 Some(self.stream(
-                    to.as_ref().filter(|_| is_first)?,
+                    to.as_ref().filter(|_| is_first && !start.is_interactive)?,
                     format!("{id}.{suffix}"),
                     account,
                     &environment,
                 ))
             });
+        let terminal = match start.is_interactive && is_first {
+            true => self.terminal(&shell, (!start.script.is_empty()).then_some(&script)),
+            false => Vec::new(),
+        };
         Ok(Launch {
+            terminal,
             id: start.id,
             gid: group.gid,
             groups: account.groups.iter().map(|group| group.gid).collect(),
@@ -122,7 +127,14 @@ impl Site {
                 uid: account.uid,
                 cookie,
             }),
+            ..Launch::default()
         })
+    }
+
+    fn terminal(&self, shell: &str, script: Option<&str>) -> Vec<String> {
+        let login = self.config.interactive_login_shell.then_some("--login");
+        let words = ["pbs_terminal"].into_iter().chain(login).chain(["--", shell]).chain(script);
+        words.map(String::from).collect()
     }
 
     fn bin_directory(&self) -> Option<&str> {

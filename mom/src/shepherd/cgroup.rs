@@ -61,6 +61,12 @@ impl Cgroup {
         fs::write(self.path.join("cgroup.freeze"), if is_frozen { "1" } else { "0" })
     }
 
+    /// Whether freezing has taken hold of every member.
+    pub fn is_frozen(&self) -> bool {
+        fs::read_to_string(self.path.join("cgroup.events"))
+            .is_ok_and(|events| events.contains("frozen 1"))
+    }
+
     /// Since the cgroup was made.
     pub fn cpu(&self) -> Duration {
         let mut text = [0; 64];

@@ -13,8 +13,9 @@ const RAREST_SAMPLE: Duration = Duration::from_secs(10);
 
 pub struct Meter {
     pub usage: Usage,
-    /// Moved on by any time that the job is frozen, which is not charged.
-    pub began: Moment,
+    /// Moved on by any time that the job is halted, which is not charged.
+    began: Moment,
+    paused_at: Option<Moment>,
     pub next_sample: Moment,
     cgroup_cpu_before: Duration,
     reaped_cpu: Duration,
@@ -27,10 +28,29 @@ impl Meter {
         Self {
             usage,
             began,
+            paused_at: None,
             next_sample: began + FIRST_SAMPLE,
             cgroup_cpu_before: workplace.cpu(),
             reaped_cpu,
         }
+    }
+
+    pub fn set_paused(&mut self, is_paused: bool, workplace: &Workplace) {
+        match self.paused_at {
+            None if is_paused => {
+                self.paused_at = Some(Moment::now());
+                self.take_times(workplace, Duration::ZERO);
+            }
+            Some(since) if !is_paused => {
+                self.began = self.began + Moment::now().since(since);
+                self.paused_at = None;
+            }
+            _ => {}
+        }
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.paused_at.unwrap_or_else(Moment::now).since(self.began)
     }
 
     pub fn add_reaped(&mut self, cpu: Duration, peak_memory: u64) {
@@ -52,6 +72,6 @@ impl Meter {
             .saturating_sub(self.cgroup_cpu_before)
             .max(self.reaped_cpu + living_cpu);
         self.usage.cpu_millis = self.usage.cpu_millis.max(cpu.as_millis() as u64);
-        self.usage.wall_millis = Moment::now().since(self.began).as_millis() as u64;
+        self.usage.wall_millis = self.elapsed().as_millis() as u64;
     }
 }

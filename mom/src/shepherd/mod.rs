@@ -9,6 +9,7 @@ mod cgroup;
 mod crew;
 mod delivery;
 pub mod factory;
+mod halt;
 mod job;
 mod job_files;
 mod meter;

@@ -2,14 +2,13 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
+use nix::{sys::signal::Signal, unistd::Pid};
 use procfs::{WithCurrentSystemInfo, process::Process};
 
 use super::{Cgroup, cgroup};
+use crate::sys;
 
+#[derive(PartialEq, Eq)]
 pub struct Processes(BTreeSet<Pid>);
 
 #[derive(Debug, Default)]
@@ -59,10 +58,27 @@ impl Processes {
     }
 
     pub fn signal(&self, signal: Signal) {
-        for &pid in &self.0 {
-            // It may have exited.
-            let _ = kill(pid, signal);
+        self.send(signal as i32);
+    }
+
+    pub fn send(&self, signal: i32) {
+        self.0.iter().for_each(|&pid| sys::signal(pid, signal));
+    }
+
+    /// Leaves `pid` out, unless it is the only one.
+    pub fn sparing(mut self, pid: Option<Pid>) -> Self {
+        if let Some(pid) = pid.filter(|_| self.0.len() > 1) {
+            self.0.remove(&pid);
         }
+        self
+    }
+
+    /// Whether every thread has stopped, or will before it runs again: the parent in a `vfork`
+    /// sleeps for as long as its child is stopped.
+    pub fn are_stopped(&self) -> bool {
+        let processes = self.0.iter().filter_map(|pid| Process::new(pid.as_raw()).ok());
+        let mut threads = processes.flat_map(|process| process.tasks()).flatten().flatten();
+        threads.all(|thread| thread.stat().map_or(true, |stat| "TtZXD".contains(stat.state)))
     }
 
     pub fn sample(&self) -> Sample {

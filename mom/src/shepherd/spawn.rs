@@ -67,7 +67,9 @@ impl Spawner {
         // Built before the fork, where allocating copies no pages.
         let environment = environment(&launch.environment)?;
         self.as_owner(launch, cgroup, || {
-            self.connect_streams(launch, outputs)?;
+            if !outputs.is_empty() {
+                self.connect_streams(launch, outputs)?;
+            }
             if !launch.earlier.is_empty() {
                 let _ = writeln!(io::stderr(), "=>> PBS: {}", launch.earlier);
             }
@@ -225,6 +227,10 @@ impl Spawner {
 }
 
 fn become_job(launch: &Launch, environment: &[CString]) -> io::Result<Infallible> {
+    if !launch.terminal.is_empty() {
+        // This very binary, even if an upgrade has replaced the file.
+        return Ok(unistd::execve(c"/proc/self/exe", &c_strings(&launch.terminal)?, environment)?);
+    }
     if let Some(script) = launch.script.as_ref().filter(|_| !launch.login) {
         let arguments = c_strings([&script.path].into_iter().chain(&launch.arguments))?;
         // This fails for a script with no `#!` line, or a wrong one: the shell knows what to do.

@@ -92,10 +92,9 @@ impl Workplace {
         !self.adopted.is_empty()
     }
 
-    pub fn set_frozen(&self, is_frozen: bool) {
-        if self.cgroup.as_ref().is_none_or(|cgroup| cgroup.set_frozen(is_frozen).is_err()) {
-            self.processes().signal(if is_frozen { Signal::SIGSTOP } else { Signal::SIGCONT });
-        }
+    /// Returns whether there is a freezer that could do it.
+    pub fn set_frozen(&self, is_frozen: bool) -> bool {
+        self.cgroup.as_ref().is_some_and(|cgroup| cgroup.set_frozen(is_frozen).is_ok())
     }
 
     pub fn kill_all(&mut self) {

@@ -9,7 +9,7 @@ use torsion_proto::{
     wire::{node::OnNodeFailure, shepherd::Muster},
 };
 
-use super::{Job, Stage, Workplace};
+use super::{Job, Reasons, Stage, Workplace};
 use crate::{launch::node_list, moment::Moment};
 
 impl Job {
@@ -80,9 +80,8 @@ impl Job {
             return;
         }
         match self.stage {
-            Stage::Running if self.frozen_since.is_none() => {
-                workplace.set_frozen(true);
-                self.frozen_since = Some(now);
+            Stage::Running => {
+                self.set_halt(Reasons { is_cut_off: true, ..self.halt.reasons() }, workplace)
             }
             // The lease cuts its time of grace short.
             Stage::Ending { .. } if self.kill_delay != Some(0) => self.terminate(workplace, 0),
@@ -93,14 +92,7 @@ impl Job {
     pub(super) fn renew_lease(&mut self, freeze_at: Moment, workplace: &Workplace) {
         self.launch.freeze_at = Some(freeze_at.0);
         if freeze_at > Moment::now() && matches!(self.stage, Stage::Running) {
-            self.thaw(workplace);
-        }
-    }
-
-    pub(super) fn thaw(&mut self, workplace: &Workplace) {
-        if let Some(since) = self.frozen_since.take() {
-            workplace.set_frozen(false);
-            self.meter.began = self.meter.began + Moment::now().since(since);
+            self.set_halt(Reasons { is_cut_off: false, ..self.halt.reasons() }, workplace);
         }
     }
 }

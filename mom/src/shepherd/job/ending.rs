@@ -5,7 +5,7 @@ use std::{io, time::Duration};
 use nix::sys::signal::Signal;
 use torsion_proto::{exit_status, host, wire::node::Stop};
 
-use super::{Copy, Job, Stage, Workplace};
+use super::{Copy, Job, Reasons, Stage, Workplace};
 use crate::moment::Moment;
 
 pub(super) const LOOK_AGAIN: Duration = Duration::from_millis(100);
@@ -13,6 +13,12 @@ pub(super) const LOOK_AGAIN: Duration = Duration::from_millis(100);
 impl Job {
     pub(super) fn stop(&mut self, stop: Stop, workplace: &mut Workplace) {
         self.is_alone |= stop.is_abandoned;
+        if let Stage::Running = self.stage {
+            // Its script may have ended a moment ago, and must then not be run again.
+            self.reap(workplace);
+            self.has_yielded = stop.is_requeue && self.shell_status.is_none();
+            self.stop_signal = Some(stop.signal).filter(|&signal| signal != 0);
+        }
         if let (Stage::Running, false) = (&self.stage, stop.reason.is_empty()) {
             self.hear_child(workplace);
             self.say(&stop.reason);
@@ -20,8 +26,8 @@ impl Job {
         }
         // The owner chooses this delay, and must not gain time by it.
         let left = self
-            .walltime_end()
-            .map(|end| end.since(Moment::now()).as_secs() + u64::from(self.launch.kill_delay));
+            .walltime_left()
+            .map(|left| left.as_secs().saturating_add(self.launch.kill_delay.into()));
         let kill_delay =
             left.map_or(stop.kill_delay, |left| left.min(stop.kill_delay.into()) as u32);
         self.terminate(workplace, kill_delay);
@@ -38,7 +44,8 @@ impl Job {
     /// Asks its processes to end, or shortens the time that they have left for it.
     pub(super) fn terminate(&mut self, workplace: &mut Workplace, kill_delay: u32) {
         // Another run may be at work by now, so this one does not get to run again.
-        let kill_delay = if self.frozen_since.is_some() { 0 } else { kill_delay };
+        let is_cut_off = self.halt.reasons().is_cut_off;
+        let kill_delay = if is_cut_off { 0 } else { kill_delay };
         let soon = Moment::now() + Duration::from_secs(kill_delay.into());
         if self.kill_delay.is_none_or(|earlier| kill_delay < earlier) {
             self.kill_delay = Some(kill_delay);
@@ -46,12 +53,12 @@ impl Job {
         }
         match &mut self.stage {
             Stage::Running => {
-                if (self.has_children || workplace.has_adopted()) && self.frozen_since.is_none() {
+                if (self.has_children || workplace.has_adopted()) && !is_cut_off {
                     self.meter.sample(workplace);
-                    let processes = workplace.processes();
-                    processes.signal(Signal::SIGTERM);
+                    self.signal(self.stop_signal.unwrap_or(Signal::SIGTERM as i32), workplace);
                     // A stopped process would not act on it.
-                    processes.signal(Signal::SIGCONT);
+                    workplace.processes().signal(Signal::SIGCONT);
+                    self.set_halt(Reasons::default(), workplace);
                 }
                 self.stage = Stage::Ending { kill_at: soon };
             }
@@ -78,7 +85,7 @@ impl Job {
             if self.unopened.is_some() {
                 self.verdict.get_or_insert(exit_status::TERMINATED);
             }
-            self.thaw(workplace);
+            self.set_halt(Reasons::default(), workplace);
             self.meter.take_times(workplace, Duration::ZERO);
             self.with_crew(workplace, |crew, surroundings| crew.work(surroundings));
             self.stage = Stage::Gathering;

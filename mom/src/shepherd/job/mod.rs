@@ -2,6 +2,7 @@
 //! first node that part is the script; on a sister it is only a place for tasks.
 
 mod contact;
+mod course;
 mod ending;
 
 use std::{
@@ -12,7 +13,7 @@ use nix::unistd::Pid;
 use torsion_proto::{
     exit_status,
     wire::{
-        node::{End, RunState},
+        node::{Course, End, RunState},
         shepherd::{Launch, Notice, Record, command},
     },
 };
@@ -20,6 +21,7 @@ use torsion_proto::{
 use super::{
     crew::{Crew, Surroundings},
     delivery::Copy,
+    halt::{Halt, Reasons},
     job_files::JobFiles,
     meter::Meter,
     output::Output,
@@ -47,7 +49,15 @@ pub struct Job {
     comments: Vec<String>,
     /// Set once it is ending, for the other nodes to end theirs by.
     kill_delay: Option<u32>,
-    frozen_since: Option<Moment>,
+    /// What its processes get in place of SIGTERM.
+    stop_signal: Option<i32>,
+    /// It was stopped in order to run again.
+    has_yielded: bool,
+    halt: Halt,
+    course: Course,
+    /// The serial of the last course that it has reached, and why that one's step failed.
+    course_done: u32,
+    failure: String,
     /// No other node is left to wait for.
     is_alone: bool,
     has_news: bool,
@@ -88,7 +98,12 @@ impl Job {
             verdict: None,
             comments: Vec::new(),
             kill_delay: None,
-            frozen_since: None,
+            stop_signal: None,
+            has_yielded: false,
+            halt: Halt::default(),
+            course: Course::default(),
+            course_done: 0,
+            failure: String::new(),
             is_alone: !launch.team().has_sisters(),
             // The first node waits for a sister's word that it is ready.
             has_news: !launch.team().is_first(),
@@ -108,6 +123,7 @@ impl Job {
                 comment: self.comments.join("; "),
                 time,
                 lost_nodes: self.launch.team().names_of(lost_nodes.iter().copied()),
+                has_yielded: self.has_yielded,
                 ..End::default()
             }),
             _ => None,
@@ -118,6 +134,8 @@ impl Job {
             end,
             lost_nodes,
             kill_delay: self.kill_delay,
+            course: self.course_done,
+            failure: self.failure.clone(),
             ..RunState::default()
         }
     }
@@ -136,9 +154,10 @@ impl Job {
 
     pub fn deadline(&self) -> Option<Moment> {
         let of_stage = match self.stage {
-            Stage::Running if self.frozen_since.is_some() => None,
+            Stage::Running if self.halt.reasons().is_cut_off => None,
+            Stage::Running if self.halt.is_on() => self.launch.freeze_at.map(Moment),
             Stage::Running => [
-                self.walltime_end(),
+                self.walltime_left().map(|left| Moment::now() + left),
                 Some(self.meter.next_sample),
                 self.launch.freeze_at.map(Moment),
             ]
@@ -151,12 +170,17 @@ impl Job {
             Stage::Gathering => None,
             Stage::Over { .. } => return None,
         };
-        [of_stage, self.abandon_at(), self.crew.deadline()].into_iter().flatten().min()
+        let others = [self.abandon_at(), self.crew.deadline(), self.halt.deadline()];
+        others.into_iter().chain([of_stage]).flatten().min()
     }
 
     pub fn obey(&mut self, command: command::Kind, workplace: &mut Workplace) {
         match command {
             command::Kind::Stop(stop) if stop.id == self.launch.id => self.stop(stop, workplace),
+            command::Kind::Course(course) if course.id == self.launch.id => {
+                self.set_course(course, workplace)
+            }
+            command::Kind::Poke(poke) if poke.id == self.launch.id => self.poke(poke, workplace),
             command::Kind::FreezeAt(moment) => self.renew_lease(Moment(moment), workplace),
             command::Kind::Muster(muster) => self.muster(&muster, workplace),
             command::Kind::Delivered(delivered) => self.crew.delivered(delivered),
@@ -178,6 +202,7 @@ impl Job {
         if let Stage::Running = self.stage {
             self.watch(workplace);
         }
+        self.keep_course(workplace);
         self.wind_up(workplace);
     }
 
@@ -203,7 +228,7 @@ impl Job {
             outputs: &self.outputs,
             workplace,
             is_running: matches!(self.stage, Stage::Running),
-            is_frozen: self.frozen_since.is_some(),
+            is_frozen: self.halt.is_on(),
             shell: self.shell,
             has_children: &mut self.has_children,
         };
@@ -214,8 +239,8 @@ impl Job {
         self.verdict.or(self.shell_status).unwrap_or(0)
     }
 
-    fn walltime_end(&self) -> Option<Moment> {
-        Some(self.meter.began + Duration::from_secs(self.launch.walltime?))
+    fn walltime_left(&self) -> Option<Duration> {
+        Some(Duration::from_secs(self.launch.walltime?).saturating_sub(self.meter.elapsed()))
     }
 
     /// Adds a line to the job's standard error, if that is on this node.
@@ -281,12 +306,11 @@ impl Job {
                 .unwrap_or_else(|error| self.give_back(workplace, &error));
         }
         let now = Moment::now();
-        if self.frozen_since.is_some() {
+        if self.halt.is_on() {
             return;
         }
-        if self.walltime_end().is_some_and(|end| end <= now) {
-            let (used, limit) =
-                (now.since(self.meter.began).as_secs(), self.launch.walltime.unwrap_or(0));
+        if self.walltime_left().is_some_and(|left| left.is_zero()) {
+            let (used, limit) = (self.meter.elapsed().as_secs(), self.launch.walltime.unwrap_or(0));
             self.kill_for(
                 workplace,
                 exit_status::OVER_WALLTIME,

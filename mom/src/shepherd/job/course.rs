@@ -1,0 +1,74 @@
+//! What the server asks of a job that runs: suspension, a new walltime, signals and messages.
+
+use nix::sys::signal::Signal;
+use torsion_proto::wire::node::{Course, Poke};
+
+use super::{Job, Reasons, Stage, Workplace};
+
+/// These act on a job as a whole. Any other is meant for the script, and would kill the login shell
+/// around it, and so end the job, before the script could act on it.
+const FOR_THE_SHELL_TOO: [Signal; 4] =
+    [Signal::SIGTERM, Signal::SIGKILL, Signal::SIGSTOP, Signal::SIGCONT];
+
+impl Job {
+    pub(super) fn set_course(&mut self, course: Course, workplace: &mut Workplace) {
+        if course.serial <= self.course.serial {
+            return;
+        }
+        if self.launch.team().is_first() && course.walltime.is_some() {
+            self.launch.walltime = course.walltime;
+        }
+        if let Stage::Running = self.stage {
+            let reasons = Reasons { is_suspended: course.is_suspended, ..self.halt.reasons() };
+            self.set_halt(reasons, workplace);
+        }
+        self.course = course;
+    }
+
+    /// Reports the latest course, once the job is on it.
+    pub(super) fn keep_course(&mut self, workplace: &Workplace) {
+        self.halt.advance(workplace);
+        if self.course_done != self.course.serial && self.halt.is_settled() {
+            self.course_done = self.course.serial;
+            self.failure = match self.course.step {
+                Some(_) => "this node takes no checkpoints".into(),
+                None => String::new(),
+            };
+            self.has_news = true;
+        }
+    }
+
+    pub(super) fn set_halt(&mut self, reasons: Reasons, workplace: &Workplace) {
+        self.halt.set(reasons, workplace);
+        self.meter.set_paused(self.halt.is_on(), workplace);
+    }
+
+    pub(super) fn poke(&mut self, poke: Poke, workplace: &Workplace) {
+        self.hear_child(workplace);
+        if let Some(remark) = poke.remark {
+            let line = format!("{}\n", remark.text.trim_end_matches('\n'));
+            let is_joined = self.outputs.len() == 1 && remark.to_output;
+            let output = self.outputs.first().filter(|_| remark.to_output);
+            let error = self.outputs.last().filter(|_| remark.to_error && !is_joined);
+            for file in output.into_iter().chain(error) {
+                let _ = file.append(line.as_bytes(), &self.launch);
+            }
+        }
+        let would_resume = poke.signal == Signal::SIGCONT as i32 && self.halt.is_on();
+        if poke.signal != 0
+            && !would_resume
+            && matches!(self.stage, Stage::Running | Stage::Ending { .. })
+        {
+            self.signal(poke.signal, workplace);
+        }
+    }
+
+    pub(super) fn signal(&self, signal: i32, workplace: &Workplace) {
+        let is_for_all = FOR_THE_SHELL_TOO.iter().any(|&own| own as i32 == signal);
+        let is_wrapper = self.launch.login || !self.launch.terminal.is_empty();
+        workplace
+            .processes()
+            .sparing(self.shell.filter(|_| is_wrapper && !is_for_all))
+            .send(signal);
+    }
+}
