@@ -21,7 +21,7 @@ pub struct RunId {
 }
 
 /// What a user can name: `7`, `7[3]` or `7[]`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum JobName {
     One(JobId),
     Array(JobNumber),
@@ -72,6 +72,12 @@ impl fmt::Display for JobName {
             Self::One(id) => id.fmt(f),
             Self::Array(number) => write!(f, "{number}[]"),
         }
+    }
+}
+
+impl From<JobId> for JobName {
+    fn from(id: JobId) -> Self {
+        Self::One(id)
     }
 }
 

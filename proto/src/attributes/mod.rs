@@ -2,6 +2,8 @@
 //! The commands, the server, the store and the reference manual all read these tables.
 //! A table's order is the order in which Torque prints.
 
+mod checkpoint;
+mod depend;
 mod job;
 mod node;
 mod queue;
@@ -11,7 +13,9 @@ mod value;
 
 use std::fmt::{Debug, Display};
 
-pub use job::JobAttribute;
+pub use checkpoint::CheckpointRequest;
+pub use depend::{Dependencies, Dependency, MOST_DEPENDENCIES, Milestone, Side};
+pub use job::{Alterable, JobAttribute};
 pub use node::NodeAttribute;
 pub use queue::QueueAttribute;
 pub use server::ServerAttribute;
@@ -41,6 +45,7 @@ pub struct Definition {
 pub const NO_EFFECT: &str = "Accepted for Torque's sake; has no effect";
 
 const FAILURE_POLICY: Kind = Kind::Choice(&["kill", "continue", "requeue"]);
+const CHECKPOINT_FAILURE_POLICY: Kind = Kind::Choice(&["suspend", "continue", "requeue"]);
 
 pub trait Attribute: Copy + Eq + Debug + Display + 'static {
     const ALL: &'static [Self];

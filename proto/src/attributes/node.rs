@@ -14,7 +14,14 @@ table! {
         Note = "note", Kind::Text, Operator, "For people, such as why it is offline";
         ServicePort = "mom_service_port", Kind::COUNT, Manager, NO_EFFECT;
         ManagerPort = "mom_manager_port", Kind::COUNT, Manager, NO_EFFECT;
+        NumNodeBoards = "num_node_boards", Kind::COUNT, Manager, NO_EFFECT;
+        NumaBoardStr = "numa_board_str", Kind::Text, Manager, NO_EFFECT;
         Gpus = "gpus", Kind::Number(0, 1024), Manager, "GPUs to hand out";
+        NumaGpuNodeStr = "numa_gpu_node_str", Kind::Text, Manager, NO_EFFECT;
+        GpuStatus = "gpu_status", Kind::Text, ReadOnly, "Which of its GPUs are in use";
+        Mics = "mics", Kind::COUNT, Manager, NO_EFFECT;
+        TimeToLive = "TTL", Kind::Text, Manager, NO_EFFECT;
+        Requestid = "requestid", Kind::Text, Manager, NO_EFFECT;
     }
     unknown: UnknownAttribute, hint: |_| None
 }

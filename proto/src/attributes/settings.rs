@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{Attribute, Kind, Value};
+use super::{Attribute, CheckpointRequest, Kind, Value};
 use crate::{
     Code, Refusal,
     resources::{ResourceList, Size, Span},
@@ -46,7 +46,7 @@ impl<A: Attribute> Settings<A> {
         let attribute = A::find(&setting.name)?;
         self.change_known(attribute, setting).map_err(|refusal| {
             match (refusal.subject.as_str(), Code::from_number(refusal.code)) {
-                (_, Some(Code::Syntax | Code::BadArray)) => refusal,
+                (_, Some(Code::Syntax | Code::BadArray | Code::BadDependency)) => refusal,
                 ("", _) => refusal.about(attribute.name()),
                 (resource, _) => {
                     let subject = format!("{attribute}.{resource}");
@@ -157,6 +157,11 @@ impl<A: Attribute> Settings<A> {
     pub fn list(&self, attribute: A) -> &[String] {
         let Some(Value::List(items)) = self.get(attribute) else { return &[] };
         items
+    }
+
+    pub fn checkpoint(&self, attribute: A) -> Option<&CheckpointRequest> {
+        let Value::Checkpoint(request) = self.get(attribute)? else { return None };
+        Some(request)
     }
 
     pub fn resources(&self, attribute: A) -> Option<&ResourceList> {

@@ -4,6 +4,7 @@ use std::fmt;
 
 use itertools::Itertools;
 
+use super::{CheckpointRequest, Dependencies};
 use crate::{
     ArrayRequest, Code, Refusal, Timestamp, limits,
     resources::{NodeSpec, ProcRange, ResourceList, Size, Span},
@@ -34,6 +35,10 @@ pub enum Kind {
     Nodes,
     Procs,
     Array,
+    Checkpoint,
+    Depend,
+    /// `LOCAL@HOST:REMOTE`, joined by commas.
+    Staging,
     /// A value for each of some resources, written `NAME.RESOURCE`.
     Resources,
 }
@@ -49,6 +54,8 @@ pub enum Value {
     Nodes(Box<NodeSpec>),
     Procs(ProcRange),
     Array(Box<ArrayRequest>),
+    Checkpoint(Box<CheckpointRequest>),
+    Depend(Box<Dependencies>),
     Resources(Box<ResourceList>),
 }
 
@@ -60,13 +67,15 @@ impl Kind {
         let code = match self {
             Self::Nodes => Code::Syntax,
             Self::Array => Code::BadArray,
+            Self::Depend => Code::BadDependency,
             _ => Code::BadValue,
         };
         self.read(text).map_err(|why| code.because(why))
     }
 
     fn read(self, text: &str) -> Result<Value, String> {
-        if text.len() > limits::VALUE_BYTES {
+        // A list of dependencies has a limit of its own.
+        if text.len() > limits::VALUE_BYTES && self != Self::Depend {
             return Err(format!("a value has at most {} bytes", limits::VALUE_BYTES));
         }
         if text.contains(|c: char| c.is_control() && c != '\t') {
@@ -84,14 +93,28 @@ impl Kind {
             Self::Choice(choices) => Value::Text(choice(trimmed, choices)?.into()),
             Self::Letters(allowed) => Value::Text(letters(trimmed, allowed)?.into()),
             Self::List => {
-                let items = trimmed.split(',').map(str::trim).filter(|item| !item.is_empty());
-                Value::List(items.unique().map(|item| word(item).map(String::from)).try_collect()?)
+                Value::List(items(trimmed).map(|item| word(item).map(String::from)).try_collect()?)
             }
             Self::Nodes => Value::Nodes(Box::new(trimmed.parse()?)),
             Self::Procs => Value::Procs(trimmed.parse()?),
             Self::Array => Value::Array(Box::new(trimmed.parse()?)),
+            Self::Checkpoint => Value::Checkpoint(Box::new(trimmed.parse()?)),
+            Self::Depend => Value::Depend(Box::new(trimmed.parse()?)),
+            Self::Staging => Value::List(items(trimmed).map(staged_file).try_collect()?),
             Self::Resources => return Err("name a resource after a dot, as in .walltime".into()),
         })
+    }
+}
+
+fn items(text: &str) -> impl Iterator<Item = &str> {
+    text.split(',').map(str::trim).filter(|item| !item.is_empty()).unique()
+}
+
+fn staged_file(item: &str) -> Result<String, String> {
+    let parts = item.split_once('@').and_then(|(local, rest)| Some((local, rest.split_once(':')?)));
+    match parts {
+        Some((local, (host, remote))) if ![local, host, remote].contains(&"") => Ok(item.into()),
+        _ => Err(format!("{item:?} is not LOCAL_FILE@HOST:REMOTE_FILE")),
     }
 }
 
@@ -162,6 +185,8 @@ impl fmt::Display for Value {
             Self::Nodes(spec) => spec.fmt(f),
             Self::Procs(range) => range.fmt(f),
             Self::Array(array) => array.fmt(f),
+            Self::Checkpoint(request) => request.fmt(f),
+            Self::Depend(list) => list.fmt(f),
             Self::Resources(list) => {
                 f.write_str(&list.iter().map(|(name, value)| format!("{name}={value}")).join(","))
             }

@@ -89,6 +89,11 @@ impl Entry {
         entry
     }
 
+    /// The job as it is for one member, which qalter may have set apart from the rest.
+    pub fn job_of(&self, _member: u32) -> &Job {
+        &self.job
+    }
+
     pub fn set_job(&mut self, job: Job) {
         self.job = job;
         self.sum_up();

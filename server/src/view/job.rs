@@ -34,7 +34,7 @@ impl JobView<'_> {
 
     pub fn show(&self, attribute: JobAttribute, sink: Sink) {
         use JobAttribute::*;
-        let job = &self.entry.job;
+        let job = self.member.map_or(&self.entry.job, |member| self.entry.job_of(member));
         let mut put = |value: &dyn Display| sink("", value);
         let or = |default: &'static &'static str| {
             job.settings.get(attribute).map_or(default as &dyn Display, |v| v)
@@ -48,7 +48,7 @@ impl JobView<'_> {
             State => put(&self.job_state.letter()),
             Queue => put(&job.who().queue),
             Server => put(&self.state.server_name()),
-            Checkpoint => put(&"u"),
+            Checkpoint => put(or(&"u")),
             Created | Queued => put(&job.created),
             ErrorPath | OutputPath => {
                 let stream = if attribute == ErrorPath { Stream::Error } else { Stream::Output };
@@ -98,9 +98,12 @@ impl JobView<'_> {
                 }
             }
             Array if self.member.is_some() => {}
-            SubmitArguments | Arguments if !self.is_trusted => {}
+            CheckpointDirectory | CheckpointName | CheckpointTime | RestartStatus => {}
+            SubmitArguments | Arguments | ForwardX11 | InteractiveCommand if !self.is_trusted => {}
             Array | SubmitArguments | Arguments | Account | ExecutionTime | GroupList
-            | MailUsers | Shells | UserList | Umask | OnNodeFailure | Extension | NodeExclusive => {
+            | MailUsers | Shells | UserList | Umask | OnNodeFailure | Extension | NodeExclusive
+            | Depend | Interactive | StageIn | StageOut | ForwardX11 | JobType
+            | InteractiveCommand | ProxyUser | KillDelay | IdleSlotLimit | TaskRequest => {
                 show_value(job.settings.get(attribute), sink)
             }
         }
