@@ -104,6 +104,11 @@ impl Client {
         }
     }
 
+    /// For the same server, with a connection of its own.
+    pub fn another(&self) -> Self {
+        Self { home: self.home.clone(), expected: self.expected.clone(), connection: None, ..*self }
+    }
+
     /// For how long to wait for a server that is restarting.
     pub fn with_patience(self, patience: Duration) -> Self {
         Self { patience, ..self }
@@ -193,9 +198,23 @@ impl Client {
         }
     }
 
-    pub fn shutdown(&mut self, manner: Manner) -> Result<Done, Error> {
-        match self.ask(request::Kind::Shutdown(Shutdown { manner: manner.into() }))? {
-            reply::Kind::Done(done) => Ok(done),
+    /// Returns once the server has gone.
+    pub fn shutdown(&mut self, manner: Manner) -> Result<(), Error> {
+        let mut connection =
+            self.open(request::Kind::Shutdown(Shutdown { manner: manner.into() }))?;
+        let _ = io::copy(&mut connection, &mut io::sink());
+        Ok(())
+    }
+
+    /// Hands over the connection, after a request that makes something else of it.
+    pub fn open(&mut self, kind: request::Kind) -> Result<BufReader<UnixStream>, Error> {
+        match self.ask(kind)? {
+            reply::Kind::Done(_) => {
+                let connection = self.connection.take().ok_or(io::ErrorKind::NotConnected.into());
+                connection
+                    .and_then(|open| open.get_ref().set_read_timeout(None).map(|()| open))
+                    .map_err(|source| self.unreachable(source))
+            }
             other => Err(refusal_in(other)),
         }
     }

@@ -9,29 +9,22 @@ use std::{
     thread,
 };
 
-use torsion_proto::host::{
-    ServerHome,
-    files::{read_optional, setting_lines},
-};
-
-use super::script::read_bounded;
+use super::{script::read_bounded, site::Site};
 use crate::commands::shared::{
     console::{Outcome, Stop},
     text::strerror,
 };
 
-const DEFAULT: &str = "/usr/local/sbin/torque_submitfilter";
+const USUAL_PLACES: [&str; 3] = [
+    "/usr/local/libexec/qsub_filter",
+    "/usr/libexec/qsub_filter",
+    "/usr/local/sbin/torque_submitfilter",
+];
 
-pub fn find(home: &ServerHome) -> Outcome<Option<PathBuf>> {
-    let settings = read_optional(&home.torque_cfg()).map_err(|e| Stop::local(format!("{e:#}")))?;
-    let named = settings.as_deref().and_then(named_in);
-    Ok(named.or_else(|| Path::new(DEFAULT).exists().then_some(DEFAULT)).map(PathBuf::from))
-}
-
-fn named_in(settings: &str) -> Option<&str> {
-    setting_lines(settings).find_map(|(_, line)| {
-        let (key, value) = line.split_once(char::is_whitespace)?;
-        key.eq_ignore_ascii_case("SUBMITFILTER").then(|| value.trim())
+pub fn find(site: &Site) -> Option<PathBuf> {
+    site.filter.clone().or_else(|| {
+        let own = torsion_client::command_directory().map(|bin| bin.join("../libexec/qsub_filter"));
+        own.into_iter().chain(USUAL_PLACES.map(PathBuf::from)).find(|place| place.exists())
     })
 }
 
@@ -74,11 +67,6 @@ mod tests {
 
     fn through(commands: &str, script: &[u8]) -> Outcome<Vec<u8>> {
         run(Path::new("/bin/sh"), &["-c".into(), commands.into()], script)
-    }
-
-    #[test]
-    fn the_setting_is_found_among_others() {
-        assert_eq!(named_in("# SUBMITFILTER /a\nQSUBSLEEP 1\nSUBMITFILTER\t /b \n"), Some("/b"));
     }
 
     #[test]

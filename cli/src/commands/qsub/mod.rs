@@ -1,77 +1,130 @@
 //! qsub: reads a script and its options, and submits them in one request.
 
+mod alteration;
+mod blame;
+mod block;
 mod directives;
 mod filter;
+mod flags;
+mod interactive;
 pub mod lists;
 mod options;
 mod paths;
 pub mod script;
-mod start_time;
+mod settings;
+mod site;
+pub mod start_time;
 mod submission;
+mod surroundings;
 mod variables;
 
-use std::{env, ffi::OsString, io::Write, path::Path};
+use std::{env, ffi::OsString, io::Write, path::Path, thread, time::Duration};
 
-use torsion_proto::wire::batch::{Object, change};
-
-use self::{
-    options::{Effect, Grammar},
-    submission::Surroundings,
-};
-use super::shared::{
-    console::{Console, Outcome, Stop},
-    server,
-};
 use torsion_client::{self as client, Client};
+use torsion_proto::{
+    attributes::JobAttribute,
+    wire::batch::{Object, change},
+};
+
+#[allow(unused_imports)]
+pub use self::alteration::alteration;
+use self::{
+    directives::Source,
+    flags::Effect,
+    options::{Grammar, Options},
+    site::Site,
+    surroundings::Surroundings,
+};
+use super::shared::console::{Console, Outcome, Stop};
 
 pub fn main(words: Vec<OsString>, console: &mut Console) -> Outcome {
     let arguments = words.get(1..).unwrap_or_default();
-    let mut grammar = Grammar::new();
-    let (command_line, path) = grammar.parse(arguments)?;
-    let path = path.as_deref().filter(|path| *path != "-").map(Path::new);
+    let mut grammar = Grammar::of_qsub();
+    let (command_line, operands) = grammar.parse(arguments)?;
+    let mut client = Client::from_environment();
+    let (site, mut options) = Site::read(client.home())?;
+    let around = Surroundings::here(site)?;
 
-    let client = Client::from_environment();
-    let mut script = script::read(path)?;
-    if let Some(filter) = filter::find(client.home())? {
-        script = script::clean(filter::run(&filter, arguments, &script)?)?;
-    }
-
+    let path = operands.first().filter(|path| *path != "-").map(Path::new);
+    let written = read_script(&command_line, &operands, path)?;
+    let filtered =
+        filter::find(&around.site).map(|filter| filter::run(&filter, arguments, &written));
+    let filtered = filtered.map(|script| script::clean(script?)).transpose()?;
     let prefix = command_line.last(Effect::Prefix).map(|given| given.value.clone());
     let prefix = prefix.or_else(|| env::var_os("PBS_DPREFIX")).unwrap_or_else(|| "#PBS".into());
     let file = path.map_or("standard input".into(), Path::to_string_lossy);
-    let mut options = directives::parse(&mut grammar, &script, &prefix, &file)?;
-    options.0.extend(command_line.0);
+    let source = Source { file: &file, written: &written, filtered: filtered.as_deref() };
+    let mut asked = directives::parse(&mut grammar, &source, &prefix)?;
+    asked.0.extend(command_line.0);
 
-    let surroundings = Surroundings {
-        directory: paths::current_directory()?,
-        environment: env::vars_os().collect(),
-        is_directory: Path::is_dir,
-        now: jiff::Zoned::now,
-    };
-    let mut submit = submission::build(&options, path, arguments, &surroundings)?;
-    submit.script = script.into();
+    let is_interactive = interactive::is_asked_for(&asked)?;
+    if is_interactive {
+        options.0.retain(|given| given.flag.effect != Effect::Sets(JobAttribute::Checkpoint));
+    }
+    options.0.extend(asked.0);
+    let blocks = settings::is_on(&options, settings::BLOCK)?;
+    let (mut submit, sources) = submission::build(&options, path, arguments, &around)?;
+    submit.script = filtered.unwrap_or(written).into();
+    let command = options.last(Effect::Command).filter(|_| is_interactive);
+    let command =
+        command.map(|_| interactive::command(&operands, &around.directory)).transpose()?;
+    match is_interactive {
+        true => interactive::prepare(&mut submit, &options, command.as_deref())?,
+        false => interactive::refuse_its_flags(&options)?,
+    }
 
-    let mut client = match options.last(Effect::Patience) {
-        Some(given) => client.with_patience(given.seconds()?),
-        None => client,
-    };
-    let submitted = server::resolve(&mut client, Object::Queue, &submit.queue).map(String::from);
+    if let Some(patience) = patience(&options)? {
+        client = client.with_patience(patience);
+    }
+    thread::sleep(around.site.pause);
+    let submitted = client.resolve(Object::Queue, &submit.queue).map(String::from);
     let submitted = submitted.and_then(|queue| {
         submit.queue = queue;
         client.change(change::Kind::Submit(submit))
     });
     let done = submitted.map_err(|error| match error {
-        client::Error::Refused(refusal) => {
-            let place = submission::place_of(&refusal.subject, &options, &surroundings);
-            let pointer = place.map(|place| format!("\n{place}: {} is set here", refusal.subject));
-            let message = format!("submit error ({refusal}){}", pointer.unwrap_or_default());
-            Stop::failure(refusal.exit_status(), message)
-        }
+        client::Error::Refused(why) => blame::explain(&why, &sources, options.last(Effect::Queue)),
         error => error.into(),
     })?;
     done.notices.iter().for_each(|notice| console.notice(notice));
+
     if options.last(Effect::Silent).is_none() {
         writeln!(console.out, "{}", done.job_id)?;
     }
+    if blocks {
+        // A reader that only wanted the id must not end the wait.
+        let _ = console.out.flush();
+        return block::until_ended(client, &done.job_id, console);
+    }
     Ok(())
+}
+
+fn read_script(
+    command_line: &Options,
+    operands: &[OsString],
+    path: Option<&Path>,
+) -> Outcome<Vec<u8>> {
+    if command_line.last(Effect::Command).is_some() {
+        // If the command is a script, it may have directives.
+        let file = path.filter(|path| path.is_file());
+        return Ok(file.and_then(|_| script::read(file).ok()).unwrap_or_default());
+    }
+    if let Some(extra) = operands.get(1) {
+        return Err(Stop::usage(format_args!(
+            "'{}' is a second script; give a script its arguments with -F",
+            extra.display()
+        )));
+    }
+    // Standard input is then for the job's shell.
+    let has_none = path.is_none() && interactive::is_asked_for(command_line)?;
+    if has_none { Ok(Vec::new()) } else { script::read(path) }
+}
+
+fn patience(options: &Options) -> Outcome<Option<Duration>> {
+    let given = options.last(Effect::Patience);
+    let seconds = || env::var("PBS_CLIENTRETRY").ok()?.parse().ok().map(Duration::from_secs);
+    match seconds().filter(|_| given.is_none_or(|given| given.place.is_some())) {
+        Some(seconds) => Ok(Some(seconds)),
+        None => given.map(|given| given.seconds()).transpose(),
+    }
 }

@@ -1,119 +1,37 @@
-//! qsub's flags. One definition reads both the command line and `#PBS` lines.
+//! Reading flags. One grammar reads both the command line and `#PBS` lines.
 
 use std::{ffi::OsString, fmt::Display, time::Duration};
 
 use clap::{Arg, ArgAction, Command, value_parser};
 use torsion_proto::attributes::{Attribute, JobAttribute};
 
+use super::flags::{self, Effect, Flag, Listed};
 use crate::commands::shared::{
     arguments::with_conventions,
     console::{Outcome, Stop},
 };
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Effect {
-    /// The value is this attribute's, as typed.
-    Sets(JobAttribute),
-    /// A switch that gives an attribute this value.
-    Switches(JobAttribute, &'static str),
-    Stream(JobAttribute),
-    Name,
-    Array,
-    StartTime,
-    Resources,
-    Attributes,
-    Queue,
-    Variables,
-    AllVariables,
-    StartDirectory,
-    WorkDirectory,
-    Checkpoint,
-    Prefix,
-    Patience,
-    Silent,
-    /// Torque has it and Torsion does not; the flag's help names what is missing.
-    Unsupported,
-}
-
-pub struct Flag {
-    letter: &'static str,
-    /// Empty for a switch.
-    value_name: &'static str,
-    pub effect: Effect,
-    help: &'static str,
-}
-
-const fn flag(
-    letter: &'static str,
-    value_name: &'static str,
-    effect: Effect,
-    help: &'static str,
-) -> Flag {
-    Flag { letter, value_name, effect, help }
-}
-
-#[rustfmt::skip]
-static FLAGS: &[Flag] = {
-    use {Effect::*, JobAttribute as Job};
-    &[
-        flag("l", "NAME=VALUE,...", Resources, "Resources, such as nodes=2:ppn=4,mem=8gb,walltime=1:30:00"),
-        flag("q", "QUEUE[@SERVER]", Queue, "The queue; by default the server's default_queue"),
-        flag("N", "NAME", Name, "The job's name; by default the script's"),
-        flag("o", "[HOST:]PATH", Stream(Job::OutputPath), "File or directory for standard output; by default ./NAME.oNUMBER"),
-        flag("e", "[HOST:]PATH", Stream(Job::ErrorPath), "File or directory for standard error; by default ./NAME.eNUMBER"),
-        flag("j", "oe|eo|n", Sets(Job::JoinPath), "Join both streams in the output (oe) or the error (eo) file"),
-        flag("k", "o|e|oe|n", Sets(Job::KeepFiles), "Keep these streams in your home on the node"),
-        flag("t", "INDICES[%LIMIT]", Array, "An array, such as 1-100%10; each member has its own PBS_ARRAYID"),
-        flag("v", "NAME[=VALUE],...", Variables, "Pass variables to the job; quote a value with commas: \"A='1,2'\""),
-        flag("V", "", AllVariables, "Pass your whole environment to the job"),
-        flag("d", "DIRECTORY", StartDirectory, "Start the job here, not in your home"),
-        flag("w", "DIRECTORY", WorkDirectory, "PBS_O_WORKDIR; by default the current directory"),
-        flag("F", "ARGUMENTS", Sets(Job::Arguments), "Arguments for the script"),
-        flag("S", "SHELL", Sets(Job::Shells), "The shell that starts the script; by default your login shell"),
-        flag("a", "TIME", StartTime, "Do not start before [[[[CC]YY]MM]DD]hhmm[.SS], local time"),
-        flag("h", "", Switches(Job::HoldTypes, "u"), "Hold the job until qrls releases it"),
-        flag("A", "ACCOUNT", Sets(Job::Account), "The account to charge"),
-        flag("p", "PRIORITY", Sets(Job::Priority), "From -1024 to 1023"),
-        flag("r", "y|n", Sets(Job::Rerunnable), "Whether the job may be run again after a failure"),
-        flag("f", "", Switches(Job::FaultTolerant, "True"), "Mark the job as able to lose a node"),
-        flag("m", "LETTERS", Sets(Job::MailPoints), "When to mail: a aborted, b begun, e ended, n never"),
-        flag("M", "ADDRESS,...", Sets(Job::MailUsers), "Whom to mail"),
-        flag("u", "USER", Sets(Job::UserList), "The user to run as, which can only be you"),
-        flag("W", "NAME=VALUE,...", Attributes, "Other attributes, such as umask=022 or group_list=GROUP"),
-        flag("c", "none", Checkpoint, "Take no checkpoints, which is the default"),
-        flag("C", "PREFIX", Prefix, "What starts a directive, in place of #PBS; '' reads none"),
-        flag("b", "SECONDS", Patience, "For how long to wait for a server that is restarting"),
-        flag("z", "", Silent, "Do not print the job's id"),
-        flag("I", "", Unsupported, "interactive jobs"),
-        flag("x", "", Unsupported, "commands in interactive jobs"),
-        flag("X", "", Unsupported, "X11 forwarding"),
-        flag("n", "", Switches(Job::NodeExclusive, "True"), "Share the job's nodes with no other job"),
-        flag("D", "PATH", Unsupported, "a different root directory"),
-        flag("P", "USER", Unsupported, "submitting for another user; for PBS Pro's project, use -A"),
-        flag("J", "ID", Unsupported, "choosing a job's id; for PBS Pro's arrays, use -t"),
-        flag("L", "REQUEST", Unsupported, "NUMA requests; use -l nodes=N:ppn=CORES"),
-        flag("T", "TYPE", Unsupported, "job types"),
-        flag("K", "SECONDS", Unsupported, "a job's own kill delay; use qdel -W"),
-        flag("i", "LIMIT", Unsupported, "a limit on an array's idle members"),
-    ]
-};
-
-const SCRIPT: &str = "SCRIPT";
+const OPERANDS: &str = "operands";
 
 const EXAMPLES: &str =
-    "Options may also stand in the script, on #PBS lines before its first command.
-The command line wins over them.
+    "Options may also stand in the script, on #PBS lines before its first command. The command line
+wins over them. The job starts in your home; `cd $PBS_O_WORKDIR` goes to where qsub was run.
 
 Examples:
   echo hostname | qsub
   qsub -l nodes=2:ppn=8,walltime=4:00:00 job.sh
-  qsub -t 1-100%10 -j oe -o logs/ sweep.sh";
+  qsub -t 1-100%10 -j oe -o logs/ sweep.sh      100 members, 10 at a time
+  qsub -W depend=afterok:$(qsub a.sh) b.sh      b.sh runs once a.sh has succeeded
+  qsub -W block=true job.sh && echo done        wait, and exit with the job's status
+  qsub -I -l nodes=1:ppn=4                      a shell on a node
+
+Then: `qstat -s` says why a job waits, `qstat -f ID` all that is known of it; `qdel ID` ends it.";
 
 /// One use of a flag.
 pub struct Given {
     pub flag: &'static Flag,
     pub value: OsString,
-    /// `FILE:LINE`, for a directive.
+    /// `FILE:LINE`, unless it is from the command line.
     pub place: Option<String>,
 }
 
@@ -125,38 +43,47 @@ impl Given {
         }
     }
 
+    pub fn misplaced(&self, why: impl Display) -> Stop {
+        self.locate(Stop::usage(format_args!("-{} {why}", self.flag.letter)))
+    }
+
     pub fn illegal(&self, why: impl Display) -> Stop {
-        self.locate(Stop::usage(format_args!("illegal -{} value: {why}", self.flag.letter)))
+        let (letter, note) = (self.flag.letter, self.typography().unwrap_or_default());
+        self.locate(Stop::usage(format_args!("illegal -{letter} value: {why}{note}")))
+    }
+
+    /// To add to a complaint about the value, since such a dash is hard to tell from a hyphen.
+    pub fn typography(&self) -> Option<String> {
+        let dash = self.value.to_str()?.chars().find(|&c| is_typographic_dash(c))?;
+        Some(format!("; '{dash}' is a typographic dash; retype it as a plain hyphen (-)"))
     }
 
     pub fn text(&self) -> Outcome<&str> {
         self.value.to_str().ok_or_else(|| self.illegal("it is not UTF-8 text"))
     }
 
+    /// A negative number means no end.
     pub fn seconds(&self) -> Outcome<Duration> {
-        let seconds = self.text()?.parse().map_err(|_| self.illegal("give whole seconds"))?;
-        Ok(Duration::from_secs(seconds))
+        let seconds: i64 = self.text()?.parse().map_err(|_| self.illegal("give whole seconds"))?;
+        Ok(seconds.try_into().map_or(Duration::MAX, Duration::from_secs))
     }
 
     /// Finds what is wrong whatever else is given, so that qsub says so before it waits for input.
-    fn check(&self) -> Outcome {
-        let unsupported = |what: &str| {
-            let letter = self.flag.letter;
-            Err(Stop::usage(format_args!(
-                "-{letter} cannot be used: Torsion does not support {what}"
-            )))
-        };
+    pub fn check(&self) -> Outcome {
         let attribute = match self.flag.effect {
             Effect::Sets(attribute) => attribute,
             Effect::Name if !self.value.is_empty() => JobAttribute::Name,
             Effect::Patience => return self.seconds().map(drop),
-            Effect::Unsupported => return unsupported(self.flag.help),
-            Effect::Checkpoint if !matches!(self.text()?, "none" | "u" | "n") => {
-                return unsupported("checkpoints");
+            Effect::RootDirectory => {
+                return Err(self.misplaced("cannot be used: jobs keep the node's root directory"));
             }
             _ => return Ok(()),
         };
-        let parsed = attribute.definition().kind.parse(self.text()?);
+        self.check_as(attribute, self.text()?)
+    }
+
+    pub fn check_as(&self, attribute: JobAttribute, value: &str) -> Outcome {
+        let parsed = attribute.definition().kind.parse(value);
         parsed.map(drop).map_err(|refusal| self.illegal(refusal.detail))
     }
 }
@@ -175,42 +102,53 @@ impl Options {
     }
 }
 
-pub struct Grammar(Command);
+pub struct Grammar {
+    command: Command,
+    flags: Vec<Listed>,
+}
 
 impl Grammar {
-    pub fn new() -> Self {
-        let argument = |flag: &Flag| {
+    pub fn of_qsub() -> Self {
+        let script = Arg::new(OPERANDS)
+            .value_name("SCRIPT")
+            .help("The job's script; by default standard input");
+        let command = Command::new("qsub")
+            .about("Submit a script as a job, and print the job's id")
+            .override_usage(
+                "qsub [OPTIONS] [SCRIPT]\n       qsub -I [OPTIONS] [-x [--] COMMAND...]",
+            )
+            .after_help(EXAMPLES);
+        Self::new(command, script, flags::of_qsub().collect())
+    }
+
+    pub fn new(command: Command, operands: Arg, flags: Vec<Listed>) -> Self {
+        let argument = |&(heading, flag): &Listed| {
             let argument = Arg::new(flag.letter)
                 .short(flag.letter.chars().next())
                 .help(flag.help)
-                .hide(flag.effect == Effect::Unsupported)
+                .help_heading(heading)
+                .hide(flag.help.is_empty())
                 .action(ArgAction::Append)
                 .value_parser(value_parser!(OsString));
             match flag.value_name {
                 "" => argument.num_args(0).default_missing_value(""),
-                name => {
-                    argument.value_name(name).allow_hyphen_values(matches!(flag.letter, "F" | "p"))
-                }
+                name => argument
+                    .value_name(name)
+                    .allow_hyphen_values(matches!(flag.letter, "F" | "p" | "b")),
             }
         };
-        let script = Arg::new(SCRIPT)
-            .help("The job's script; by default standard input")
-            .value_parser(value_parser!(OsString));
-        let command = Command::new("qsub")
-            .about("Submit a script as a job, and print the job's id")
-            .after_help(EXAMPLES)
-            .no_binary_name(true)
-            .args(FLAGS.iter().map(argument))
-            .arg(script);
-        Self(with_conventions(command))
+        let operands =
+            operands.id(OPERANDS).action(ArgAction::Append).value_parser(value_parser!(OsString));
+        let command = command.no_binary_name(true).args(flags.iter().map(argument)).arg(operands);
+        Self { command: with_conventions(command), flags }
     }
 
-    /// The options, and the one word that belongs to none of them.
-    pub fn parse(&mut self, words: &[OsString]) -> Outcome<(Options, Option<OsString>)> {
+    /// The options, and the words that belong to none of them.
+    pub fn parse(&mut self, words: &[OsString]) -> Outcome<(Options, Vec<OsString>)> {
         let parsed = self.parse_exactly(words);
         // As a flag's value such a dash is just text; anywhere else it explains the failure.
         let stray = match &parsed {
-            Ok((_, word)) => word.as_slice(),
+            Ok((_, operands)) => operands.as_slice(),
             Err(_) => words,
         };
         let is_dashed = |word: &&str| word.starts_with(is_typographic_dash);
@@ -222,17 +160,18 @@ impl Grammar {
         }
     }
 
-    fn parse_exactly(&mut self, words: &[OsString]) -> Outcome<(Options, Option<OsString>)> {
-        let mut matches = self.0.try_get_matches_from_mut(words)?;
+    fn parse_exactly(&mut self, words: &[OsString]) -> Outcome<(Options, Vec<OsString>)> {
+        let mut matches = self.command.try_get_matches_from_mut(words)?;
+        let known = |id: &clap::Id| self.flags.iter().find(|(_, flag)| id == flag.letter);
         let mut options = Options::default();
-        for flag in matches.ids().filter_map(|id| FLAGS.iter().find(|flag| id == flag.letter)) {
+        for &(_, flag) in matches.ids().filter_map(known) {
             for value in matches.get_raw(flag.letter).into_iter().flatten() {
                 let given = Given { flag, value: value.into(), place: None };
                 given.check()?;
                 options.0.push(given);
             }
         }
-        Ok((options, matches.remove_one(SCRIPT)))
+        Ok((options, matches.remove_many(OPERANDS).into_iter().flatten().collect()))
     }
 }
 
@@ -245,9 +184,12 @@ pub fn is_typographic_dash(c: char) -> bool {
 pub mod tests {
     use super::*;
 
-    pub fn parse(line: &str) -> Outcome<(Options, Option<OsString>)> {
-        let words: Vec<_> = shlex::split(line).unwrap().into_iter().map(OsString::from).collect();
-        Grammar::new().parse(&words)
+    pub fn words(line: &str) -> Vec<OsString> {
+        shlex::split(line).unwrap().into_iter().map(OsString::from).collect()
+    }
+
+    pub fn parse(line: &str) -> Outcome<(Options, Vec<OsString>)> {
+        Grammar::of_qsub().parse(&words(line))
     }
 
     pub fn spelled(options: &Options) -> Vec<String> {
@@ -258,7 +200,7 @@ pub mod tests {
     fn options_may_follow_the_script_and_repeat() {
         let (options, script) = parse("-hV job.sh -lnodes=1 -l mem=1gb -p -5 -F '-x y'").unwrap();
         assert_eq!(spelled(&options), ["h ", "V ", "l nodes=1", "l mem=1gb", "p -5", "F -x y"]);
-        assert_eq!(script.unwrap(), "job.sh");
+        assert_eq!(script, ["job.sh"]);
     }
 
     #[test]
@@ -266,8 +208,6 @@ pub mod tests {
         for (line, message) in [
             ("-Z", "unexpected argument '-Z' found"),
             ("-j x", "illegal -j value: \"x\" is not one of oe, eo, n"),
-            ("-I", "-I cannot be used: Torsion does not support interactive jobs"),
-            ("-c enabled", "-c cannot be used: Torsion does not support checkpoints"),
             ("–N x", "'–N' starts with a typographic dash; retype it as a plain hyphen (-)"),
         ] {
             assert_eq!(parse(line).err(), Some(Stop::usage(message)));

@@ -6,6 +6,7 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
+use super::surroundings::Surroundings;
 use crate::commands::shared::{
     console::{Outcome, Stop},
     text::strerror,
@@ -34,21 +35,24 @@ pub fn absolute(base: &Path, path: impl AsRef<Path>) -> PathBuf {
 pub fn stream(
     typed: &str,
     work_directory: &Path,
-    is_directory: fn(&Path) -> bool,
+    around: &Surroundings,
 ) -> Result<String, &'static str> {
     if typed.is_empty() {
         return Err("a path is missing");
     }
     let (host, path) = match typed.find([':', '/', '$']) {
-        Some(colon @ 1..) if typed[colon..].starts_with(':') => typed.split_at(colon + 1),
-        _ => ("", typed),
+        Some(colon @ 1..) if typed[colon..].starts_with(':') => {
+            (Some(&typed[..colon]), &typed[colon + 1..])
+        }
+        _ => (around.site.output_host.as_deref(), typed),
     };
+    let host = host.map(|host| format!("{host}:")).unwrap_or_default();
     if path.starts_with('$') {
-        return Ok(typed.into());
+        return Ok(host + path);
     }
     let full = absolute(work_directory, path);
     let text = full.to_str().ok_or("the working directory's name is not UTF-8 text")?;
-    let needs_slash = !text.ends_with('/') && (path.ends_with('/') || is_directory(&full));
+    let needs_slash = !text.ends_with('/') && (path.ends_with('/') || (around.is_directory)(&full));
     Ok(format!("{host}{text}{}", if needs_slash { "/" } else { "" }))
 }
 
@@ -60,14 +64,14 @@ mod tests {
     fn streams_become_absolute() {
         for (typed, sent) in [
             ("./out", "/w/out"),
-            ("logs", "/w/logs/"),
+            ("run", "/w/run/"),
             ("new/", "/w/new/"),
             ("h:/dev/null", "h:/dev/null"),
             ("h:out.$PBS_JOBID", "h:/w/out.$PBS_JOBID"),
             ("$HOME/a:b", "$HOME/a:b"),
             ("a/12:30", "/w/a/12:30"),
         ] {
-            assert_eq!(stream(typed, Path::new("/w"), |p| p.ends_with("logs")).unwrap(), sent);
+            assert_eq!(stream(typed, Path::new("/w"), &Surroundings::example()).unwrap(), sent);
         }
     }
 }

@@ -61,6 +61,9 @@ pub fn clean(mut script: Vec<u8>) -> Outcome<Vec<u8>> {
     if script.starts_with(BYTE_ORDER_MARK) {
         script.drain(..BYTE_ORDER_MARK.len());
     }
+    if matches!(script[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
+        return Err(Stop::local("the script is saved as UTF-16 (\"Unicode\"); save it as UTF-8"));
+    }
     if lines(&script).next().is_some_and(is_binary) {
         return Err(Stop::local(" file must be an ascii script"));
     }

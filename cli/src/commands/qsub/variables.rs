@@ -1,18 +1,11 @@
 //! The variables that a job takes along.
 
-use std::{
-    ffi::{OsStr, OsString},
-    os::unix::ffi::OsStrExt,
-    path::Path,
-};
+use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::Path};
 
 use itertools::Itertools;
 use torsion_proto::wire::batch::Variable;
 
-use super::{
-    lists,
-    options::{Effect, Options},
-};
+use super::{flags::Effect, lists, options::Options, surroundings::Surroundings};
 use crate::commands::shared::console::Outcome;
 
 const ORIGIN_PREFIX: &[u8] = b"PBS_O_";
@@ -26,30 +19,42 @@ const FROM_ORIGIN: [&str; 7] = [
     "PBS_O_LANG",
 ];
 
+type Borrowed<'a> = (&'a [u8], &'a [u8]);
+
 pub fn collect(
     options: &Options,
-    environment: &[(OsString, OsString)],
+    around: &Surroundings,
     start_directory: Option<&Path>,
     work_directory: &Path,
 ) -> Outcome<Vec<Variable>> {
-    let environment = environment.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes()));
-    let look_up =
-        |wanted: &[u8]| environment.clone().find(|(name, _)| *name == wanted).map(|v| v.1);
-
-    let mut found: Vec<(&[u8], &[u8])> = Vec::new();
+    let mut found: Vec<Borrowed> = Vec::new();
     for name in FROM_ORIGIN.map(str::as_bytes) {
-        found.extend(look_up(&name[ORIGIN_PREFIX.len()..]).map(|value| (name, value)));
+        found.extend(look_up(around, &name[ORIGIN_PREFIX.len()..]).map(|value| (name, value)));
+    }
+    let uid = around.site.sends_uid.then(|| nix::unistd::getuid().to_string());
+    if let Some(uid) = &uid {
+        found.push((b"PBS_O_UID", uid.as_bytes()));
     }
     if let Some(directory) = start_directory {
         found.push((b"PBS_O_INITDIR", directory.as_os_str().as_bytes()));
     }
     if options.last(Effect::AllVariables).is_some() {
-        // Inside a job, these describe that job's submission and not this one.
-        found.extend(environment.clone().filter(|(name, _)| !name.starts_with(ORIGIN_PREFIX)));
+        // Inside a job, these describe that job and not this one.
+        let is_stale =
+            |name: &[u8]| name.starts_with(ORIGIN_PREFIX) || name.starts_with(b"PBS_ARRAY");
+        found.extend(environment(around).filter(|(name, _)| !is_stale(name)));
     }
+    found.extend(named(options, around)?);
+    found.push((b"PBS_O_WORKDIR", work_directory.as_os_str().as_bytes()));
+    Ok(owned(found))
+}
+
+/// Those of `-v`.
+pub fn named<'a>(options: &'a Options, around: &'a Surroundings) -> Outcome<Vec<Borrowed<'a>>> {
+    let mut found = Vec::new();
     for given in options.all(Effect::Variables) {
         for (name, value) in lists::items(given.value.as_bytes()) {
-            let value = value.or_else(|| look_up(name));
+            let value = value.or_else(|| look_up(around, name));
             if name.is_empty() || (value.is_none() && !is_identifier(name)) {
                 return Err(given.illegal(format_args!(
                     "'{}' is not a variable's name; quote a value that has commas: \"A='1,2'\"",
@@ -59,13 +64,24 @@ pub fn collect(
             found.push((name, value.unwrap_or_default()));
         }
     }
-    found.push((b"PBS_O_WORKDIR", work_directory.as_os_str().as_bytes()));
+    Ok(found)
+}
 
+/// The last of each name.
+pub fn owned(found: Vec<Borrowed>) -> Vec<Variable> {
     let latest = found.into_iter().rev().unique_by(|(name, _)| *name);
     let mut variables =
         latest.map(|(name, value)| Variable::new(name.to_vec(), value.to_vec())).collect_vec();
     variables.reverse();
-    Ok(variables)
+    variables
+}
+
+fn environment(around: &Surroundings) -> impl Iterator<Item = Borrowed<'_>> {
+    around.environment.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes()))
+}
+
+fn look_up<'a>(around: &'a Surroundings, wanted: &[u8]) -> Option<&'a [u8]> {
+    environment(around).find(|(name, _)| *name == wanted).map(|(_, value)| value)
 }
 
 fn is_identifier(name: &[u8]) -> bool {
