@@ -8,6 +8,7 @@ pub mod host;
 mod id;
 mod indices;
 pub mod limits;
+pub mod node_names;
 mod refusal;
 pub mod resources;
 pub mod silence;

@@ -1,0 +1,51 @@
+//! Ranges of node names, such as `n[01-16]` or `rack[1-2]n[1,4-6].lab`.
+
+use itertools::Itertools;
+
+use crate::id::digits;
+
+/// How many names one pattern may stand for.
+const MOST_NAMES: usize = 100_000;
+const LONGEST_PATTERN: usize = 1024;
+
+/// A name without brackets stands for itself. Numbers are as wide as the first of their range.
+pub fn expand(pattern: &str) -> Result<Vec<String>, String> {
+    if pattern.len() > LONGEST_PATTERN {
+        return Err(format!("a name or a range has at most {LONGEST_PATTERN} bytes"));
+    }
+    let malformed = || format!("{pattern:?} is not a range such as n[01-16] or n[1,4-6]");
+    let (mut names, mut rest) = (vec![String::new()], pattern);
+    while let Some((before, after)) = rest.split_once('[') {
+        let list;
+        (list, rest) = after.split_once(']').ok_or_else(malformed)?;
+        let mut numbers = Vec::new();
+        for range in list.split(',') {
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            let ends = digits::<usize>(first).zip(digits(last)).filter(|(from, to)| from <= to);
+            let (from, to) = ends.ok_or_else(malformed)?;
+            if (to - from).saturating_add(numbers.len()) >= MOST_NAMES / names.len() {
+                return Err(format!("{pattern} stands for more than {MOST_NAMES} nodes"));
+            }
+            numbers.extend((from..=to).map(|number| format!("{number:00$}", first.len())));
+        }
+        let longer = names.iter().cartesian_product(&numbers);
+        names = longer.map(|(name, number)| format!("{name}{before}{number}")).collect();
+    }
+    Ok(names.into_iter().map(|name| name + rest).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranges_keep_their_width_and_multiply() {
+        assert_eq!(expand("head").unwrap(), ["head"]);
+        assert_eq!(expand("n[08-10].lab").unwrap(), ["n08.lab", "n09.lab", "n10.lab"]);
+        assert_eq!(expand("r[1-2]n[9,10]").unwrap(), ["r1n9", "r1n10", "r2n9", "r2n10"]);
+        assert_eq!(expand("n[1-100000]").unwrap().len(), MOST_NAMES);
+        for bad in ["n[", "n[]", "n[2-1]", "n[a]", "n[1-]", "n[0-100000]", "[1-999][1-999]"] {
+            assert!(expand(bad).is_err(), "{bad}");
+        }
+    }
+}
