@@ -3,44 +3,45 @@
 mod control;
 mod pbsnodes;
 mod qmgr;
+mod qselect;
 mod qstat;
 pub mod qsub;
+mod service;
 pub mod shared;
 
 use self::shared::console::{run, run_parsed};
 use crate::Program;
 
+macro_rules! parsed {
+    ($name:literal, $main:path, $summary:literal) => {
+        Program { name: $name, summary: $summary, run: |words| run_parsed($name, words, $main) }
+    };
+}
+
 pub const PROGRAMS: &[Program] = &[
     Program { name: "qsub", summary: "Submit a job", run: |a| run("qsub", |c| qsub::main(a, c)) },
+    parsed!("qstat", qstat::main, "Show jobs, queues or the server"),
+    parsed!("qselect", qselect::main, "Find jobs"),
+    parsed!("qdel", control::qdel, "Delete jobs"),
     Program {
-        name: "qstat",
-        summary: "Show jobs, queues or the server",
-        run: |a| run_parsed("qstat", a, qstat::main),
+        name: "qalter",
+        summary: "Change jobs",
+        run: |words| run("qalter", |console| control::qalter(words, console)),
     },
-    Program { name: "qdel", summary: "Delete jobs", run: |a| run_parsed("qdel", a, control::qdel) },
-    Program {
-        name: "qhold",
-        summary: "Keep jobs from starting",
-        run: |a| run_parsed("qhold", a, control::qhold),
-    },
-    Program {
-        name: "qrls",
-        summary: "Release held jobs",
-        run: |a| run_parsed("qrls", a, control::qrls),
-    },
-    Program {
-        name: "qrun",
-        summary: "Start jobs now",
-        run: |a| run_parsed("qrun", a, control::qrun),
-    },
-    Program {
-        name: "pbsnodes",
-        summary: "Show nodes, or take them out of service",
-        run: |a| run_parsed("pbsnodes", a, pbsnodes::main),
-    },
-    Program {
-        name: "qmgr",
-        summary: "Configure the server, queues and nodes",
-        run: |a| run_parsed("qmgr", a, qmgr::main),
-    },
+    parsed!("qhold", control::qhold, "Keep jobs from starting"),
+    parsed!("qrls", control::qrls, "Release held jobs"),
+    parsed!("qmove", control::qmove, "Move jobs to another queue"),
+    parsed!("qorder", control::qorder, "Let two jobs change places"),
+    parsed!("qsig", control::qsig, "Signal, suspend or resume jobs"),
+    parsed!("qmsg", control::qmsg, "Write a line into jobs' output"),
+    parsed!("qchkpt", control::qchkpt, "Checkpoint jobs"),
+    parsed!("qrun", control::qrun, "Start jobs now"),
+    parsed!("qrerun", control::qrerun, "Queue running jobs again"),
+    parsed!("qenable", service::qenable, "Let queues take new jobs"),
+    parsed!("qdisable", service::qdisable, "Let queues refuse new jobs"),
+    parsed!("qstart", service::qstart, "Let the jobs of queues start"),
+    parsed!("qstop", service::qstop, "Keep the jobs of queues from starting"),
+    parsed!("qterm", service::qterm, "Stop the server"),
+    parsed!("pbsnodes", pbsnodes::main, "Show nodes, or take them out of service"),
+    parsed!("qmgr", qmgr::main, "Configure the server, queues and nodes"),
 ];

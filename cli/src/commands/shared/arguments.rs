@@ -1,10 +1,13 @@
 //! The conventions that every command line follows.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
-use clap::{Arg, ArgAction, Command, Parser, error::ErrorKind};
+use clap::{
+    Arg, ArgAction, ArgMatches, Command, Parser,
+    error::{ContextKind, ErrorKind},
+};
 use itertools::Itertools;
-use torsion_proto::VERSION;
+use torsion_proto::{VERSION, attributes::Attribute};
 
 use super::console::{Outcome, Stop};
 
@@ -22,9 +25,45 @@ pub fn with_conventions(command: Command) -> Command {
         .arg(version.action(ArgAction::Version).help("Print the version"))
 }
 
-pub fn parse<O: Parser>(words: impl IntoIterator<Item: Into<OsString> + Clone>) -> Outcome<O> {
-    let mut matches = with_conventions(O::command()).try_get_matches_from(words)?;
-    Ok(O::from_arg_matches_mut(&mut matches)?)
+pub fn parse<O: Parser>(words: impl IntoIterator<Item: Into<OsString>>) -> Outcome<O> {
+    let words: Vec<OsString> = words.into_iter().map(Into::into).collect();
+    Ok(O::from_arg_matches_mut(&mut matches(&mut with_conventions(O::command()), &words)?)?)
+}
+
+/// As clap reads `words`, but a flag that was typed with a typographic dash is named as such.
+pub fn matches(command: &mut Command, words: &[OsString]) -> Outcome<ArgMatches> {
+    let parsed = command.try_get_matches_from_mut(words);
+    // As a flag's value or after `--`, such a dash is just text.
+    let is_operand = |word: &OsStr| match &parsed {
+        Ok(matches) => command
+            .get_positionals()
+            .filter_map(|operand| matches.get_raw(operand.get_id().as_str()))
+            .any(|mut values| values.any(|value| value == word)),
+        Err(error) => error.use_stderr(),
+    };
+    let is_dashed = |word: &&str| word.trim_start_matches('-').starts_with(is_typographic_dash);
+    let texts = words.iter().take_while(|word| *word != "--").filter_map(|word| word.to_str());
+    match texts.filter(is_dashed).find(|word| is_operand(word.as_ref())) {
+        Some(word) => Err(Stop::usage(format_args!(
+            "'{word}' starts with a typographic dash; retype it as a plain hyphen (-)"
+        ))),
+        None => Ok(parsed?),
+    }
+}
+
+/// What word processors and web pages turn a hyphen into.
+pub fn is_typographic_dash(c: char) -> bool {
+    matches!(c, '\u{2010}'..='\u{2015}' | '\u{2212}' | '\u{fe63}' | '\u{ff0d}')
+}
+
+/// Reads a flag's value as the attribute's table says.
+pub fn valid(
+    attribute: impl Attribute + Send + Sync,
+) -> impl Fn(&str) -> Result<String, String> + Clone + Send + Sync {
+    move |text| {
+        let parsed = attribute.definition().kind.parse(text);
+        parsed.map(|value| value.to_string()).map_err(|refusal| refusal.detail)
+    }
 }
 
 impl From<clap::Error> for Stop {
@@ -34,8 +73,13 @@ impl From<clap::Error> for Stop {
             ErrorKind::DisplayHelp => Self::Answer(text),
             ErrorKind::DisplayVersion => Self::Answer(format!("Version: {VERSION}\n")),
             _ => {
-                let cause = text.trim_start_matches("error: ").lines().map(str::trim);
-                Self::usage(cause.take_while(|line| !line.is_empty()).join(" "))
+                let lines = text.trim_start_matches("error: ").lines().map(str::trim);
+                let cause = lines.take_while(|line| !line.is_empty()).join(" ");
+                let near = [ContextKind::SuggestedArg, ContextKind::SuggestedValue];
+                match near.into_iter().find_map(|kind| error.get(kind)) {
+                    Some(near) => Self::usage(format_args!("{cause}; did you mean {near}?")),
+                    None => Self::usage(cause),
+                }
             }
         }
     }

@@ -2,6 +2,7 @@
 
 pub mod arguments;
 pub mod console;
+pub mod json;
 pub mod server;
 pub mod text;
 pub mod xml;

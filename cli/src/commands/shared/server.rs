@@ -34,3 +34,8 @@ pub fn resolve<'a>(client: &mut Client, object: Object, typed: &'a str) -> Resul
 pub fn or_all(names: &[String]) -> impl Iterator<Item = &str> {
     names.iter().map(String::as_str).chain(names.is_empty().then_some(""))
 }
+
+/// The names of the objects that `pattern` describes.
+pub fn names(client: &mut Client, object: Object, pattern: &str) -> Result<Vec<String>, Error> {
+    Ok(client.describe(object, pattern)?.into_iter().map(|status| status.name).collect())
+}

@@ -1,0 +1,171 @@
+//! The commands that act on jobs: one request for all the jobs named, and a line for each failure.
+
+mod options;
+
+use std::{ffi::OsString, time::Duration};
+
+use torsion_client::{self as client, Client};
+use torsion_proto::{
+    Code, JobName, Refusal,
+    wire::batch::{
+        Control, Object, change,
+        control::{Action, Delete, Holds, Plain, Remark, Rerun, Run},
+    },
+};
+
+use self::options::*;
+use super::{
+    qsub,
+    shared::console::{Console, LOCAL_ERROR, Outcome, Stop, USAGE_ERROR},
+};
+
+pub fn qdel(options: Qdel, console: &mut Console) -> Outcome {
+    if options.clean {
+        return Ok(());
+    }
+    let Qdel { delay, purge, message, members, jobs, .. } = options;
+    let mut client = Client::from_environment();
+    if let Some(seconds) = options.patience {
+        client =
+            client.with_patience(seconds.try_into().map_or(Duration::MAX, Duration::from_secs));
+    }
+    let action = Action::Delete(Delete { delay, purge, message: message.unwrap_or_default() });
+    send(&mut client, action, members.indices, &jobs, console)
+}
+
+pub fn qhold(Qhold { holds }: Qhold, console: &mut Console) -> Outcome {
+    act(Action::Hold(Holds { types: holds.types }), holds.targets, console)
+}
+
+pub fn qrls(Qrls { holds }: Qrls, console: &mut Console) -> Outcome {
+    act(Action::Release(Holds { types: holds.types }), holds.targets, console)
+}
+
+pub fn qrun(options: Qrun, console: &mut Console) -> Outcome {
+    act(Action::Run(Run { hosts: options.hosts.unwrap_or_default() }), options.targets, console)
+}
+
+pub fn qsig(options: Qsig, console: &mut Console) -> Outcome {
+    act(Action::Signal(options.signal), options.targets, console)
+}
+
+pub fn qrerun(options: Qrerun, console: &mut Console) -> Outcome {
+    act(Action::Rerun(Rerun { force: options.force }), options.targets, console)
+}
+
+pub fn qchkpt(options: Qchkpt, console: &mut Console) -> Outcome {
+    act(Action::Checkpoint(Plain {}), options.targets, console)
+}
+
+pub fn qmsg(options: Qmsg, console: &mut Console) -> Outcome {
+    let Qmsg { text, to_output, to_error, targets } = options;
+    let remark = Remark { text, to_output, to_error: to_error || !to_output };
+    act(Action::Remark(remark), targets, console)
+}
+
+pub fn qalter(words: Vec<OsString>, console: &mut Console) -> Outcome {
+    let (alter, members, jobs) = qsub::alteration(&words)?;
+    send(&mut Client::from_environment(), Action::Alter(alter), Some(members), &jobs, console)
+}
+
+pub fn qmove(options: Qmove, console: &mut Console) -> Outcome {
+    let mut client = Client::from_environment();
+    let queue = client.resolve(Object::Queue, &options.destination)?;
+    send(&mut client, Action::Move(queue.into()), None, &options.jobs, console)
+}
+
+pub fn qorder(Qorder { first, second }: Qorder, console: &mut Console) -> Outcome {
+    let jobs = [first, second];
+    if let Some(typed) = jobs.iter().find(|typed| JobName::parse(typed).is_none()) {
+        return Err(Stop::local(malformed(typed)));
+    }
+    send(&mut Client::from_environment(), Action::Swap(Plain {}), None, &jobs, console)
+}
+
+fn act(action: Action, targets: Targets, console: &mut Console) -> Outcome {
+    send(&mut Client::from_environment(), action, targets.members.indices, &targets.jobs, console)
+}
+
+fn send(
+    client: &mut Client,
+    action: Action,
+    members: Option<String>,
+    typed: &[String],
+    console: &mut Console,
+) -> Outcome {
+    let mut jobs = Vec::with_capacity(typed.len());
+    for typed in typed {
+        match job_id(typed) {
+            Some(id) => jobs.push(id.to_owned()),
+            None => console.fail(LOCAL_ERROR, malformed(typed)),
+        }
+    }
+    if jobs.is_empty() {
+        return Ok(());
+    }
+    let members = members.unwrap_or_default();
+    let request = Control { jobs, members, action: Some(action.clone()) };
+    let (refusals, notices) = match client.change(change::Kind::Control(request)) {
+        Ok(done) => (done.refusals, done.notices),
+        Err(client::Error::Refused(refusal)) => (vec![refusal], Vec::new()),
+        Err(error) => return Err(error.into()),
+    };
+    notices.iter().for_each(|notice| console.notice(notice));
+    for refusal in refusals {
+        let (status, message) = complaint(&action, refusal);
+        console.fail(status, message);
+    }
+    Ok(())
+}
+
+/// Some clients leave qsub's line break on the id.
+fn job_id(typed: &str) -> Option<&str> {
+    match typed.trim() {
+        "all" | "ALL" => Some("all"),
+        id => JobName::parse(id).map(|_| id),
+    }
+}
+
+pub fn malformed(typed: &str) -> String {
+    format!("illegally formed job identifier: {typed}")
+}
+
+fn complaint(action: &Action, refusal: Refusal) -> (u8, String) {
+    let status = if matches!(action, Action::Run(_)) { USAGE_ERROR } else { refusal.exit_status() };
+    let message = match (action, refusal.target.as_str()) {
+        (_, "") => refusal.to_string(),
+        (Action::Delete(_), job) if refusal.is(Code::UnknownJob) => {
+            format!("nonexistent job id: {job}")
+        }
+        (_, job) => format!("{refusal} {job}"),
+    };
+    (status, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::commands::shared::arguments::parse;
+
+    #[test]
+    fn ids_are_checked_and_trimmed() {
+        let ids = ["7.s\n", "ALL", "7[]", "abc", ""].map(job_id);
+        assert_eq!(ids, [Some("7.s"), Some("all"), Some("7[]"), None, None]);
+    }
+
+    #[test]
+    fn complaints_follow_each_command() {
+        let unknown = Refusal::from(Code::UnknownJob).on("9");
+        let denied = || Refusal::from(Code::Unauthorized).on("3.s");
+        let delete = Action::Delete(Delete::default());
+        assert_eq!(complaint(&delete, unknown), (153, "nonexistent job id: 9".into()));
+        assert_eq!(complaint(&delete, denied()), (159, "Unauthorized Request  3.s".into()));
+        assert_eq!(complaint(&Action::Run(Run::default()), denied()).0, 2);
+    }
+
+    #[test]
+    fn h_names_holds() {
+        assert_eq!(parse::<Qhold>(["qhold", "-h", "so", "3"]).unwrap().holds.types, "so");
+        assert_eq!(parse::<Qrls>(["qrls", "3"]).unwrap().holds.types, "u");
+    }
+}
