@@ -81,8 +81,13 @@ impl Client {
     /// For the server named by the environment, else the one whose `bin` this command was started
     /// from, else the one in Torque's usual place. Connects on first use.
     pub fn from_environment() -> Self {
+        Self::beside(command_directory())
+    }
+
+    /// As `from_environment`, for a program or library that is installed in this directory.
+    pub fn beside(directory: Option<&Path>) -> Self {
         let beside_command = || {
-            let home = ServerHome::new(command_directory()?.join("../server"));
+            let home = ServerHome::new(directory?.join("../server"));
             home.private().is_dir().then_some(home)
         };
         let named = env::var_os(HOME_VARIABLE).map(ServerHome::new);
@@ -260,7 +265,7 @@ impl Client {
         }
     }
 
-    fn ask(&mut self, kind: request::Kind) -> Result<reply::Kind, Error> {
+    pub fn ask(&mut self, kind: request::Kind) -> Result<reply::Kind, Error> {
         self.ask_for_reply(kind)?.kind.ok_or(Error::Refused(Code::Protocol.into()))
     }
 
@@ -281,19 +286,23 @@ impl Client {
             return Err(Error::Refused(Code::InvalidRequest.because(why)));
         }
         let (began, mut pause) = (Instant::now(), Duration::from_millis(2));
+        // When a try was first sent that the server may have carried out.
         let mut first_sent: Option<Instant> = None;
         loop {
-            let attempt = self.send(&request).and_then(|()| {
-                first_sent.get_or_insert_with(Instant::now);
-                self.receive()
-            });
-            let error = match attempt {
-                // Only the server's record of the first try can tell what became of it.
-                Ok(Reply { kind: Some(reply::Kind::Refusal(busy)), .. }) if busy.is(Code::Busy) => {
+            let sent_at = Instant::now();
+            let error = match self.exchange(&request) {
+                // This try was not carried out; only the server's record can tell of earlier ones.
+                Ok(Ok(Reply { kind: Some(reply::Kind::Refusal(busy)), .. }))
+                    if busy.is(Code::Busy) =>
+                {
                     io::Error::other(busy)
                 }
-                Ok(reply) => return Ok(reply),
-                Err(error) => error,
+                Ok(Ok(reply)) => return Ok(reply),
+                Ok(Err(unanswered)) => {
+                    first_sent.get_or_insert(sent_at);
+                    unanswered
+                }
+                Err(unsent) => unsent,
             };
             self.connection = None;
             // A socket stays behind when its server stops, so where there is none, none will come.
@@ -312,6 +321,21 @@ impl Client {
             }
             thread::sleep(pause);
             pause = (pause * 2).min(Duration::from_millis(250));
+        }
+    }
+
+    /// Fails if the request could not be sent; else holds what came of waiting for the reply.
+    fn exchange(&mut self, request: &[u8]) -> io::Result<io::Result<Reply>> {
+        use io::ErrorKind::{BrokenPipe, ConnectionReset};
+        match self.send(request) {
+            Ok(()) => Ok(self.receive()),
+            // A large request may be refused before all of it is read.
+            Err(error) if matches!(error.kind(), BrokenPipe | ConnectionReset) => {
+                let reply = self.receive().map_err(|_| error)?;
+                self.connection = None;
+                Ok(Ok(reply))
+            }
+            Err(error) => Err(error),
         }
     }
 

@@ -4,6 +4,9 @@
 //! for; that promise is what every `unsafe` here rests on. Nothing unwinds into C: a panic in an
 //! `extern "C"` function aborts.
 
+mod batch;
+mod lists;
+
 use std::{
     ffi::{CStr, c_char, c_int, c_uint, c_void},
     slice,

@@ -22,7 +22,9 @@ const TORQUE_VERSION: &str = "6.1.3";
 const SONAME: &str = "libtorque.so.2";
 /// What `-ltorque` looks for, and what cargo builds.
 const LINK_NAME: &str = "libtorque.so";
-const HEADERS: [(&str, &str); 2] = [
+const HEADERS: [(&str, &str); 4] = [
+    ("pbs_error.h", include_str!("../../../libtorque/include/pbs_error.h")),
+    ("pbs_ifl.h", include_str!("../../../libtorque/include/pbs_ifl.h")),
     ("tm.h", include_str!("../../../libtorque/include/tm.h")),
     ("tm_.h", include_str!("../../../libtorque/include/tm_.h")),
 ];
