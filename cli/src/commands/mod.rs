@@ -8,6 +8,7 @@ mod qstat;
 pub mod qsub;
 mod service;
 pub mod shared;
+mod tracejob;
 
 use self::shared::console::{run, run_parsed};
 use crate::Program;
@@ -20,8 +21,13 @@ macro_rules! parsed {
 
 pub const PROGRAMS: &[Program] = &[
     Program { name: "qsub", summary: "Submit a job", run: |a| run("qsub", |c| qsub::main(a, c)) },
-    parsed!("qstat", qstat::main, "Show jobs, queues or the server"),
+    Program {
+        name: "qstat",
+        summary: "Show jobs, queues or the server",
+        run: |words| run("qstat", |console| qstat::main(words, console)),
+    },
     parsed!("qselect", qselect::main, "Find jobs"),
+    parsed!("tracejob", tracejob::main, "Show what has happened to jobs"),
     parsed!("qdel", control::qdel, "Delete jobs"),
     Program {
         name: "qalter",

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use clap::{ArgGroup, Parser};
+use clap::{ArgGroup, Parser, builder::NonEmptyStringValueParser};
 use torsion_proto::{
     attributes::{Attribute, NodeAttribute},
     wire::batch::{Manage, Object, Setting, Status, change, manage::Verb, setting::Operation},
@@ -10,6 +10,7 @@ use torsion_proto::{
 
 use super::shared::{
     console::{Console, LOCAL_ERROR, Outcome, Stop},
+    json::{self, Json},
     server,
     text::{full_name, printable},
     xml,
@@ -20,7 +21,9 @@ const EXAMPLES: &str = "Examples:
   pbsnodes -ln                    nodes that are down or offline, and why
   pbsnodes -l free :bigmem        free nodes with the property bigmem
   pbsnodes -o -N 'bad disk' n2    start no more jobs on n2
-  pbsnodes -c -N '' n2            put it back and drop the note";
+  pbsnodes -c -N '' n2            put it back and drop the note
+  pbsnodes -o 'n[01-16]'          a range of nodes
+  pbsnodes --json | jq -r '.nodes[] | select(.np > 8).name'";
 
 /// Show nodes, or take them out of service and back.
 #[derive(Parser)]
@@ -32,8 +35,13 @@ pub struct Options {
     #[arg(short = 'a', group = "view")]
     _all: bool,
     /// Show XML
-    #[arg(short = 'x', group = "view", conflicts_with = "list")]
+    #[arg(short = 'x', group = "view", conflicts_with = "as_json")]
     xml: bool,
+    #[command(flatten)]
+    json: Json,
+    /// As -a, with a line for each thing that the node reports
+    #[arg(short = 'd', group = "view")]
+    diagnose: bool,
     /// List nodes that are down or offline, or in the state named first: all, up, active, free,
     /// busy, job-exclusive, offline, down or unknown
     #[arg(short = 'l', group = "view")]
@@ -50,20 +58,36 @@ pub struct Options {
     /// Set the note; '' or n removes it
     #[arg(short = 'N', group = "change", allow_hyphen_values = true)]
     note: Option<String>,
-    /// Add to the note
+    /// Add this to the end of the note
     #[arg(short = 'A', value_name = "NOTE", group = "change", conflicts_with = "note")]
     addition: Option<String>,
+    // Torque has these two, and the messages say what to do without them.
+    #[arg(short = 'p', hide = true)]
+    purge: bool,
+    #[arg(short = 'm', hide = true)]
+    power_state: Option<String>,
+    /// The server's name, to make sure that it is the right one
+    #[arg(short = 's')]
+    server: Option<String>,
     /// Print no error messages
     #[arg(short = 'q')]
     quiet: bool,
-    /// Names, or :PROPERTY; by default every node
-    #[arg(value_name = "NODE")]
+    /// Names, ranges such as 'n[1-4]', or :PROPERTY; by default every node
+    // An empty name, as from a variable that is not set, must not mean every node.
+    #[arg(value_name = "NODE", value_parser = NonEmptyStringValueParser::new())]
     nodes: Vec<String>,
 }
 
 pub fn main(options: Options, console: &mut Console) -> Outcome {
     console.is_quiet = options.quiet;
+    if options.purge {
+        return Err(Stop::usage("-p does not remove a node; use qmgr -c 'delete node NAME'"));
+    }
+    if options.power_state.is_some() {
+        return Err(Stop::usage("-m cannot be used: Torsion does not switch the power of nodes"));
+    }
     let mut client = Client::from_environment();
+    client.confirm(options.server.as_deref().unwrap_or_default()).map_err(Stop::local)?;
     if options.offline || options.clear || options.note.is_some() || options.addition.is_some() {
         return change_nodes(&options, &mut client, console);
     }
@@ -73,28 +97,33 @@ pub fn main(options: Options, console: &mut Console) -> Outcome {
     };
     let mut nodes = Vec::new();
     for name in server::or_all(names) {
-        nodes.extend(describe(&mut client, name, console)?);
+        nodes.extend(unless_refused(server::describe(&mut client, Object::Node, name), console)?);
     }
-    if nodes.is_empty() && console.has_failed() {
+    if nodes.is_empty() && console.has_failed() && !options.json.is_wanted() {
         return Ok(());
     }
+    nodes.retain(|node| is_in(states, node));
     let out = &mut console.out;
-    if options.xml {
+    if options.json.is_wanted() {
+        json::write(out, Object::Node, &nodes)?;
+    } else if options.xml {
         out.write_all(xml::OPENING)?;
         nodes.iter().try_for_each(|node| xml::write(out, "Node", "name", node))?;
         out.write_all(xml::CLOSING)?;
     } else if options.list {
-        let mut listed = nodes.iter().filter(|node| is_in(states, node));
-        listed.try_for_each(|node| write_line(out, node, options.with_notes))?;
+        nodes.iter().try_for_each(|node| write_line(out, node, options.with_notes))?;
     } else {
-        nodes.iter().try_for_each(|node| write_all_attributes(out, node))?;
+        nodes.iter().try_for_each(|node| write_all_attributes(out, node, options.diagnose))?;
     }
     Ok(())
 }
 
 /// A refusal is reported and gives no nodes, so that the other names still get their turn.
-fn describe(client: &mut Client, name: &str, console: &mut Console) -> Outcome<Vec<Status>> {
-    match client.describe(Object::Node, name) {
+fn unless_refused<T>(
+    answer: Result<Vec<T>, client::Error>,
+    console: &mut Console,
+) -> Outcome<Vec<T>> {
+    match answer {
         Err(client::Error::Refused(refusal)) => {
             console.fail(LOCAL_ERROR, refusal);
             Ok(Vec::new())
@@ -105,11 +134,13 @@ fn describe(client: &mut Client, name: &str, console: &mut Console) -> Outcome<V
 
 fn change_nodes(options: &Options, client: &mut Client, console: &mut Console) -> Outcome {
     for name in &options.nodes {
-        let nodes = match name.starts_with(':') || options.addition.is_some() {
-            true => describe(client, name, console)?,
-            false => vec![Status { name: name.clone(), ..Status::default() }],
+        let bare = |name| Status { name, ..Status::default() };
+        let nodes = match options.addition {
+            Some(_) => server::describe(client, Object::Node, name),
+            None => server::names(client, Object::Node, name)
+                .map(|names| names.into_iter().map(bare).collect()),
         };
-        for node in nodes {
+        for node in unless_refused(nodes, console)? {
             let request = Manage {
                 verb: Verb::Set.into(),
                 object: Object::Node.into(),
@@ -140,9 +171,7 @@ fn settings(options: &Options, node: &Status) -> Vec<Setting> {
     let note = match (options.note.as_deref(), &options.addition, node.get(name)) {
         (Some("" | "n"), ..) => Some(Setting::new(name, "").with(Operation::Unset)),
         (Some(note), ..) => Some(Setting::new(name, note)),
-        (None, Some(addition), Some(old)) => {
-            Some(Setting::new(name, format!("{old} - {addition}")))
-        }
+        (None, Some(addition), Some(old)) => Some(Setting::new(name, format!("{old}{addition}"))),
         (None, addition, _) => addition.as_ref().map(|note| Setting::new(name, note)),
     };
     state.into_iter().chain(note).collect()
@@ -182,10 +211,21 @@ fn write_line(out: &mut impl Write, node: &Status, with_note: bool) -> io::Resul
     }
 }
 
-fn write_all_attributes(out: &mut impl Write, node: &Status) -> io::Result<()> {
+fn write_all_attributes(
+    out: &mut impl Write,
+    node: &Status,
+    is_status_split: bool,
+) -> io::Result<()> {
     writeln!(out, "{}", node.name)?;
     for field in &node.fields {
-        writeln!(out, "     {} = {}", full_name(field), printable(&field.value))?;
+        let value = printable(&field.value);
+        if is_status_split && field.name == NodeAttribute::Status.name() {
+            for (name, value) in value.split(',').filter_map(|item| item.split_once('=')) {
+                writeln!(out, "     {}.{name} = {value}", field.name)?;
+            }
+        } else {
+            writeln!(out, "     {} = {value}", full_name(field))?;
+        }
     }
     writeln!(out)
 }
@@ -221,7 +261,7 @@ mod tests {
                 Setting::new("note", "").with(Operation::Unset)
             ]
         );
-        assert_eq!(of(&["pbsnodes", "-A", "disk", "n2"]), [Setting::new("note", "fan - disk")]);
+        assert_eq!(of(&["pbsnodes", "-A", ", disk", "n2"]), [Setting::new("note", "fan, disk")]);
         assert!(parse::<Options>(["pbsnodes", "-o"]).is_err());
         assert!(parse::<Options>(["pbsnodes", "-n"]).is_err());
     }

@@ -14,7 +14,7 @@ use super::{
     shared::{
         arguments::valid,
         console::{Console, Outcome, Stop},
-        json::{self, Json},
+        json::{Document, Json},
     },
 };
 
@@ -102,7 +102,7 @@ pub fn main(options: Options, console: &mut Console) -> Outcome {
         history: options.history,
         ..ListJobs::default()
     };
-    let mut list = options.json.is_wanted().then(|| json::List::new("jobs"));
+    let mut list = options.json.is_wanted().then(|| Document::list(Document::JOBS));
     let mut written = Ok(());
     client.list_jobs(listing, |page| match page {
         reply::Kind::Table(table) if written.is_ok() => {

@@ -94,11 +94,7 @@ pub fn qstop(Qstop { queues }: Qstop, console: &mut Console) -> Outcome {
 fn switch(queues: Queues, switch: QueueAttribute, value: &str, console: &mut Console) -> Outcome {
     let mut client = Client::from_environment();
     let mut set = |typed: &str| -> Result<(), client::Error> {
-        let names = match client.resolve(Object::Queue, typed)? {
-            "" => server::names(&mut client, Object::Queue, "")?,
-            name => vec![name.into()],
-        };
-        names.into_iter().try_for_each(|name| {
+        server::names(&mut client, Object::Queue, typed)?.into_iter().try_for_each(|name| {
             let (verb, object) = (Verb::Set.into(), Object::Queue.into());
             let settings = vec![Setting::new(switch.name(), value)];
             client.change(change::Kind::Manage(Manage { verb, object, name, settings })).map(drop)

@@ -6,7 +6,7 @@ use std::{ffi::OsString, time::Duration};
 
 use torsion_client::{self as client, Client};
 use torsion_proto::{
-    Code, JobName, Refusal,
+    Code, Refusal,
     wire::batch::{
         Control, Object, change,
         control::{Action, Delete, Holds, Plain, Remark, Rerun, Run},
@@ -16,21 +16,28 @@ use torsion_proto::{
 use self::options::*;
 use super::{
     qsub,
-    shared::console::{Console, LOCAL_ERROR, Outcome, Stop, USAGE_ERROR},
+    shared::{
+        console::{Console, LOCAL_ERROR, Outcome, USAGE_ERROR},
+        server,
+    },
 };
 
 pub fn qdel(options: Qdel, console: &mut Console) -> Outcome {
-    if options.clean {
-        return Ok(());
-    }
-    let Qdel { delay, purge, message, members, jobs, .. } = options;
+    let Qdel { delay, purge, message, members, jobs, clean, .. } = options;
     let mut client = Client::from_environment();
     if let Some(seconds) = options.patience {
         client =
             client.with_patience(seconds.try_into().map_or(Duration::MAX, Duration::from_secs));
     }
-    let action = Action::Delete(Delete { delay, purge, message: message.unwrap_or_default() });
-    send(&mut client, action, members.indices, &jobs, console)
+    let action = Action::Delete(Delete {
+        delay,
+        purge: purge || clean,
+        message: message.unwrap_or_default(),
+    });
+    match clean {
+        true => send_to(&mut client, action, None, vec!["completed".into()], console),
+        false => send(&mut client, action, members.indices, &jobs, console),
+    }
 }
 
 pub fn qhold(Qhold { holds }: Qhold, console: &mut Console) -> Outcome {
@@ -75,11 +82,7 @@ pub fn qmove(options: Qmove, console: &mut Console) -> Outcome {
 }
 
 pub fn qorder(Qorder { first, second }: Qorder, console: &mut Console) -> Outcome {
-    let jobs = [first, second];
-    if let Some(typed) = jobs.iter().find(|typed| JobName::parse(typed).is_none()) {
-        return Err(Stop::local(malformed(typed)));
-    }
-    send(&mut Client::from_environment(), Action::Swap(Plain {}), None, &jobs, console)
+    send(&mut Client::from_environment(), Action::Swap(Plain {}), None, &[first, second], console)
 }
 
 fn act(action: Action, targets: Targets, console: &mut Console) -> Outcome {
@@ -95,14 +98,31 @@ fn send(
 ) -> Outcome {
     let mut jobs = Vec::with_capacity(typed.len());
     for typed in typed {
-        match job_id(typed) {
-            Some(id) => jobs.push(id.to_owned()),
-            None => console.fail(LOCAL_ERROR, malformed(typed)),
+        match server::job_id(client, typed) {
+            Ok(Some(id)) => jobs.push(id.to_owned()),
+            Ok(None) if matches!(typed.trim(), "all" | "ALL") => jobs.push("all".into()),
+            Ok(None) => console.fail(LOCAL_ERROR, malformed(typed)),
+            Err(client::Error::Refused(refusal)) => {
+                let (status, message) = complaint(&action, refusal.on(typed));
+                console.fail(status, message);
+            }
+            Err(error) => return Err(error.into()),
         }
     }
-    if jobs.is_empty() {
+    // Half of a swap is nothing that can be done.
+    if jobs.is_empty() || (matches!(action, Action::Swap(_)) && console.has_failed()) {
         return Ok(());
     }
+    send_to(client, action, members, jobs, console)
+}
+
+fn send_to(
+    client: &mut Client,
+    action: Action,
+    members: Option<String>,
+    jobs: Vec<String>,
+    console: &mut Console,
+) -> Outcome {
     let members = members.unwrap_or_default();
     let request = Control { jobs, members, action: Some(action.clone()) };
     let (refusals, notices) = match client.change(change::Kind::Control(request)) {
@@ -116,14 +136,6 @@ fn send(
         console.fail(status, message);
     }
     Ok(())
-}
-
-/// Some clients leave qsub's line break on the id.
-fn job_id(typed: &str) -> Option<&str> {
-    match typed.trim() {
-        "all" | "ALL" => Some("all"),
-        id => JobName::parse(id).map(|_| id),
-    }
 }
 
 pub fn malformed(typed: &str) -> String {
@@ -146,12 +158,6 @@ fn complaint(action: &Action, refusal: Refusal) -> (u8, String) {
 mod tests {
     use super::*;
     use crate::commands::shared::arguments::parse;
-
-    #[test]
-    fn ids_are_checked_and_trimmed() {
-        let ids = ["7.s\n", "ALL", "7[]", "abc", ""].map(job_id);
-        assert_eq!(ids, [Some("7.s"), Some("all"), Some("7[]"), None, None]);
-    }
 
     #[test]
     fn complaints_follow_each_command() {

@@ -31,7 +31,7 @@ pub struct Qdel {
     /// Do not wait for the node, which qdel never does
     #[arg(short = 'a')]
     _asynchronous: bool,
-    /// Clear finished jobs that the scheduler has not heard of; there never are any
+    /// Move every completed job from the listing to history (operators and managers only)
     #[arg(short = 'c', conflicts_with = "jobs")]
     pub clean: bool,
     #[command(flatten)]

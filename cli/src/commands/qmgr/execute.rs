@@ -1,6 +1,9 @@
 //! Sends one order to the server, once for each name in it.
 
+use std::{collections::HashMap, io::Write};
+
 use jiff::tz::TimeZone;
+use torsion_client::{Client, Error};
 use torsion_proto::wire::batch::{Field, Manage, Object, Status, change, manage};
 
 use super::{
@@ -9,63 +12,109 @@ use super::{
 };
 use crate::commands::shared::{
     console::{Console, Outcome},
-    server,
+    json, server,
 };
-use torsion_client::{Client, Error};
 
-pub fn carry_out(order: &Order, client: &mut Client, console: &mut Console) -> Outcome {
-    let mut found = Vec::new();
-    for name in server::or_all(&order.names) {
-        match ask(order, name, client, console) {
-            Ok(statuses) => found.extend(statuses),
-            Err(Error::Refused(refusal)) => {
-                console
-                    .fail_verbatim(FAILED, format_args!("qmgr obj={name} svr=default: {refusal}"));
-            }
-            Err(error) => return Err(error.into()),
-        }
-    }
-    if found.is_empty() {
-        return Ok(());
-    }
-    if !order.settings.is_empty() {
-        found.iter_mut().for_each(|status| status.fields.retain(|field| is_wanted(order, field)));
-    }
-    let out = &mut console.out;
-    if order.verb == Verb::List {
-        let zone = TimeZone::system();
-        return Ok(found
-            .into_iter()
-            .try_for_each(|one| show::list(out, order.object, one, &zone))?);
-    }
-    if order.object == Object::Server && order.settings.is_empty() {
-        show::print(out, Object::Queue, &client.describe(Object::Queue, "")?)?;
-    }
-    Ok(show::print(out, order.object, &found)?)
+pub struct Session {
+    pub client: Client,
+    pub is_json: bool,
+    /// What an order that names nothing is about.
+    pub active: HashMap<Object, Vec<String>>,
+    /// Where the order stands in the input, as the end of a message.
+    pub place: String,
 }
 
-/// Returns what there is to show, which after a change is nothing.
-fn ask(
-    order: &Order,
-    name: &str,
-    client: &mut Client,
-    console: &mut Console,
-) -> Result<Vec<Status>, Error> {
-    let name = server::resolve(client, order.object, name)?;
-    let verb = match order.verb {
-        Verb::List | Verb::Print => return client.describe(order.object, name),
-        Verb::Create => manage::Verb::Create,
-        Verb::Delete => manage::Verb::Delete,
-        Verb::Set | Verb::Unset => manage::Verb::Set,
-    };
-    let done = client.change(change::Kind::Manage(Manage {
-        verb: verb.into(),
-        object: order.object.into(),
-        name: name.into(),
-        settings: order.settings.clone(),
-    }))?;
-    done.notices.iter().for_each(|notice| console.notice(notice));
-    Ok(Vec::new())
+impl Session {
+    pub fn carry_out(&mut self, order: &Order, console: &mut Console) -> Outcome {
+        let names = match order.names.is_empty() {
+            true => self.active.get(&order.object).cloned().unwrap_or_default(),
+            false => order.names.clone(),
+        };
+        let verb = match order.verb {
+            Verb::Active => return self.activate(order, &names, console),
+            Verb::List | Verb::Print => return self.show(order, &names, console),
+            Verb::Create => manage::Verb::Create,
+            Verb::Delete => manage::Verb::Delete,
+            Verb::Set | Verb::Unset => manage::Verb::Set,
+        };
+        if names.is_empty() && order.object != Object::Server {
+            let kinds = format!("{}s", show::kind(order.object));
+            let message = format!("No Active {kinds}, nothing done.{}", self.place);
+            console.fail_verbatim(FAILED, message);
+            return Ok(());
+        }
+        for typed in server::or_all(&names) {
+            let found = server::names(&mut self.client, order.object, typed);
+            for name in self.unless_refused(found, typed, console)?.unwrap_or_default() {
+                let done = self.client.change(change::Kind::Manage(Manage {
+                    verb: verb.into(),
+                    object: order.object.into(),
+                    name: name.clone(),
+                    settings: order.settings.clone(),
+                }));
+                let done = self.unless_refused(done, &name, console)?;
+                done.iter().flat_map(|done| &done.notices).for_each(|text| console.notice(text));
+            }
+        }
+        Ok(())
+    }
+
+    /// Names that do not exist leave none active, so that no later order hits the earlier ones.
+    fn activate(&mut self, order: &Order, names: &[String], console: &mut Console) -> Outcome {
+        if order.names.is_empty() {
+            writeln!(console.out, "Active {}s:", show::kind(order.object).to_lowercase())?;
+            return Ok(names.iter().try_for_each(|name| writeln!(console.out, "\t{name}"))?);
+        }
+        self.active.remove(&order.object);
+        for typed in names {
+            let found = server::describe(&mut self.client, order.object, typed);
+            if self.unless_refused(found, typed, console)?.is_none() {
+                return Ok(());
+            }
+        }
+        self.active.insert(order.object, names.into());
+        Ok(())
+    }
+
+    fn show(&mut self, order: &Order, names: &[String], console: &mut Console) -> Outcome {
+        let mut found: Vec<Status> = Vec::new();
+        for typed in server::or_all(names) {
+            let described = server::describe(&mut self.client, order.object, typed);
+            found.extend(self.unless_refused(described, typed, console)?.unwrap_or_default());
+        }
+        if !order.settings.is_empty() {
+            found.iter_mut().for_each(|one| one.fields.retain(|field| is_wanted(order, field)));
+        }
+        let out = &mut console.out;
+        if self.is_json {
+            json::write(out, order.object, &found)?;
+        } else if order.verb == Verb::List {
+            let zone = TimeZone::system();
+            found.into_iter().try_for_each(|one| show::list(out, order.object, one, &zone))?;
+        } else if !found.is_empty() {
+            if order.object == Object::Server && order.settings.is_empty() {
+                show::print(out, Object::Queue, &self.client.describe(Object::Queue, "")?)?;
+            }
+            show::print(out, order.object, &found)?;
+        }
+        Ok(())
+    }
+
+    fn unless_refused<T>(
+        &self,
+        answer: Result<T, Error>,
+        name: &str,
+        console: &mut Console,
+    ) -> Outcome<Option<T>> {
+        match answer {
+            Err(Error::Refused(refusal)) => {
+                let message = format!("qmgr obj={name} svr=default: {refusal}{}", self.place);
+                console.fail_verbatim(FAILED, message);
+                Ok(None)
+            }
+            answer => Ok(Some(answer?)),
+        }
+    }
 }
 
 fn is_wanted(order: &Order, field: &Field) -> bool {

@@ -7,15 +7,35 @@ use std::{
 
 use jiff::tz::TimeZone;
 use torsion_proto::{
-    attributes::{Access, Attribute, Kind, NodeAttribute, QueueAttribute},
+    attributes::{Access, Attribute, Kind, NO_EFFECT, NodeAttribute, QueueAttribute},
     wire::batch::{Field, Object, Status},
 };
 
-use super::syntax::definition;
-use crate::commands::shared::text::{full_name, printable, show_dates};
+use crate::commands::shared::{
+    attributes::{definition, definitions},
+    text::{full_name, printable, show_dates},
+};
 
 const LINE_COLUMNS: usize = 80;
 const CONTINUATION: &str = "                 ";
+
+pub fn kind(object: Object) -> &'static str {
+    match object {
+        Object::Server => "Server",
+        Object::Queue => "Queue",
+        Object::Node => "Node",
+    }
+}
+
+/// The attributes that can be set to some effect.
+pub fn help(out: &mut impl Write, object: Object) -> io::Result<()> {
+    definitions(object)
+        .into_iter()
+        .filter(|known| known.access != Access::ReadOnly && known.description != NO_EFFECT)
+        .try_for_each(|known| {
+            writeln!(out, "{:28} {}", known.name, known.description.replace('`', ""))
+        })
+}
 
 pub fn list(
     out: &mut impl Write,
@@ -23,15 +43,10 @@ pub fn list(
     mut status: Status,
     zone: &TimeZone,
 ) -> io::Result<()> {
-    let heading = match object {
-        Object::Server => "Server",
-        Object::Node => "Node",
-        Object::Queue => {
-            show_dates::<QueueAttribute>(&mut status, zone);
-            "Queue"
-        }
-    };
-    writeln!(out, "{heading} {}", status.name)?;
+    if object == Object::Queue {
+        show_dates::<QueueAttribute>(&mut status, zone);
+    }
+    writeln!(out, "{} {}", kind(object), status.name)?;
     for field in &status.fields {
         let name = full_name(field);
         write!(out, "\t{name} = ")?;
@@ -65,8 +80,7 @@ pub fn print(out: &mut impl Write, object: Object, statuses: &[Status]) -> io::R
         for field in &status.fields {
             for (position, value) in settable_values(object, field).into_iter().enumerate() {
                 let operator = if position == 0 { "=" } else { "+=" };
-                let value = printable(value);
-                writeln!(out, "set {target} {} {operator} {}", full_name(field), quoted(&value))?;
+                writeln!(out, "set {target} {} {operator} {}", full_name(field), quoted(value))?;
             }
         }
     }
@@ -118,7 +132,7 @@ mod tests {
     fn any_printed_value_loads_again() {
         for value in ["it's \"so\"; # really, np=1", "end\\", " ", "#"] {
             let line = format!("set server comment = {}\n", quoted(value));
-            let statements = statements::read(&mut line.as_bytes()).unwrap().unwrap();
+            let statements = statements::read(&mut line.as_bytes(), &mut 0).unwrap().unwrap();
             assert_eq!(order(&statements[0]).settings[0].value, value);
         }
     }

@@ -5,18 +5,22 @@ use std::io::{self, BufRead, Read};
 use torsion_proto::limits::MESSAGE_BYTES;
 
 /// The statements of the next line and of those that continue it; None at the end of the input.
-pub fn read(input: &mut impl BufRead) -> io::Result<Option<Vec<String>>> {
+/// Adds the lines that it reads to `line_count`.
+pub fn read(input: &mut impl BufRead, line_count: &mut usize) -> io::Result<Option<Vec<String>>> {
     let mut splitter = Splitter::default();
     let mut input = input.take(MESSAGE_BYTES as u64);
     loop {
-        let mut line = Vec::new();
-        if input.read_until(b'\n', &mut line)? == 0 && splitter.statements.is_empty() {
+        let mut bytes = Vec::new();
+        if input.read_until(b'\n', &mut bytes)? == 0 && splitter.statements.is_empty() {
             return Ok(None);
         }
         if input.limit() == 0 {
             return Err(io::Error::other(format!("a line has at most {MESSAGE_BYTES} bytes")));
         }
-        if !splitter.feed(String::from_utf8_lossy(&line).trim_start_matches('\u{feff}')) {
+        *line_count += 1;
+        let text = String::from_utf8_lossy(&bytes);
+        let lines = text.trim_start_matches('\u{feff}').trim_end().split('\r');
+        if !lines.fold(false, |_, line| splitter.feed(line)) {
             let statements = splitter.statements.iter().map(|statement| statement.trim());
             return Ok(Some(statements.filter(|s| !s.is_empty()).map(String::from).collect()));
         }
@@ -33,7 +37,6 @@ struct Splitter {
 impl Splitter {
     /// Returns whether the next line continues this one.
     fn feed(&mut self, line: &str) -> bool {
-        let line = line.trim_end_matches(['\n', '\r']);
         let (line, mut is_continued) = line.strip_suffix('\\').map_or((line, false), |l| (l, true));
         let mut current = self.statements.pop().unwrap_or_default();
         for c in line.chars() {
@@ -53,6 +56,10 @@ impl Splitter {
             current.push(c);
         }
         self.statements.push(current);
+        if !is_continued {
+            self.statements.push(String::new());
+            self.open_quote = None;
+        }
         is_continued
     }
 }
@@ -63,8 +70,10 @@ mod tests {
 
     #[test]
     fn quotes_protect_semicolons_and_comment_signs() {
-        let mut input = &b"a; b 'c;# d' e#f # it's \\\r\n\ng \\\nh;\ni\\"[..];
-        let lines: Vec<_> = std::iter::from_fn(|| read(&mut input).unwrap()).collect();
-        assert_eq!(lines, [vec!["a", "b 'c;# d' e#f"], vec![], vec!["g h"], vec!["i"]]);
+        let mut input = &b"a; b 'c;# d' e#f # it's \\\r\n\ng \\ \nh;\n#\rj\rk\ni\\"[..];
+        let lines: Vec<_> = std::iter::from_fn(|| read(&mut input, &mut 0).unwrap()).collect();
+        let statements =
+            [vec!["a", "b 'c;# d' e#f"], vec![], vec!["g h"], vec!["j", "k"], vec!["i"]];
+        assert_eq!(lines, statements);
     }
 }

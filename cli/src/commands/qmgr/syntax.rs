@@ -1,20 +1,23 @@
 //! The grammar of one qmgr statement: `VERB OBJECT [NAMES] [ATTRIBUTES]`.
 
 use torsion_proto::{
-    Refusal,
-    attributes::{Attribute, Definition, NodeAttribute, QueueAttribute, ServerAttribute},
+    attributes::{Attribute, NodeAttribute},
     wire::batch::{Object, Setting, setting::Operation},
 };
 
+use crate::commands::shared::{arguments::is_typographic_dash, attributes::definition};
+
 #[derive(Debug, PartialEq)]
 pub enum Command {
-    Help,
+    Help(Option<Object>),
+    Nothing,
     Quit,
     Order(Order),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Verb {
+    Active,
     Create,
     Delete,
     Set,
@@ -32,7 +35,8 @@ pub struct Order {
     pub settings: Vec<Setting>,
 }
 
-const VERBS: [(&str, Verb); 6] = [
+const VERBS: [(&str, Verb); 7] = [
+    ("active", Verb::Active),
     ("create", Verb::Create),
     ("delete", Verb::Delete),
     ("set", Verb::Set),
@@ -45,48 +49,57 @@ const OBJECTS: [(&str, Object); 3] =
 const OPERATORS: [(&str, Operation); 3] =
     [("=", Operation::Set), ("+=", Operation::Add), ("-=", Operation::Remove)];
 
-pub fn definition(object: Object, name: &str) -> Result<&'static Definition, Refusal> {
-    match object {
-        Object::Server => ServerAttribute::find(name).map(Attribute::definition),
-        Object::Queue => QueueAttribute::find(name).map(Attribute::definition),
-        Object::Node => NodeAttribute::find(name).map(Attribute::definition),
-    }
-}
-
 /// An error is the whole message, which may point into the statement.
 pub fn parse(statement: &str) -> Result<Command, String> {
+    // Torque's qmgr starts its output with this when it reads a pipe, so saved settings have it.
+    if statement.starts_with("Max open servers:") {
+        return Ok(Command::Nothing);
+    }
     let mut reader = Reader { statement, rest: statement };
     let word = reader.take(|c| !c.is_whitespace());
+    let kind = reader.take(|c| !c.is_whitespace());
+    let object = expand(kind, OBJECTS);
     let Some(verb) = expand(word, VERBS) else {
         let others = [
-            ("help", Command::Help),
-            ("?", Command::Help),
+            ("help", Command::Help(object)),
+            ("?", Command::Help(object)),
             ("quit", Command::Quit),
             ("exit", Command::Quit),
         ];
         return expand(word, others).ok_or_else(|| {
-            format!("Illegal operation: {word}\nTry 'help' if you are having trouble.")
+            let advice = advice(word, VERBS.map(|(name, _)| name));
+            format!("Illegal operation: {word}{advice}\nTry 'help' if you are having trouble.")
         });
     };
-    let word = reader.take(|c| !c.is_whitespace());
-    let object = match (verb, expand(word, OBJECTS)) {
+    let object = match (verb, object) {
         (Verb::Create | Verb::Delete, Some(Object::Server)) => {
             return Err(reader.error("only queues and nodes are created and deleted"));
         }
         (_, Some(object)) => object,
-        (_, None) => return Err(reader.error("server, queue or node expected")),
+        (_, None) => {
+            let advice = advice(kind, ["server", "queue", "node"]);
+            return Err(reader.error(&format!("server, queue or node expected{advice}")));
+        }
     };
     let names = if reader.is_at_names(verb, object) { reader.names()? } else { Vec::new() };
-    if names.is_empty() && object != Object::Server && !matches!(verb, Verb::List | Verb::Print) {
+    if names.is_empty() && verb == Verb::Create {
         return Err(reader.error("name required for operation"));
+    }
+    // Torque's `print node` has these lines, unquoted, though only a node can say what they do.
+    if (verb, object) == (Verb::Set, Object::Node) && { reader }.attribute()
+        == NodeAttribute::Status.name()
+    {
+        return Ok(Command::Nothing);
     }
     let mut settings = Vec::new();
     while !reader.is_done() {
         settings.push(match verb {
-            Verb::Delete => return Err(reader.error("delete takes no attributes")),
+            Verb::Delete | Verb::Active => {
+                return Err(reader.error("only names may follow, joined by commas"));
+            }
             Verb::Create | Verb::Set => reader.assignment(object)?,
             _ => {
-                let name = reader.take(is_in_attribute);
+                let name = reader.attribute();
                 reader.known(object, name)?.with(Operation::Unset)
             }
         });
@@ -105,8 +118,12 @@ fn expand<T>(word: &str, meanings: impl IntoIterator<Item = (&'static str, T)>) 
     found.map(|(_, meaning)| meaning)
 }
 
-fn is_in_attribute(c: char) -> bool {
-    c.is_ascii_alphanumeric() || matches!(c, '_' | '.')
+fn advice<const N: usize>(word: &str, known: [&str; N]) -> String {
+    let word = word.to_ascii_lowercase();
+    let distance = |name: &&str| strsim::osa_distance(name, &word);
+    let near = known.into_iter().min_by_key(distance);
+    let near = near.filter(|name| distance(name) * 3 <= name.len());
+    near.map(|name| format!("; did you mean {name}?")).unwrap_or_default()
 }
 
 fn is_in_item(c: char) -> bool {
@@ -124,11 +141,20 @@ impl<'a> Reader<'a> {
         self.rest.trim_start().is_empty()
     }
 
-    fn take(&mut self, belongs: fn(char) -> bool) -> &'a str {
+    fn take(&mut self, mut belongs: impl FnMut(char) -> bool) -> &'a str {
         let rest = self.rest.trim_start();
         let taken;
         (taken, self.rest) = rest.split_at(rest.find(|c| !belongs(c)).unwrap_or(rest.len()));
         taken
+    }
+
+    /// A resource's name may have a hyphen, but not the one of `-=`.
+    fn attribute(&mut self) -> &'a str {
+        let rest = self.rest.trim_start();
+        let word = self.take(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '.' | '-'));
+        let word = word.strip_suffix('-').unwrap_or(word);
+        self.rest = &rest[word.len()..];
+        word
     }
 
     fn skip(&mut self, sign: &str) -> bool {
@@ -140,23 +166,35 @@ impl<'a> Reader<'a> {
     }
 
     fn is_at_assignment(mut self) -> bool {
-        !self.take(is_in_attribute).is_empty() && self.operator().is_some()
+        !self.attribute().is_empty() && self.operator().is_some()
     }
 
-    /// The server's name is optional, so there a word that can be an attribute is one.
+    /// Names are optional, so a word that can be an attribute is one, unless attributes follow it.
     fn is_at_names(mut self, verb: Verb, object: Object) -> bool {
         if self.is_done() || self.is_at_assignment() {
             return false;
         }
         let word = Setting::new(self.take(is_in_item), "").name;
-        let must_be_attribute = self.is_done() && matches!(verb, Verb::Set | Verb::Unset);
-        object != Object::Server || !(must_be_attribute || ServerAttribute::named(&word).is_some())
+        // `priority` is a likely name for a queue, and the attribute is `Priority`.
+        let is_attribute = definition(object, &word)
+            .is_ok_and(|known| object == Object::Server || known.name == word);
+        match verb {
+            Verb::Active | Verb::Create | Verb::Delete => true,
+            Verb::Unset if self.is_done() => false,
+            Verb::Set => object != Object::Server || !(is_attribute || self.is_done()),
+            _ => !is_attribute || !(object == Object::Server || self.is_done() || self.skip(",")),
+        }
     }
 
     fn names(&mut self) -> Result<Vec<String>, String> {
         let mut names = Vec::new();
         while names.is_empty() || self.skip(",") {
-            match self.take(is_in_item) {
+            let mut is_in_range = false;
+            let name = self.take(|c| {
+                is_in_range = c == '[' || (is_in_range && c != ']');
+                is_in_item(c) || (is_in_range && c == ',')
+            });
+            match name {
                 "" => return Err(self.error("name expected")),
                 name => names.push(name.into()),
             }
@@ -177,7 +215,7 @@ impl<'a> Reader<'a> {
     }
 
     fn assignment(&mut self, object: Object) -> Result<Setting, String> {
-        let name = self.take(is_in_attribute);
+        let name = self.attribute();
         let operation = self.operator().ok_or_else(|| {
             self.error("ATTRIBUTE = VALUE expected; a value that has spaces needs quotes")
         })?;
@@ -215,6 +253,14 @@ impl<'a> Reader<'a> {
 
     fn error(&self, what: &str) -> String {
         let column = self.statement.chars().count() - self.rest.chars().count();
+        let is_typographic = |c| is_typographic_dash(c) || matches!(c, '\u{2018}'..='\u{201f}');
+        let what = match self.statement.chars().find(|&c| is_typographic(c)) {
+            Some(c) if is_typographic_dash(c) => {
+                &format!("{c} is a typographic dash; retype it as a plain hyphen (-)")
+            }
+            Some(c) => &format!("{c} is a typographic quote; retype it as a plain one (\")"),
+            None => what,
+        };
         format!("Syntax error - {what}\n{}\n{}^", self.statement, " ".repeat(column))
     }
 }
@@ -255,6 +301,30 @@ pub mod tests {
     }
 
     #[test]
+    fn queues_and_nodes_may_be_left_to_active() {
+        assert_eq!(order("a n n[1,3-4],x").names, ["n[1,3-4]", "x"]);
+        for unnamed in ["s q enabled=t", "u q priority", "l q max_running, enabled", "d q"] {
+            assert!(order(unnamed).names.is_empty(), "{unnamed}");
+        }
+        for named in ["l q priority", "d q enabled", "u q enabled enabled", "l q enabled started"] {
+            assert_eq!(order(named).names.len(), 1, "{named}");
+        }
+        assert_eq!(order("s s resources_max.a-b-=1").settings[0].resource, "a-b");
+    }
+
+    #[test]
+    fn mistakes_come_with_advice() {
+        for (statement, advice) in [
+            ("craete queue a", "did you mean create?"),
+            ("list qeueu", "did you mean queue?"),
+            ("s q a acl_users –= b", "typographic dash"),
+            ("s s comment = “a b”", "typographic quote"),
+        ] {
+            assert!(parse(statement).unwrap_err().contains(advice), "{statement}");
+        }
+    }
+
+    #[test]
     fn errors_point_at_their_place() {
         let message = "Syntax error - cannot locate attribute\ns s zzz=1\n        ^";
         assert_eq!(parse("s s zzz=1").unwrap_err(), message);
@@ -264,8 +334,8 @@ pub mod tests {
             "x",
             "s",
             "c s",
-            "d q",
-            "s q enabled=t",
+            "c q",
+            "d q a b",
             "s s comment=a b",
             "s s comment='a",
             "l q a é",

@@ -4,18 +4,22 @@ mod full;
 mod job_table;
 mod jobs;
 mod options;
+mod sizes;
 mod summaries;
+
+use std::ffi::OsString;
 
 use torsion_proto::wire::batch::{Object, Status};
 
-pub use self::options::Options;
+use self::options::Options;
 use super::shared::{
     console::{Console, Outcome},
-    server,
+    json, server,
 };
 use torsion_client::{self as client, Client};
 
-pub fn main(options: Options, console: &mut Console) -> Outcome {
+pub fn main(words: Vec<OsString>, console: &mut Console) -> Outcome {
+    let options = Options::read(words)?;
     let mut client = Client::from_environment();
     let (object, heading) = match (options.server, options.queues || options.queue_limits) {
         (true, _) => (Object::Server, "Server"),
@@ -24,7 +28,9 @@ pub fn main(options: Options, console: &mut Console) -> Outcome {
     };
     let found = describe(object, &options.operands, &mut client, console)?;
     let out = &mut console.out;
-    if options.full {
+    if options.json.is_wanted() {
+        json::write(out, object, &found)?;
+    } else if options.full {
         for status in &found {
             full::write(out, heading, status, !options.one_line)?;
         }
@@ -35,7 +41,7 @@ pub fn main(options: Options, console: &mut Console) -> Outcome {
     } else if options.queues {
         summaries::write_queues(out, &found)?;
     } else {
-        summaries::write_queue_limits(out, &server::name(&mut client)?, &found)?;
+        summaries::write_queue_limits(out, &client.server_name()?, &found, options.unit())?;
     }
     Ok(())
 }
@@ -48,7 +54,7 @@ fn describe(
 ) -> Outcome<Vec<Status>> {
     let mut found = Vec::new();
     for name in server::or_all(names) {
-        match server::resolve(client, object, name).and_then(|name| client.describe(object, name)) {
+        match server::describe(client, object, name) {
             Ok(statuses) => found.extend(statuses),
             Err(client::Error::Refused(refusal)) => {
                 console.fail(refusal.exit_status(), format_args!("{refusal} "));

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use torsion_proto::wire::batch::Status;
 
+use super::sizes::{self, Unit};
 use crate::commands::shared::text::head;
 
 const QUEUES_HEADING: &str = "\
@@ -43,7 +44,12 @@ pub fn write_servers(out: &mut impl Write, servers: &[Status]) -> io::Result<()>
     Ok(())
 }
 
-pub fn write_queue_limits(out: &mut impl Write, server: &str, queues: &[Status]) -> io::Result<()> {
+pub fn write_queue_limits(
+    out: &mut impl Write,
+    server: &str,
+    queues: &[Status],
+    unit: Option<Unit>,
+) -> io::Result<()> {
     writeln!(out, "\nserver: {server}\n\n{LIMITS_HEADING}")?;
     let (mut all_running, mut all_waiting) = (0, 0);
     for queue in queues {
@@ -54,7 +60,7 @@ pub fn write_queue_limits(out: &mut impl Write, server: &str, queues: &[Status])
             out,
             "{:16} {:>6} {:>8} {:>8} {:>5} {running:3} {waiting:3} {:>2}   {} {}",
             queue.name,
-            queue.get("resources_max.mem").unwrap_or("--  "),
+            sizes::shown(queue.get("resources_max.mem").unwrap_or("--  "), unit),
             queue.get("resources_max.cput").unwrap_or("--   "),
             queue.get("resources_max.walltime").unwrap_or("--   "),
             queue.get("resources_max.nodect").unwrap_or("-- "),
@@ -111,7 +117,7 @@ mod tests {
             "day                  0    15     1     4     2     3     0     0     5 Idle      "
         );
         assert_eq!(
-            printed(|out| write_queue_limits(out, "hub", &day)).lines().nth(5).unwrap(),
+            printed(|out| write_queue_limits(out, "hub", &day, None)).lines().nth(5).unwrap(),
             "day                --      --    02:00:00   --    4   6 --   E S"
         );
     }

@@ -47,8 +47,18 @@ pub fn matches(command: &mut Command, words: &[OsString]) -> Outcome<ArgMatches>
         Some(word) => Err(Stop::usage(format_args!(
             "'{word}' starts with a typographic dash; retype it as a plain hyphen (-)"
         ))),
-        None => Ok(parsed?),
+        None => {
+            parsed.map_err(|error| lacking_a_dash(command, words, &error).unwrap_or(error.into()))
+        }
     }
+}
+
+/// `-json` fails as the flag `-j`, which would explain nothing.
+fn lacking_a_dash(command: &Command, words: &[OsString], error: &clap::Error) -> Option<Stop> {
+    let is_typed = |long: &&str| words.iter().any(|word| *word == *format!("-{long}"));
+    let long = command.get_arguments().filter_map(Arg::get_long).find(is_typed)?;
+    let message = format!("unexpected argument '-{long}' found; did you mean --{long}?");
+    error.use_stderr().then(|| Stop::usage(message))
 }
 
 /// What word processors and web pages turn a hyphen into.

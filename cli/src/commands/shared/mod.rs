@@ -1,6 +1,7 @@
 //! What more than one command needs.
 
 pub mod arguments;
+pub mod attributes;
 pub mod console;
 pub mod json;
 pub mod server;

@@ -1,41 +1,64 @@
-//! The names of the server, its queues and its nodes, as users type them.
-
-use torsion_proto::{Code, host, wire::batch::Object};
+//! The names of jobs, queues and nodes, as users type them.
 
 use torsion_client::{Client, Error};
-
-pub fn name(client: &mut Client) -> Result<String, Error> {
-    Ok(client.describe(Object::Server, "")?.pop().unwrap_or_default().name)
-}
-
-/// Refuses any server but the one at hand, so that nothing lands on the wrong cluster.
-fn confirm(client: &mut Client, wanted: &str) -> Result<(), Error> {
-    let wanted = wanted.split_once(':').map_or(wanted, |(host, _port)| host);
-    if matches!(wanted, "" | "localhost") || host::is_same(wanted, &host::name()) {
-        return Ok(());
-    }
-    let actual = name(client)?;
-    if host::is_same(wanted, &actual) {
-        return Ok(());
-    }
-    Err(Error::Refused(Code::BadHost.because(format!("the server is {actual}, not {wanted}"))))
-}
-
-/// The name to send for `NAME[@SERVER]`, or for the server's own name, once that is confirmed.
-pub fn resolve<'a>(client: &mut Client, object: Object, typed: &'a str) -> Result<&'a str, Error> {
-    let (name, server) = match object {
-        Object::Server => ("", typed.trim_start_matches('@')),
-        _ => typed.split_once('@').unwrap_or((typed, "")),
-    };
-    confirm(client, server).map(|()| name)
-}
+use torsion_proto::{
+    Code, JobName, node_names,
+    wire::batch::{Object, Status},
+};
 
 /// The names given, or else the empty one, which asks the server for every object.
 pub fn or_all(names: &[String]) -> impl Iterator<Item = &str> {
     names.iter().map(String::as_str).chain(names.is_empty().then_some(""))
 }
 
-/// The names of the objects that `pattern` describes.
-pub fn names(client: &mut Client, object: Object, pattern: &str) -> Result<Vec<String>, Error> {
-    Ok(client.describe(object, pattern)?.into_iter().map(|status| status.name).collect())
+/// The id in `ID[@SERVER]`, once that server is confirmed; None if it is not a job's id.
+/// Some clients leave qsub's line break on it.
+pub fn job_id<'a>(client: &mut Client, typed: &'a str) -> Result<Option<&'a str>, Error> {
+    let (id, server) = typed.trim().split_once('@').unwrap_or((typed.trim(), ""));
+    match JobName::parse(id) {
+        Some(_) => client.confirm(server).map(|()| Some(id)),
+        None => Ok(None),
+    }
+}
+
+/// The queues or nodes that `typed` stands for: a name, a range of nodes, `:PROPERTY`, or all.
+pub fn names(client: &mut Client, object: Object, typed: &str) -> Result<Vec<String>, Error> {
+    match selector(client, object, typed)? {
+        _ if object == Object::Server => Ok(vec![String::new()]),
+        name if name.is_empty() || name.starts_with(':') => {
+            let found = client.describe(object, name)?;
+            if found.is_empty() && !name.is_empty() {
+                let why = format!("no node has the property {}", &name[1..]);
+                return Err(Error::Refused(Code::UnknownNode.because(why)));
+            }
+            Ok(found.into_iter().map(|status| status.name).collect())
+        }
+        name => expand(object, name),
+    }
+}
+
+/// As `names`, with their attributes.
+pub fn describe(client: &mut Client, object: Object, typed: &str) -> Result<Vec<Status>, Error> {
+    let mut found = Vec::new();
+    for name in expand(object, selector(client, object, typed)?)? {
+        found.extend(client.describe(object, &name)?);
+    }
+    Ok(found)
+}
+
+fn selector<'a>(client: &mut Client, object: Object, typed: &'a str) -> Result<&'a str, Error> {
+    // Torque's words for whichever server is at hand.
+    let own = ["@default", "@active"].iter().find_map(|server| typed.strip_suffix(server));
+    Ok(match (object, client.resolve(object, own.unwrap_or(typed))?) {
+        (Object::Node, "all" | "ALL" | ":ALL") => "",
+        (_, name) => name,
+    })
+}
+
+fn expand(object: Object, name: &str) -> Result<Vec<String>, Error> {
+    match object {
+        Object::Node => node_names::expand(name)
+            .map_err(|why| Error::Refused(Code::InvalidRequest.because(why))),
+        _ => Ok(vec![name.into()]),
+    }
 }
