@@ -16,6 +16,10 @@ pub mod checkpoint {
     tonic::include_proto!("torsion.checkpoint");
 }
 
+pub mod membership {
+    tonic::include_proto!("torsion.membership");
+}
+
 pub mod node {
     tonic::include_proto!("torsion.node");
 }

@@ -11,8 +11,8 @@ table! {
         MaxGroupRun = "max_group_run", Kind::COUNT, Operator, "Most running jobs of one group";
         TotalJobs = "total_jobs", Kind::COUNT, ReadOnly, "Jobs listed, counting each member of an array";
         StateCount = "state_count", Kind::Text, ReadOnly, "Jobs in each state";
-        HostAclEnabled = "acl_host_enable", Kind::Flag, Manager, "Serve commands only from the server's host, `acl_hosts` and `submit_hosts`";
-        Hosts = "acl_hosts", Kind::List, Manager, "Host names, `*` or `*.DOMAIN`; a leading `-` shuts that host out";
+        HostAclEnabled = "acl_host_enable", Kind::Flag, Manager, "Serve commands only from this host, the nodes and `acl_hosts`";
+        Hosts = "acl_hosts", Kind::List, Manager, "`HOST` or `*.DOMAIN`; a leading `-` shuts that host out";
         UserAclEnabled = "acl_user_enable", Kind::Flag, Manager, "Take jobs only from `acl_users`";
         Users = "acl_users", Kind::List, Manager, "`USER[@HOST]`; a leading `-` shuts that user out";
         Roots = "acl_roots", Kind::List, Manager, "`root[@HOST]`: where root may submit from";
@@ -54,11 +54,12 @@ table! {
         OnNodeFailure = "on_node_failure", FAILURE_POLICY, Manager, "Where neither the job nor its queue says; by default `kill`";
         OnCheckpointFailure = "on_checkpoint_failure", CHECKPOINT_FAILURE_POLICY, Manager, "What becomes of a preempted job whose checkpoint fails: `suspend` (the default), `continue` or `requeue`";
         NodeTimeout = "node_timeout", Kind::Number(1, 86400), Manager, "Seconds of silence after which a node counts as lost; by default 120";
+        CertificateLifetime = "certificate_lifetime", Kind::Number(2, 30 * 86400), Manager, "Seconds for which a host's certificate is good; by default a week. It is renewed after a seventh of that";
         IgnoreNodeLoad = "ignore_node_load", Kind::Flag, Manager, "The scheduler judges nodes by their jobs alone, not by the load and memory that they measure; `torsion up` sets it, since its nodes share a host";
         KeepCompleted = "keep_completed", Kind::COUNT, Operator, "Seconds for which qstat lists a finished job; by default 300";
         HistoryDays = "job_history_days", Kind::COUNT, Manager, "Days for which `qstat ID` still answers after that; by default 7";
-        SubmitHosts = "submit_hosts", Kind::List, Manager, "Hosts whose agents may vouch for any ordinary user";
-        AllowNodeSubmit = "allow_node_submit", Kind::Flag, Manager, "Compute nodes may submit jobs, for the owners of jobs that run on them";
+        SubmitHosts = "submit_hosts", Kind::List, Manager, "Hosts that may speak for any ordinary user";
+        AllowNodeSubmit = "allow_node_submit", Kind::Flag, Manager, "True: nodes count as `submit_hosts`. False: no job is taken from them. Unset: they may submit for the owners of their jobs";
         AllowProxyUser = "allow_proxy_user", Kind::Flag, Manager, "Operators may use `qsub -P`, as managers always may";
         AutoNodeNp = "auto_node_np", Kind::Flag, Manager, "A node's `np` follows the cores that it reports";
         LogFileMaxSize = "log_file_max_size", Kind::COUNT, Manager, NO_EFFECT;
@@ -116,7 +117,7 @@ table! {
         DontWriteNodesFile = "dont_write_nodes_file", Kind::Flag, Manager, NO_EFFECT;
         AclUserHosts = "acl_user_hosts", Kind::List, Manager, NO_EFFECT;
         AclGroupHosts = "acl_group_hosts", Kind::List, Manager, NO_EFFECT;
-        NodeSubmitExceptions = "node_submit_exceptions", Kind::List, Manager, "Nodes that `allow_node_submit` does not cover";
+        NodeSubmitExceptions = "node_submit_exceptions", Kind::List, Manager, "Nodes from which no job is taken";
         LegacyVmem = "legacy_vmem", Kind::Flag, Manager, NO_EFFECT;
         NoteAppendOnError = "note_append_on_error", Kind::Flag, Manager, "A health check's error is added to the node's note";
         EmailBatchSeconds = "email_batch_seconds", Kind::COUNT, Manager, NO_EFFECT;

@@ -24,6 +24,11 @@ pub struct Caller {
 }
 
 impl Caller {
+    /// A user on the server's own host.
+    pub fn local(account: Arc<Account>, host: Arc<str>, runs_server: bool) -> Self {
+        Self { account, host, runs_server, admin_level: None }
+    }
+
     /// `user@host`
     pub fn requestor(&self) -> String {
         format!("{}@{}", self.account.name, self.host)

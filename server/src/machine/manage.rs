@@ -168,7 +168,7 @@ impl Machine {
         }
     }
 
-    fn blank_node(&self, name: &str) -> Node {
+    pub(super) fn blank_node(&self, name: &str) -> Node {
         Node {
             id: self.state.nodes.unused_id(),
             name: name.into(),
@@ -220,7 +220,8 @@ impl Machine {
                 Code::InvalidRequest.because(format!("job {} runs on it", self.state.full_id(job)))
             );
         }
-        let id = entry.node.id;
+        let (id, name) = (entry.node.id, entry.node.name.clone());
+        self.revoke_host(&name);
         self.dismiss(id, "the node has been deleted");
         self.write(Write::RemoveNode(id));
         Ok(())

@@ -1,11 +1,12 @@
 //! The state machine. An event and the time go in; what must be stored, logged and sent gathers in
 //! a [`Step`]. Nothing in a step, and no answer that saw it, may leave before the step is durable.
 
-mod access;
+pub(crate) mod access;
 mod admission;
 mod control;
 mod endings;
 mod manage;
+pub(crate) mod membership;
 mod moms;
 mod policy;
 mod runs;

@@ -65,12 +65,7 @@ impl Scenario {
             primary_group: group.clone(),
             groups: vec![group],
         };
-        Caller {
-            account: Arc::new(account),
-            host: "head".into(),
-            runs_server: true,
-            admin_level: None,
-        }
+        Caller::local(Arc::new(account), "head".into(), true)
     }
 
     fn change(&mut self, kind: change::Kind) -> Done {

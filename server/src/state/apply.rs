@@ -6,6 +6,7 @@ use prost::Message;
 use torsion_proto::{
     JobNumber, Timestamp,
     attributes::{QueueAttribute, ServerAttribute, Settings},
+    wire::membership,
 };
 use torsion_scheduler::{
     Amount, Claim, History, Name, NodeId, RunLimits, reservations::Reservation,
@@ -37,6 +38,7 @@ pub enum Write {
     Reservation(Reservation),
     RemoveReservation(Name),
     Ledger(History),
+    Membership(membership::Record),
 }
 
 impl State {
@@ -75,6 +77,7 @@ impl State {
             Write::Policy(text) => self.put_policy(text),
             Write::Reservation(reservation) => self.put_reservation(reservation),
             Write::RemoveReservation(name) => self.remove_reservation(&name),
+            Write::Membership(record) => self.membership.apply(record),
             Write::Ledger(history) => self.put_ledger(history),
         }
     }

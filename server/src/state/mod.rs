@@ -3,6 +3,7 @@
 
 mod apply;
 mod entry;
+mod membership;
 mod nodes;
 mod scheduling;
 
@@ -13,6 +14,7 @@ use std::{
 
 pub use apply::Write;
 pub use entry::{Counts, Entry, JobState};
+pub use membership::Membership;
 pub use nodes::{Link, NodeEntry, Nodes, SessionId};
 pub use scheduling::{POLICY_FILE, Scheduling};
 use torsion_proto::{
@@ -35,6 +37,7 @@ pub struct State {
     pub next_job_number: JobNumber,
     pub queues: BTreeMap<Arc<str>, QueueEntry>,
     pub nodes: Nodes,
+    pub membership: Membership,
     pub jobs: BTreeMap<JobNumber, Box<Entry>>,
     pub scheduler: Scheduler,
     pub scheduling: Scheduling,

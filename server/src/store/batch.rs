@@ -7,7 +7,7 @@ use prost::Message;
 use torsion_proto::{Timestamp, wire::store};
 
 use super::{Key, Shelf, scheduling};
-use crate::state::{Entry, State, Write};
+use crate::state::{Entry, Membership, State, Write};
 
 #[derive(Debug, Default)]
 pub struct Batch {
@@ -94,6 +94,10 @@ impl Batch {
                 self.put(key, &scheduling::encode_reservation(reservation));
             }
             Write::RemoveReservation(name) => self.delete(Key::Reservation(name.clone())),
+            Write::Membership(record) => match Membership::place_of(record) {
+                (place, true) => self.put(Key::Membership(place), record),
+                (place, false) => self.delete(Key::Membership(place)),
+            },
             Write::Ledger(history) => self.put(Key::Ledger, &scheduling::encode_ledger(history)),
         }
     }

@@ -41,6 +41,7 @@ pub fn decode(key: &[u8], value: Bytes) -> Result<Write> {
         [tag::RESERVATION, ..] => {
             Write::Reservation(scheduling::decode_reservation(Message::decode(value)?)?)
         }
+        [tag::MEMBERSHIP, ..] => Write::Membership(Message::decode(value)?),
         [tag::LEDGER] => Write::Ledger(scheduling::decode_ledger(Message::decode(value)?)?),
         _ => bail!("no such kind of record"),
     })

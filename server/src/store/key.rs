@@ -13,6 +13,7 @@ pub mod tag {
     pub const HEADER: u8 = b'H';
     pub const NEXT_JOB_NUMBER: u8 = b'I';
     pub const LEDGER: u8 = b'L';
+    pub const MEMBERSHIP: u8 = b'M';
     pub const NODE: u8 = b'N';
     pub const POLICY: u8 = b'P';
     pub const QUEUE: u8 = b'Q';
@@ -47,6 +48,7 @@ pub enum Key {
     Policy,
     Reservation(Arc<str>),
     Ledger,
+    Membership(Vec<u8>),
     Blob(BlobId),
     Job(Shelf, JobNumber),
     Run(Shelf, JobNumber, u32),
@@ -70,6 +72,7 @@ impl Key {
             Self::Policy => key(tag::POLICY, &[]),
             Self::Reservation(name) => key(tag::RESERVATION, &[name.as_bytes(), &[0]]),
             Self::Ledger => key(tag::LEDGER, &[]),
+            Self::Membership(place) => key(tag::MEMBERSHIP, &[place]),
             Self::Blob(id) => key(tag::BLOB, &[&id.0]),
             Self::Job(shelf, number) => key(shelf.tag(), &[&number.to_be_bytes(), &[JOB_PART]]),
             Self::Run(shelf, number, member) => {

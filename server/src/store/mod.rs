@@ -89,6 +89,7 @@ impl Store {
         // runs, which are then charged from its time on.
         for tag in [
             tag::SERVER,
+            tag::MEMBERSHIP,
             tag::NEXT_JOB_NUMBER,
             tag::POLICY,
             tag::QUEUE,

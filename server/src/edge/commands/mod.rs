@@ -33,6 +33,7 @@ async fn dispatch(connection: &mut Connection, caller: Caller, kind: request::Ki
         request::Kind::Change(change) => {
             Ok(reply::Kind::Done(hub.decide(|machine| machine.change(&caller, change)).await??))
         }
+        request::Kind::Membership(_) => Err(Refusal::from(Code::Unsupported).into()),
         request::Kind::Describe(describe) => {
             let statuses = hub.read(|state, _| view::describe(state, &describe)).await??;
             Ok(reply::Kind::Statuses(Statuses { statuses }))
@@ -89,9 +90,7 @@ impl Service {
             return Err(Code::Unauthorized.because(why).into());
         }
         match self.accounts.find(Who::Uid(uid)).await {
-            Ok(Some(account)) => {
-                Ok(Caller { account, host: self.host.clone(), runs_server, admin_level: None })
-            }
+            Ok(Some(account)) => Ok(Caller::local(account, self.host.clone(), runs_server)),
             Ok(None) => {
                 Err(Code::BadUser.because(format!("uid {uid} has no account on the server")).into())
             }

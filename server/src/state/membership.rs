@@ -1,0 +1,74 @@
+//! The certificate authority, the hosts that it has certified, and the tokens that are out.
+#![allow(dead_code)]
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use torsion_proto::wire::membership::{Authority, Host, Record, Token, record};
+
+use super::State;
+
+#[derive(Default)]
+pub struct Membership {
+    pub authority: Option<Authority>,
+    /// By name, in lower case.
+    hosts: BTreeMap<String, Host>,
+    /// By digest.
+    pub tokens: BTreeMap<Bytes, Token>,
+    /// Rises whenever certificates are revoked. Not stored.
+    pub revision: u64,
+}
+
+impl Membership {
+    /// Where among its kind a record is stored, and whether it is to be there.
+    pub fn place_of(record: &Record) -> (Vec<u8>, bool) {
+        match &record.kind {
+            Some(record::Kind::Authority(_)) => (b"a".into(), true),
+            Some(record::Kind::Host(host)) => {
+                ([b"h", host.name.to_ascii_lowercase().as_bytes(), &[0]].concat(), true)
+            }
+            Some(record::Kind::Token(token)) => {
+                ([b"t", &token.digest[..]].concat(), !token.hosts.is_empty())
+            }
+            None => (b"-".into(), false),
+        }
+    }
+
+    pub(super) fn apply(&mut self, record: Record) {
+        match record.kind {
+            Some(record::Kind::Authority(authority)) => self.authority = Some(authority),
+            Some(record::Kind::Host(host)) => {
+                let old_floor = self.host(&host.name).map_or(0, |old| old.floor);
+                self.revision += u64::from(host.floor != old_floor);
+                self.hosts.insert(host.name.to_ascii_lowercase(), host);
+            }
+            Some(record::Kind::Token(token)) if token.hosts.is_empty() => {
+                self.tokens.remove(&token.digest);
+            }
+            Some(record::Kind::Token(token)) => {
+                self.tokens.insert(token.digest.clone(), token);
+            }
+            None => {}
+        }
+    }
+
+    pub fn host(&self, name: &str) -> Option<&Host> {
+        self.hosts.get(&name.to_ascii_lowercase())
+    }
+
+    pub fn hosts(&self) -> impl Iterator<Item = &Host> {
+        self.hosts.values()
+    }
+}
+
+impl State {
+    /// A key that only this cluster's servers can work out, and that differs for each purpose.
+    pub fn secret_for(&self, purpose: &str) -> [u8; 32] {
+        let authority = self.membership.authority.as_ref();
+        let key = authority.map(|authority| authority.key.as_bytes()).unwrap_or_default();
+        let key = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, key);
+        let mut secret = [0; 32];
+        secret.copy_from_slice(ring::hmac::sign(&key, purpose.as_bytes()).as_ref());
+        secret
+    }
+}
