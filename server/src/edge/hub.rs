@@ -88,6 +88,12 @@ impl Hub {
         Ok(answer)
     }
 
+    /// For checks of a caller, whose outcome shows nothing that a crash could undo.
+    #[allow(dead_code)]
+    pub fn peek<T>(&self, look: impl FnOnce(&State) -> T) -> T {
+        look(self.inner.lock().machine.state())
+    }
+
     pub fn close(&self) {
         let mut inner = self.inner.lock();
         inner.is_closed = true;
