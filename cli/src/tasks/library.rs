@@ -62,6 +62,9 @@ struct Options {
     /// The linker's flags
     #[arg(long)]
     libs: bool,
+    /// The directory that holds the library
+    #[arg(long)]
+    libdir: bool,
 }
 
 pub fn pbs_config(words: Vec<OsString>, console: &mut Console) -> Outcome {
@@ -75,6 +78,9 @@ pub fn pbs_config(words: Vec<OsString>, console: &mut Console) -> Outcome {
     let mut words = Vec::new();
     if options.prefix {
         words.push(prefix.display().to_string());
+    }
+    if options.libdir {
+        words.push(prefix.join("lib").display().to_string());
     }
     if options.cflags {
         let include = holding(prefix.join("include"), "tm.h", "`torsion up` installs it")?;

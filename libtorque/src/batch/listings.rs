@@ -13,7 +13,7 @@ use torsion_proto::{
 
 use super::{Entry, Failure, operator};
 
-const USED: [&str; 4] = ["cput", "mem", "vmem", "walltime"];
+const USED: [&str; 5] = ["cput", "energy_used", "mem", "vmem", "walltime"];
 
 pub fn objects(
     client: &mut Client,

@@ -318,10 +318,12 @@ macro_rules! unsupported {
 }
 
 unsupported! {
-    pbs_rescquery, pbs_rescreserve, pbs_rescrelease, pbs_stagein, pbs_gpumode -> c_int = Code::Unsupported as c_int;
+    pbs_rescquery, pbs_rescreserve, pbs_rescrelease, pbs_stagein -> c_int = Code::Unsupported as c_int;
+    pbs_gpumode, pbs_submit_hash_ext -> c_int = Code::Unsupported as c_int;
     totpool, usepool, openrm, closerm, downrm, configrm, addreq, allreq, flushreq, activereq -> c_int = -1;
+    closerm_err, addreq_err, begin_rm_req, trq_set_preferred_network_interface -> c_int = -1;
     log_init, log_open, log_remove_old, chk_file_sec, setup_env -> c_int = -1;
     log_size -> c_long = -1;
-    avail, getreq -> *mut c_char = null_mut();
+    avail, getreq, getreq_err, trq_get_if_name -> *mut c_char = null_mut();
     fullresp, log_close, log_err, log_event, log_ext, log_record, log_roll -> () = ();
 }
