@@ -5,6 +5,7 @@
 //! `extern "C"` function aborts.
 
 mod batch;
+mod leftovers;
 mod lists;
 
 use std::{

@@ -1,7 +1,7 @@
 //! What `pbs_ifl.h` and `pbs_error.h` declare.
 
 use std::{
-    ffi::{c_char, c_int, c_long, c_void},
+    ffi::{c_char, c_int, c_void},
     mem,
     path::{self, Path, PathBuf},
     ptr::null_mut,
@@ -13,12 +13,9 @@ use std::{
 
 use nix::libc;
 use torsion_client::Client;
-use torsion_proto::{
-    Code,
-    wire::batch::{
-        Object,
-        control::{Action, Plain, Rerun, Run},
-    },
+use torsion_proto::wire::batch::{
+    Object,
+    control::{Action, Plain, Rerun, Run},
 };
 
 use super::{
@@ -32,7 +29,7 @@ type List = In<Attribute>;
 
 #[unsafe(no_mangle)]
 #[allow(non_upper_case_globals)]
-static pbs_errno: AtomicI32 = AtomicI32::new(0);
+pub(super) static pbs_errno: AtomicI32 = AtomicI32::new(0);
 
 #[unsafe(no_mangle)]
 #[allow(non_upper_case_globals)]
@@ -303,27 +300,4 @@ extern "C" fn pbs_manager(
 #[unsafe(no_mangle)]
 extern "C" fn pbs_terminate(handle: c_int, manner: c_int, _: Text) -> c_int {
     change(handle, |client| changes::terminate(client, manner))
-}
-
-/// pbs_python does not load unless these exist, although its users do not call them: they serve
-/// Torque's old schedulers and its daemons' own logs. C lets a function ignore its arguments.
-macro_rules! unsupported {
-    ($($($name:ident),+ -> $result:ty = $value:expr;)*) => {$($(
-        #[unsafe(no_mangle)]
-        extern "C" fn $name() -> $result {
-            pbs_errno.store(Code::Unsupported as c_int, Ordering::Relaxed);
-            $value
-        }
-    )+)*};
-}
-
-unsupported! {
-    pbs_rescquery, pbs_rescreserve, pbs_rescrelease, pbs_stagein -> c_int = Code::Unsupported as c_int;
-    pbs_gpumode, pbs_submit_hash_ext -> c_int = Code::Unsupported as c_int;
-    totpool, usepool, openrm, closerm, downrm, configrm, addreq, allreq, flushreq, activereq -> c_int = -1;
-    closerm_err, addreq_err, begin_rm_req, trq_set_preferred_network_interface -> c_int = -1;
-    log_init, log_open, log_remove_old, chk_file_sec, setup_env -> c_int = -1;
-    log_size -> c_long = -1;
-    avail, getreq, getreq_err, trq_get_if_name -> *mut c_char = null_mut();
-    fullresp, log_close, log_err, log_event, log_ext, log_record, log_roll -> () = ();
 }

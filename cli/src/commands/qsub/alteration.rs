@@ -24,7 +24,6 @@ const EXAMPLES: &str = "Examples:
   qalter -t %10 '20[]'                 let 10 members run at once";
 
 /// The changes, the members that they are for, and the jobs.
-#[allow(dead_code)]
 pub fn alteration(words: &[OsString]) -> Outcome<(Alter, String, Vec<String>)> {
     let command = Command::new("qalter")
         .about("Change jobs that were submitted, with the options of qsub")

@@ -26,7 +26,6 @@ use torsion_proto::{
     wire::batch::{Object, change},
 };
 
-#[allow(unused_imports)]
 pub use self::alteration::alteration;
 use self::{
     directives::Source,
