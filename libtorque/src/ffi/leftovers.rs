@@ -6,7 +6,7 @@
 use std::{
     ffi::{c_char, c_int, c_long},
     ptr::null_mut,
-    sync::atomic::{AtomicI32, AtomicPtr, AtomicU8, Ordering},
+    sync::atomic::{AtomicI32, AtomicPtr, AtomicU8, AtomicU64, Ordering},
 };
 
 use torsion_proto::Code;
@@ -19,11 +19,17 @@ static log_buffer: [AtomicU8; 16384] = [const { AtomicU8::new(0) }; _];
 static log_event_mask: AtomicPtr<c_long> = AtomicPtr::new(null_mut());
 #[unsafe(no_mangle)]
 static chk_file_sec_stderr: AtomicI32 = AtomicI32::new(0);
+/// Room for a `pthread_mutex_t`, unlocked.
+#[unsafe(no_mangle)]
+static log_mutex: [AtomicU64; 8] = [const { AtomicU64::new(0) }; _];
+#[unsafe(no_mangle)]
+static job_log_mutex: [AtomicU64; 8] = [const { AtomicU64::new(0) }; _];
 
 /// C's calling convention lets a function ignore its arguments.
 macro_rules! unsupported {
     ($($($name:ident),+ -> $result:ty = $value:expr;)*) => {$($(
         #[unsafe(no_mangle)]
+        #[allow(non_snake_case)]
         extern "C" fn $name() -> $result {
             pbs_errno.store(Code::Unsupported as c_int, Ordering::Relaxed);
             $value
@@ -40,4 +46,8 @@ unsupported! {
     log_size -> c_long = -1;
     avail, getreq, getreq_err, trq_get_if_name -> *mut c_char = null_mut();
     fullresp, log_close, log_err, log_event, log_ext, log_record, log_roll -> () = ();
+    // The same, as C++ names them.
+    _Z8log_initPKcS0_, _Z12chk_file_secPKciiiiPc -> c_int = -1;
+    _Z13log_availablei -> bool = false;
+    _Z7log_erriPKcS0_, _Z7log_extiPKcS0_i, _Z9log_eventiiPKcS0_, _Z10log_recordiiPKcS0_ -> () = ();
 }

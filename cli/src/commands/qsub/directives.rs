@@ -8,10 +8,13 @@ use std::{
 
 use super::{
     flags::Effect,
-    options::{Given, Grammar, Options, is_typographic_dash},
+    options::{Given, Grammar, Options},
     script,
 };
-use crate::commands::shared::console::{Outcome, Stop};
+use crate::commands::shared::{
+    arguments::is_typographic_dash,
+    console::{Outcome, Stop},
+};
 
 pub struct Source<'a> {
     pub file: &'a str,

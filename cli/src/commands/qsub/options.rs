@@ -7,7 +7,7 @@ use torsion_proto::attributes::{Attribute, JobAttribute};
 
 use super::flags::{self, Effect, Flag, Listed};
 use crate::commands::shared::{
-    arguments::with_conventions,
+    arguments::{self, is_typographic_dash, with_conventions},
     console::{Outcome, Stop},
 };
 
@@ -145,23 +145,7 @@ impl Grammar {
 
     /// The options, and the words that belong to none of them.
     pub fn parse(&mut self, words: &[OsString]) -> Outcome<(Options, Vec<OsString>)> {
-        let parsed = self.parse_exactly(words);
-        // As a flag's value such a dash is just text; anywhere else it explains the failure.
-        let stray = match &parsed {
-            Ok((_, operands)) => operands.as_slice(),
-            Err(_) => words,
-        };
-        let is_dashed = |word: &&str| word.starts_with(is_typographic_dash);
-        match stray.iter().filter_map(|word| word.to_str()).find(is_dashed) {
-            Some(word) => Err(Stop::usage(format_args!(
-                "'{word}' starts with a typographic dash; retype it as a plain hyphen (-)"
-            ))),
-            None => parsed,
-        }
-    }
-
-    fn parse_exactly(&mut self, words: &[OsString]) -> Outcome<(Options, Vec<OsString>)> {
-        let mut matches = self.command.try_get_matches_from_mut(words)?;
+        let mut matches = arguments::matches(&mut self.command, words)?;
         let known = |id: &clap::Id| self.flags.iter().find(|(_, flag)| id == flag.letter);
         let mut options = Options::default();
         for &(_, flag) in matches.ids().filter_map(known) {
@@ -173,11 +157,6 @@ impl Grammar {
         }
         Ok((options, matches.remove_many(OPERANDS).into_iter().flatten().collect()))
     }
-}
-
-/// What word processors and web pages turn a hyphen into.
-pub fn is_typographic_dash(c: char) -> bool {
-    matches!(c, '\u{2010}'..='\u{2015}' | '\u{2212}' | '\u{fe63}' | '\u{ff0d}')
 }
 
 #[cfg(test)]
