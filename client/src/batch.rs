@@ -8,7 +8,7 @@ use std::{
     env,
     ffi::OsStr,
     io::{self, BufReader},
-    os::unix::{ffi::OsStrExt, net::UnixStream},
+    os::unix::{ffi::OsStrExt, fs::MetadataExt, net::UnixStream},
     path::{Path, PathBuf},
     thread,
     time::{Duration, Instant},
@@ -71,6 +71,14 @@ pub fn command_directory() -> Option<&'static Path> {
     Path::new(OsStr::from_bytes(rustix::param::linux_execfn().to_bytes())).parent()
 }
 
+/// `directory/../name`, if that exists and is root's or has the same owner: from a directory in
+/// `/tmp` it could be anyone's.
+pub fn sibling(directory: &Path, name: &str) -> Option<PathBuf> {
+    let sibling = directory.join("..").join(name);
+    let owner = sibling.symlink_metadata().ok()?.uid();
+    (owner == 0 || owner == directory.metadata().ok()?.uid()).then_some(sibling)
+}
+
 /// The servers that the environment names, joined by commas.
 pub fn default_servers() -> Option<String> {
     let set = |name| env::var(name).ok().filter(|value| !value.trim().is_empty());
@@ -87,7 +95,7 @@ impl Client {
     /// As `from_environment`, for a program or library that is installed in this directory.
     pub fn beside(directory: Option<&Path>) -> Self {
         let beside_command = || {
-            let home = ServerHome::new(directory?.join("../server"));
+            let home = ServerHome::new(sibling(directory?, "server")?);
             home.private().is_dir().then_some(home)
         };
         let named = env::var_os(HOME_VARIABLE).map(ServerHome::new);

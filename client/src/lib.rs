@@ -4,4 +4,4 @@ mod batch;
 pub mod script;
 pub mod task;
 
-pub use batch::{Client, Error, HOME_VARIABLE, command_directory, default_servers};
+pub use batch::{Client, Error, HOME_VARIABLE, command_directory, default_servers, sibling};

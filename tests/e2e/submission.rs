@@ -9,7 +9,7 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use torsion_tests::Cluster;
+use torsion_tests::{Cluster, User, is_root, lacks};
 
 #[test]
 fn directives_count_until_the_first_command_and_the_command_line_wins() {
@@ -115,6 +115,12 @@ fn a_filter_beside_the_commands_is_found_and_errors_keep_the_scripts_own_lines()
     assert_eq!(cluster.attribute(&job, "Account_Name").unwrap(), "added");
     cluster.sh("MEMORY=1mb qsub bad.sh").fails(168, "qsub: bad.sh:1: ");
     cluster.sh("echo true | MEMORY=x qsub").fails(168, "qsub: line 2 from the submit filter: ");
+
+    if !lacks("root", is_root()) {
+        let stranger = User::bob().name;
+        cluster.admin(&format!("chown {stranger} {}/libexec", cluster.dir().display())).ok();
+        assert_eq!(cluster.attribute(&cluster.qsub("-h", "true"), "Account_Name"), None);
+    }
 }
 
 #[test]

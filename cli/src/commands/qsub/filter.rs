@@ -9,6 +9,9 @@ use std::{
     thread,
 };
 
+use nix::unistd::{AccessFlags, access};
+use torsion_client::{command_directory, sibling};
+
 use super::{script::read_bounded, site::Site};
 use crate::commands::shared::{
     console::{Outcome, Stop},
@@ -23,8 +26,10 @@ const USUAL_PLACES: [&str; 3] = [
 
 pub fn find(site: &Site) -> Option<PathBuf> {
     site.filter.clone().or_else(|| {
-        let own = torsion_client::command_directory().map(|bin| bin.join("../libexec/qsub_filter"));
-        own.into_iter().chain(USUAL_PLACES.map(PathBuf::from)).find(|place| place.exists())
+        let own = command_directory().and_then(|bin| sibling(bin, "libexec"));
+        let mut places = (own.map(|own| own.join("qsub_filter")).into_iter())
+            .chain(USUAL_PLACES.map(PathBuf::from));
+        places.find(|place| access(place, AccessFlags::F_OK).is_ok())
     })
 }
 

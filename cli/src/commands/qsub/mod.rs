@@ -18,7 +18,14 @@ mod submission;
 mod surroundings;
 mod variables;
 
-use std::{env, ffi::OsString, io::Write, path::Path, thread, time::Duration};
+use std::{
+    env,
+    ffi::OsString,
+    io::{self, IsTerminal, Write},
+    path::Path,
+    thread,
+    time::Duration,
+};
 
 use torsion_client::{self as client, Client};
 use torsion_proto::{
@@ -45,7 +52,7 @@ pub fn main(words: Vec<OsString>, console: &mut Console) -> Outcome {
     let around = Surroundings::here(site)?;
 
     let path = operands.first().filter(|path| *path != "-").map(Path::new);
-    let written = read_script(&command_line, &operands, path)?;
+    let written = read_script(&command_line, &operands, path, console)?;
     let filtered =
         filter::find(&around.site).map(|filter| filter::run(&filter, arguments, &written));
     let filtered = filtered.map(|script| script::clean(script?)).transpose()?;
@@ -102,6 +109,7 @@ fn read_script(
     command_line: &Options,
     operands: &[OsString],
     path: Option<&Path>,
+    console: &mut Console,
 ) -> Outcome<Vec<u8>> {
     if command_line.last(Effect::Command).is_some() {
         // If the command is a script, it may have directives.
@@ -115,8 +123,13 @@ fn read_script(
         )));
     }
     // Standard input is then for the job's shell.
-    let has_none = path.is_none() && interactive::is_asked_for(command_line)?;
-    if has_none { Ok(Vec::new()) } else { script::read(path) }
+    if path.is_none() && interactive::is_asked_for(command_line)? {
+        return Ok(Vec::new());
+    }
+    if path.is_none() && io::stdin().is_terminal() {
+        console.notice("type the job's script, and end it with Ctrl-D");
+    }
+    script::read(path)
 }
 
 fn patience(options: &Options) -> Outcome<Option<Duration>> {
