@@ -25,7 +25,7 @@ pub struct Config {
     /// `$nodefile_suffix`
     pub node_file_suffix: String,
     /// `$tmpdir`
-    pub temporary_directory: PathBuf,
+    pub temporary_directory: Option<PathBuf>,
     /// `$prologalarm`
     pub hook_limit: Duration,
     /// `$rcpcmd`
@@ -132,7 +132,7 @@ impl Default for Config {
             interactive_login_shell: true,
             job_starter: None,
             node_file_suffix: String::new(),
-            temporary_directory: "/tmp".into(),
+            temporary_directory: None,
             hook_limit: Duration::from_secs(300),
             copy_command: vec!["/usr/bin/scp".into(), "-rpB".into()],
             umask: 0o077,
@@ -181,7 +181,7 @@ impl Config {
             "$source_login_interactive" => self.interactive_login_shell = flag(value)?,
             "$job_starter" | "$jobstarter" => self.job_starter = Some(absolute(value)?),
             "$nodefile_suffix" => self.node_file_suffix = given(value)?.into(),
-            "$tmpdir" => self.temporary_directory = absolute(value)?,
+            "$tmpdir" => self.temporary_directory = Some(absolute(value)?),
             "$prologalarm" => self.hook_limit = seconds(value)?,
             "$rcpcmd" | "$rcp_cmd" => {
                 self.copy_command = given(value)?.split_whitespace().map(String::from).collect()

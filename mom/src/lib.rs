@@ -4,11 +4,13 @@
 mod agent;
 mod config;
 mod edge;
+mod hardware;
 mod launch;
 mod moment;
 mod shepherd;
 mod sys;
 mod tree;
+mod trusted;
 
 pub use edge::{Mode, run};
 pub use shepherd::factory::{FLAG as FACTORY_FLAG, run as run_factory};

@@ -1,1 +1,266 @@
-//! What a job may use on a node.
+//! A job gets what it asked for and no more.
+
+use std::{fs, path::Path};
+
+use nix::unistd::Pid;
+use torsion_tests::{Cluster, User, is_installed, is_root, lacks, wait_until};
+
+/// Holds this many megabytes for a moment, or until its input ends.
+const FILL: &str = "fill() { dd if=/dev/zero bs=${1}M count=1 iflag=fullblock 2>/dev/null | ${2:-cat} >/dev/null; }";
+
+fn lacks_controller(name: &str) -> bool {
+    let is_there = Path::new("/sys/fs/cgroup").join(name).join("tasks").exists();
+    lacks(&format!("root and the {name} controller of cgroups version 1"), is_root() && is_there)
+}
+
+fn configure(cluster: &Cluster, node: &str, text: &str) {
+    cluster.write(cluster.dir().join(node).join("mom_priv/config"), text);
+}
+
+#[track_caller]
+fn assert_killed(cluster: &Cluster, job: &str, status: i32, why: &str) {
+    assert_eq!(cluster.finish(job), Some(status));
+    let stderr = cluster.read(format!("STDIN.e{}", job.split('.').next().unwrap()));
+    let comment = cluster.attribute(job, "comment").unwrap();
+    assert!(stderr.contains(why) && comment.contains(why), "{stderr}; {comment}");
+}
+
+fn megabytes_used(cluster: &Cluster, job: &str) -> u64 {
+    let used = cluster.attribute(job, "resources_used.mem").unwrap();
+    used.strip_suffix("kb").unwrap().parse::<u64>().unwrap() >> 10
+}
+
+#[test]
+fn a_job_over_its_memory_is_ended_and_its_neighbour_and_successor_are_not() {
+    if lacks_controller("memory") {
+        return;
+    }
+    let cluster = Cluster::up(2, 2);
+    let neighbour = cluster.qsub_gated("-l mem=50mb", "gate");
+    let cgroups = fs::read_to_string(format!("/proc/{}/cgroup", cluster.wait_at("gate"))).unwrap();
+    let own = cgroups.lines().find_map(|line| line.split_once(":memory:")).unwrap().1;
+    let with_swap =
+        fs::read_to_string(format!("/sys/fs/cgroup/memory{own}/memory.memsw.limit_in_bytes"));
+    assert_eq!(with_swap.unwrap().trim(), (50 << 20).to_string());
+
+    for (limits, why) in [
+        ("mem=100mb,vmem=100mb", "killed: mem exceeded limit 100mb"),
+        ("pmem=60mb", "pmem exceeded limit 60mb"),
+        ("vmem=70mb", "vmem exceeded limit 70mb"),
+    ] {
+        let job = cluster.qsub(&format!("-l {limits}"), &format!("{FILL}; fill 500; sleep 600"));
+        assert_killed(&cluster, &job, -10, why);
+    }
+    let on_sister = format!("pbsdsh -n 1 sh -c '{FILL}; fill 500'");
+    let job = cluster.qsub("-l nodes=2,mem=100mb", &on_sister);
+    assert_killed(&cluster, &job, -10, "mem exceeded limit 50mb on node n");
+
+    assert_eq!(cluster.finish(&cluster.qsub("", &format!("{FILL}; fill 150"))), Some(0));
+    cluster.release("gate");
+    assert_eq!(cluster.finish(&neighbour), Some(3));
+}
+
+#[test]
+fn peak_memory_is_of_all_processes_without_the_file_cache_or_the_last_job() {
+    if lacks_controller("memory") {
+        return;
+    }
+    let cluster = Cluster::up(1, 1);
+    let hold = "hold() { head -c1 >$TMPDIR/$$.$(mktemp -u XXXXXX); until [ $(ls $TMPDIR | wc -l) = 2 ] && [ $(cat $TMPDIR/* | wc -c) = 2 ]; do sleep 0.01; done; }";
+    let both = cluster.qsub("", &format!("{FILL}; {hold}; fill 60 hold & fill 60 hold; wait"));
+    let writer = cluster.qsub("", "head -c 80M /dev/zero >$PBS_O_WORKDIR/large");
+    let small = cluster.qsub("", "true");
+    cluster.finish(&small);
+    let used = [both, writer, small].map(|job| megabytes_used(&cluster, &job));
+    assert!((115..150).contains(&used[0]) && used[1] < 30 && used[2] < 30, "{used:?}");
+}
+
+#[test]
+fn at_the_nodes_ceiling_the_job_that_named_no_memory_is_the_one_to_go() {
+    if lacks_controller("memory") {
+        return;
+    }
+    let cluster = Cluster::up(1, 2);
+    let total: u64 =
+        cluster.admin("awk '/MemTotal/ { print $2 }' /proc/meminfo").ok().parse().unwrap();
+    configure(&cluster, "n1", &format!("$reserved_memory {}kb\n", total - (200 << 10)));
+    let hold = "hold() { head -c1; echo $$ >$PBS_O_WORKDIR/full.began; sleep 600; }";
+    let unnamed = cluster.qsub("", &format!("{FILL}; {hold}; fill 80 hold"));
+    cluster.wait_at("full");
+    let granted = cluster.qsub("-l mem=180mb", &format!("{FILL}; fill 150"));
+    assert_eq!(cluster.finish(&granted), Some(0));
+    assert_killed(&cluster, &unnamed, -10, "the node ran out of memory");
+}
+
+#[test]
+fn without_root_memory_is_sampled_and_the_node_says_what_it_cannot_do() {
+    if lacks("root", is_root()) {
+        return;
+    }
+    let cluster = Cluster::up_as(User::ann(), 1, 1);
+    let job = cluster.qsub("-l mem=30mb", &format!("{FILL}; fill 80 'sleep 600'"));
+    assert_killed(&cluster, &job, -10, "mem exceeded limit 30mb");
+    let log = cluster.read(cluster.dir().join("n1/mom_logs/mom.log"));
+    assert_eq!(log.matches("checked only by sampling").count(), 1, "{log}");
+}
+
+#[test]
+fn cpu_time_is_limited_for_the_job_and_for_each_process() {
+    let cluster = Cluster::up(2, 1);
+    for node in ["n1", "n2"] {
+        configure(&cluster, node, "$cputmult 5\n");
+    }
+    let spin = "sh -c 'while :; do :; done'";
+    assert_killed(&cluster, &cluster.qsub("-l pcput=1", spin), -12, "killed: pcput ");
+    let job = cluster.qsub("-l nodes=2,cput=1", &format!("pbsdsh -n 1 {spin}"));
+    assert_killed(&cluster, &job, -12, "killed: cput ");
+}
+
+#[test]
+fn limits_on_each_process_are_set_unless_the_node_ignores_them() {
+    let cluster = Cluster::up(1, 1);
+    let limits = |options: &str| {
+        let job = cluster.qsub(
+            &format!("-o out -l {options}"),
+            "#!/bin/bash\necho $(ulimit -Hv) $(ulimit -Hf) $(nice)",
+        );
+        assert_eq!(cluster.finish(&job), Some(0));
+        cluster.read("out")
+    };
+    assert_eq!(limits("pvmem=1gb,file=1mb,nice=19"), "1048576 1024 19\n");
+    let usual = limits("nice=0");
+    assert_eq!(limits("nice=-5"), usual);
+    let job = cluster.qsub("-l file=1mb", "head -c 2M /dev/zero >$TMPDIR/large");
+    assert_killed(&cluster, &job, 153, "reached its file limit of 1mb");
+
+    configure(
+        &cluster,
+        "n1",
+        "$ignvmem true\n$ignmem true\n$ignwalltime true\n$wallmult 1000000\n",
+    );
+    assert_eq!(limits("pvmem=1kb,mem=1kb,walltime=1"), usual);
+}
+
+#[test]
+fn the_number_of_processes_is_limited() {
+    if lacks_controller("pids") {
+        return;
+    }
+    let cluster = Cluster::up(1, 1);
+    configure(&cluster, "n1", "$job_max_processes 20\n");
+    let job = cluster.qsub("", "#!/bin/sh\nfor each in $(seq 50); do sleep 600 & done");
+    assert_killed(&cluster, &job, 2, "reached its limit of 20 processes");
+    let job = cluster.qsub("-e next", "true");
+    assert_eq!((cluster.finish(&job), cluster.read("next").as_str()), (Some(0), ""));
+}
+
+#[test]
+fn jobs_are_bound_to_cores_of_their_own() {
+    if lacks_controller("cpuset")
+        || lacks("two cores", std::thread::available_parallelism().unwrap().get() > 1)
+    {
+        return;
+    }
+    let cluster = Cluster::up(1, 2);
+    let allowed = |pid: Pid| {
+        cluster.admin(&format!("awk '/Cpus_allowed_list/ {{ print $2 }}' /proc/{pid}/status")).ok()
+    };
+    let run = |gates: [&str; 2]| {
+        let jobs = gates.map(|gate| cluster.qsub_gated("", gate));
+        let cpus = gates.map(|gate| allowed(cluster.wait_at(gate)));
+        gates.iter().for_each(|gate| cluster.release(gate));
+        jobs.iter().for_each(|job| assert_eq!(cluster.finish(job), Some(3)));
+        cpus
+    };
+    let all = allowed(cluster.pid_of("n1"));
+    configure(&cluster, "n1", "$bind_cores true\n");
+    let [first, second] = run(["a", "b"]);
+    assert!(first != second && first != all && second != all, "{first} {second}");
+    configure(&cluster, "n1", "");
+    assert_eq!(run(["c", "d"]), [all.clone(), all]);
+}
+
+#[test]
+fn each_task_is_told_the_gpus_of_its_own_node() {
+    let cluster = Cluster::up(2, 2);
+    cluster.qmgr("set node n1 gpus = 2");
+    cluster.qmgr("set node n2 gpus = 2");
+    cluster.qsub_gated("-l nodes=n1:gpus=1", "gate");
+    cluster.wait_at("gate");
+    let show = "sh -c 'echo \"[${CUDA_VISIBLE_DEVICES-unset}]\"'";
+    let options = "-o out -v CUDA_VISIBLE_DEVICES=7 -l nodes=";
+    cluster.finish(&cluster.qsub(
+        &format!("{options}n1:gpus=1+n2:gpus=1"),
+        &format!("pbsdsh -s {show}; cat $PBS_GPUFILE"),
+    ));
+    assert_eq!(cluster.read("out"), "[1]\n[0]\nn1-gpu1\nn2-gpu0\n");
+    cluster.finish(&cluster.qsub(&format!("{options}n2"), show));
+    assert_eq!(cluster.read("out"), "[]\n");
+}
+
+#[test]
+fn other_jobs_gpus_are_closed_off_under_either_version_of_cgroups() {
+    if lacks_controller("devices") {
+        return;
+    }
+    // Without the controller of version 1, the node falls back on a BPF program.
+    let hidden = "unshare -m sh -c 'umount /sys/fs/cgroup/devices && exec \"$0\" \"$@\"'";
+    for wrapper in ["", hidden] {
+        let cluster = Cluster::up(1, 2);
+        // Stand-ins: the numbers of /dev/zero and /dev/full.
+        cluster.admin("mknod -m 666 gpu0 c 1 5; mknod -m 666 gpu1 c 1 7").ok();
+        configure(
+            &cluster,
+            "n1",
+            &format!("$gpu_devices {0}/gpu0 {0}/gpu1\n", cluster.work().display()),
+        );
+        cluster.kill("n1");
+        cluster.restart_by(wrapper, "n1");
+        cluster.qmgr("set node n1 gpus = 2");
+        let look = |gpus: &str| {
+            let script = "echo $CUDA_VISIBLE_DEVICES: $(for it in zero full null; do head -c0 /dev/$it 2>&- && echo $it; done)";
+            cluster.finish(&cluster.qsub(&format!("-o out -l nodes=1{gpus}"), script));
+            cluster.read("out")
+        };
+        assert_eq!(look(":gpus=1"), "0: zero null\n");
+        assert_eq!(look(":gpus=2"), "0,1: zero full null\n");
+        assert_eq!(look(""), ": null\n");
+        cluster.qsub_gated("-l nodes=1:gpus=1", "gate");
+        cluster.wait_at("gate");
+        assert_eq!(look(":gpus=1"), "0: full null\n");
+    }
+}
+
+#[test]
+fn gpus_are_found_through_nvml() {
+    if lacks("a C compiler", is_installed("cc")) {
+        return;
+    }
+    let cluster = Cluster::up(1, 1);
+    cluster.write("nvml.c", include_str!("c/nvml.c"));
+    cluster.admin("cc -shared -fPIC -o libnvidia-ml.so.1 nvml.c").ok();
+    cluster.kill("n1");
+    cluster.restart_by(&format!("env LD_LIBRARY_PATH={}", cluster.work().display()), "n1");
+    let status = "gpu[1]=gpu_id=GPU-1;gpu_product_name=Stand-in;gpu_memory_total=2048 MB";
+    wait_until("the GPUs to be listed", || cluster.admin("pbsnodes n1").ok().contains(status));
+}
+
+#[test]
+fn shared_memory_that_a_job_abandons_is_removed() {
+    if lacks("root", is_root()) {
+        return;
+    }
+    // An owner with no process anywhere else, which other tests' users cannot promise.
+    let cluster = Cluster::up(1, 1);
+    let name = format!("torsion-shm{}", std::process::id());
+    cluster.admin(&format!("useradd --no-create-home --home-dir / --shell /bin/sh {name}")).ok();
+    let owner = User::from(nix::unistd::User::from_name(&name).unwrap().unwrap());
+    let file = format!("/dev/shm/{name}");
+    let job = cluster
+        .sh_as(&owner, &format!("echo 'mkdir {file} && touch {file}/segment' | qsub -h"))
+        .ok();
+    cluster.admin(&format!("qrls {job}")).ok();
+    let status = cluster.finish(&job);
+    cluster.admin(&format!("userdel {name}"));
+    assert_eq!((status, Path::new(&file).exists()), (Some(0), false));
+}

@@ -3,7 +3,7 @@
 use std::fs;
 
 use nix::unistd::Pid;
-use torsion_tests::{Cluster, User, is_root, lacks};
+use torsion_tests::{Cluster, User, is_root, lacks, wait_until};
 
 #[test]
 fn a_job_gets_torques_environment() {
@@ -212,4 +212,67 @@ fn a_node_that_cannot_start_a_job_gives_it_to_another() {
     assert_eq!(cluster.read("STDIN.o0"), "once\n");
     let kinds: String = cluster.accounting().iter().map(|record| &record[..1]).collect();
     assert_eq!(kinds, "QSRSE");
+}
+
+#[test]
+fn a_suspended_job_is_stopped_whole_and_its_owner_cannot_continue_it() {
+    for admin in [User::admin(), User::ann()] {
+        let cluster = Cluster::up_as(admin, 1, 1);
+        let trap = "trap 'echo term; exit' TERM; echo $$ >$PBS_O_WORKDIR/gate.began";
+        let job = cluster.qsub("", &format!("#!/bin/sh\n{trap}; while :; do sleep 0.01; done"));
+        let pid = cluster.wait_at("gate");
+        let is_stopped =
+            || fs::read_to_string(format!("/proc/{pid}/stat")).unwrap().contains(") T ");
+        let set = |signal: &str, state: &str| {
+            cluster.admin(&format!("qsig -s {signal} {job}")).ok();
+            wait_until("the job's state", || cluster.state(&job) == state);
+        };
+        set("suspend", "S");
+        wait_until("the script to stop", is_stopped);
+        set("resume", "R");
+        wait_until("the script to go on", || !is_stopped());
+        set("suspend", "S");
+        wait_until("the script to stop", is_stopped);
+        // Without a freezer, it can only be stopped again.
+        if cluster.admin.uid == 0 {
+            wait_until("the freezer", || {
+                let cgroups = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap();
+                let own = cgroups.lines().find_map(|line| line.strip_prefix("0::")).unwrap();
+                cluster
+                    .admin(&format!("cat $(findmnt -nt cgroup2 -o TARGET){own}/cgroup.freeze"))
+                    .ok()
+                    == "1"
+            });
+        }
+        cluster.sh(&format!("kill -CONT {pid}")).ok();
+        if cluster.admin.uid != 0 {
+            wait_until("the script to stop again", is_stopped);
+        }
+        cluster.sh(&format!("qdel {job}")).ok();
+        assert_eq!(
+            (cluster.finish(&job), cluster.read("STDIN.o0").as_str()),
+            (Some(271), "term\n")
+        );
+    }
+}
+
+#[test]
+fn a_signal_reaches_the_script_without_killing_the_shell_around_it() {
+    let cluster = Cluster::up(1, 1);
+    let trap = "trap 'exit 5' USR1; echo $$ >$PBS_O_WORKDIR/gate.began";
+    let job = cluster.qsub("", &format!("#!/bin/sh\n{trap}; while :; do sleep 0.05; done"));
+    cluster.wait_at("gate");
+    cluster.sh(&format!("qmsg -O hello {job}; qsig -s USR1 {job}")).ok();
+    assert_eq!((cluster.finish(&job), cluster.read("STDIN.o0").as_str()), (Some(5), "hello\n"));
+}
+
+#[test]
+fn a_node_can_add_to_host_names_and_start_jobs_through_a_program() {
+    let cluster = Cluster::up(1, 1);
+    cluster.write("starter", "#!/bin/sh\necho starter; exec \"$@\"");
+    let config =
+        format!("$job_starter {}/starter\n$nodefile_suffix -ib\n", cluster.work().display());
+    cluster.write(cluster.dir().join("n1/mom_priv/config"), config);
+    cluster.finish(&cluster.qsub("-F word", "echo $1; cat $PBS_NODEFILE"));
+    assert_eq!(cluster.read("STDIN.o0"), "starter\nword\nn1-ib\n");
 }

@@ -46,7 +46,8 @@ fn output_for_another_host_is_copied_as_the_owner_before_the_job_shows_complete(
 
     let job = cluster.qsub(&format!("-o far:{work}/copied -e near:/export/mapped"), BOTH);
     cluster.wait_at("copy");
-    assert_eq!((cluster.state(&job).as_str(), cluster.read("mapped").as_str()), ("R", "err\n"));
+    assert_ne!(cluster.state(&job), "C");
+    assert_eq!(cluster.read("mapped"), "err\n");
     cluster.release("copy");
     assert_eq!(cluster.finish(&job), Some(0));
     assert_eq!(
@@ -114,4 +115,46 @@ fn output_is_written_with_the_owners_rights_alone() {
     cluster.finish(&job);
     assert_eq!(cluster.read("roots"), "untouched\n");
     assert!(cluster.attribute(&job, "comment").unwrap().contains("Permission denied"));
+}
+
+#[test]
+fn output_for_the_null_device_or_an_unspooled_directory_is_never_copied() {
+    let cluster = Cluster::up(1, 1);
+    let work = cluster.work().display().to_string();
+    for (config, options) in [
+        ("", "-o /dev/null -e far:/dev/null".into()),
+        ("$spool_as_final_name true", format!("-j oe -o far:{work}/final")),
+        ("$nospool_dir_list /nosuch,$WORKDIR", format!("-j oe -o far:{work}/listed")),
+    ] {
+        cluster.write(
+            cluster.dir().join("n1/mom_priv/config"),
+            format!("$rcpcmd /bin/false\n{config}\n"),
+        );
+        let job = cluster.qsub(&options, BOTH);
+        assert_eq!(cluster.finish(&job), Some(0));
+        assert!(!cluster.attribute(&job, "comment").unwrap_or_default().contains("Unable"));
+    }
+    assert_eq!(cluster.sh("cat *").ok(), "out\nerr\nout\nerr");
+    assert_eq!(
+        cluster
+            .admin(&format!("cd {}/n1; find spool undelivered -type f", cluster.dir().display()))
+            .ok(),
+        ""
+    );
+}
+
+#[test]
+fn a_spool_that_fills_up_under_a_job_is_named_in_its_comment() {
+    if lacks("root", is_root()) {
+        return;
+    }
+    let cluster = Cluster::up(1, 1);
+    let spool = cluster.dir().join("n1/spool").display().to_string();
+    cluster.kill("n1");
+    let mount = format!("mount -t tmpfs -o size=100m,mode=751 spool {spool}");
+    cluster.restart_by(&format!("unshare -m sh -c '{mount} && exec \"$0\" \"$@\"'"), "n1");
+    let job = cluster.qsub("-o nosuch/out", "head -c 101M /dev/zero");
+    assert_eq!(cluster.finish(&job), Some(1));
+    let comment = cluster.attribute(&job, "comment").unwrap();
+    assert!(comment.contains("spool is full") && comment.contains("it is kept"), "{comment}");
 }

@@ -11,12 +11,12 @@ use torsion_proto::{
     wire::{batch::Variable, node::Start},
 };
 
-use super::{Site, mpi};
+use super::{Site, bounds, mpi};
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// These say where a process is, so a task has its own node's, whatever it was started with.
-pub const PLACE_VARIABLES: [&str; 11] = [
+pub const PLACE_VARIABLES: [&str; 12] = [
     COOKIE_VARIABLE,
     SOCKET_VARIABLE,
     mpi::SCRATCH_VARIABLE,
@@ -28,6 +28,7 @@ pub const PLACE_VARIABLES: [&str; 11] = [
     "PBS_MOMPORT",
     "PBS_NODEFILE",
     "PBS_NODENUM",
+    "TMPDIR",
 ];
 
 pub(super) struct Environment(BTreeMap<Bytes, Bytes>);
@@ -60,6 +61,9 @@ impl Environment {
             environment.0.insert("PATH".into(), [bin.as_bytes(), b":", &path].concat().into());
         }
         environment.describe_job(start);
+        environment.describe_gpus(site, start);
+        // The shepherd sets it, once it has made the directory.
+        environment.0.remove(b"TMPDIR".as_slice());
         environment.set("HOME", account.home.display());
         environment.set("USER", &account.name);
         environment.set("LOGNAME", &account.name);
@@ -76,7 +80,7 @@ impl Environment {
     }
 
     fn describe_job(&mut self, start: &Start) {
-        self.set("ENVIRONMENT", "BATCH");
+        self.set_or_clear("ENVIRONMENT", (!start.is_interactive).then_some("BATCH"));
         let kind = if start.is_interactive { "PBS_INTERACTIVE" } else { "PBS_BATCH" };
         self.set("PBS_ENVIRONMENT", kind);
         // Scripts look for the word TORQUE to tell it from PBS Pro.
@@ -98,10 +102,15 @@ impl Environment {
         self.set_or_clear("PBS_ARRAY_INDEX", index);
         let array = index.map(|index| start.job_id.replacen(&format!("[{index}]"), "[]", 1));
         self.set_or_clear("PBS_ARRAY_ID", array);
-        if let Some(own) =
-            start.hosts.get(start.own_node as usize).filter(|own| !own.gpus.is_empty())
-        {
-            self.set("CUDA_VISIBLE_DEVICES", own.gpus.iter().join(","));
+    }
+
+    fn describe_gpus(&mut self, site: &Site, start: &Start) {
+        let is_told = bounds::has_gpus(start) && !site.config.limits.omits_cuda_variable;
+        let own = is_told.then(|| bounds::own_gpus(start).iter().join(","));
+        self.set_or_clear("CUDA_VISIBLE_DEVICES", own);
+        if is_told {
+            // CUDA would otherwise count from the fastest, unlike NVML.
+            self.set("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
         }
     }
 
@@ -118,6 +127,11 @@ impl Environment {
 
     pub fn text(&self, name: &str) -> Option<&str> {
         str::from_utf8(self.0.get(name.as_bytes())?).ok()
+    }
+
+    /// Replaces `$NAME` and `${NAME}`, where there is such a variable.
+    pub fn expand(&self, text: &str) -> String {
+        shellexpand::env_with_context_no_errors(text, |name| self.text(name)).into_owned()
     }
 
     pub fn into_variables(self) -> Vec<Variable> {

@@ -1,6 +1,8 @@
-//! Turns the server's order into everything that a shepherd needs. No I/O happens here.
+//! Turns the server's order into everything that a shepherd needs.
 
+mod bounds;
 mod environment;
+mod files;
 mod mpi;
 
 use std::path::Path;
@@ -11,13 +13,10 @@ use itertools::Itertools;
 use torsion_proto::{
     BIN_VARIABLE,
     host::{self, MomHome, accounts::Account},
-    resources,
     wire::{
-        node::{
-            Start,
-            start::{Destination, Host},
-        },
-        shepherd::{Launch, Team, launch},
+        batch::Variable,
+        node::{Start, start::Host},
+        shepherd::{Hooks, Launch, Team, launch},
     },
 };
 
@@ -73,8 +72,9 @@ impl Site {
             .flat_map(|host| host.gpus.iter().map(|gpu| format!("{}-gpu{gpu}\n", host.name)))
             .collect();
         let gpu_file = (!gpus.is_empty()).then(|| file(format!("{node_file}gpu"), gpus));
+        let suffix = &self.config.node_file_suffix;
         let node_files = [node_file, live_node_file.clone()].into_iter().dedup();
-        let node_files = node_files.map(|path| file(path, node_list(&start.hosts)));
+        let node_files = node_files.map(|path| file(path, node_list(&start.hosts, suffix)));
         let streams =
             [(&start.output, "OU"), (&start.error, "ER")].into_iter().filter_map(|(to, suffix)| {
                 Some(self.stream(
@@ -85,28 +85,47 @@ impl Site {
                 ))
             });
         let terminal = match start.is_interactive && is_first {
-            true => self.terminal(&shell, (!start.script.is_empty()).then_some(&script)),
+            true => self.terminal(&shell),
             false => Vec::new(),
+        };
+        let transfers = |items: &[String]| -> Result<Vec<_>, String> {
+            let own = items.iter().filter(|_| is_first);
+            own.map(|item| self.transfer(item, account, &environment)).collect()
+        };
+        // The script's own file is out of reach under another root.
+        let shell_input = match start.root_directory.is_empty() {
+            true => self.shell_input(&shell, &script, &start.arguments)?.into(),
+            false => start.script.clone(),
+        };
+        let directory = match (start.directory.as_str(), start.root_directory.as_str()) {
+            ("", "") => text(&account.home),
+            ("", _) => "/".into(),
+            (given, _) => given.into(),
         };
         Ok(Launch {
             terminal,
+            bounds: Some(bounds::of(self, &start)),
+            hooks: Some(self.hooks(&start)),
+            temporary_directory: self.temporary_directory(id),
+            stage_in: transfers(&start.stage_in)?,
+            stage_out: transfers(&start.stage_out)?,
+            home: text(&account.home),
+            node_file_suffix: suffix.clone(),
             id: start.id,
             gid: group.gid,
             groups: account.groups.iter().map(|group| group.gid).collect(),
-            host_files: node_files.chain(gpu_file).collect(),
-            shell_input: self.shell_input(&shell, &script, &start.arguments)?.into(),
+            host_files: node_files.chain(gpu_file).chain([self.job_file(&start)]).collect(),
+            shell_input,
             // Two copies to one file would overwrite each other.
             streams: streams.dedup_by(|a, b| (&a.host, &a.path) == (&b.host, &b.path)).collect(),
             script: is_first.then_some(launch::File { path: script, content: start.script }),
             shell,
             login: self.config.login_shell,
+            has_starter: self.config.job_starter.is_some(),
+            root_directory: start.root_directory,
             arguments: start.arguments,
             environment: environment.into_variables(),
-            directory: if start.directory.is_empty() {
-                text(&account.home)
-            } else {
-                start.directory
-            },
+            directory,
             umask: start.umask.unwrap_or(self.config.umask),
             copy_command: self.config.copy_command.clone(),
             walltime: start
@@ -127,14 +146,62 @@ impl Site {
                 uid: account.uid,
                 cookie,
             }),
-            ..Launch::default()
         })
     }
 
-    fn terminal(&self, shell: &str, script: Option<&str>) -> Vec<String> {
-        let login = self.config.interactive_login_shell.then_some("--login");
-        let words = ["pbs_terminal"].into_iter().chain(login).chain(["--", shell]).chain(script);
-        words.map(String::from).collect()
+    fn terminal(&self, shell: &str) -> Vec<String> {
+        let login = self.config.interactive_login_shell.then(|| "--login".into());
+        let prelude = Some(self.prelude(shell)).filter(|text| !text.is_empty());
+        let options = login.into_iter().chain(prelude.map(|text| format!("--prelude={text}")));
+        ["pbs_terminal".into()]
+            .into_iter()
+            .chain(options)
+            .chain(["--".into(), shell.into()])
+            .collect()
+    }
+
+    fn hooks(&self, start: &Start) -> Hooks {
+        let resource = |wanted| {
+            let found = bounds::resources(start).find(|&(name, _)| name == wanted);
+            found.map(|(_, value)| value.into()).unwrap_or_default()
+        };
+        let variables = self.variables.iter();
+        Hooks {
+            user: start.user.clone(),
+            group: start.group.clone(),
+            job_name: start.job_name.clone(),
+            queue: start.queue.clone(),
+            account: start.account.clone(),
+            job_type: start.job_type.clone(),
+            own_prologue: resource("prologue"),
+            own_epilogue: resource("epilogue"),
+            limit: self.config.hook_limit.as_secs() as u32,
+            nodes: resource("nodes"),
+            variables: variables
+                .map(|(name, value)| Variable::new(name.clone(), value.clone()))
+                .collect(),
+        }
+    }
+
+    /// LBNL NHC kills the processes of any user that it finds in no such file.
+    fn job_file(&self, start: &Start) -> launch::File {
+        let (id, user) = (&start.job_id, &start.user);
+        let content = format!(
+            "<?xml version=\"1.0\"?>\n<job>\n<jobid>{id}</jobid>\n<euser>{user}</euser>\n</job>\n"
+        );
+        launch::File {
+            path: text(&self.home.jobs().join(format!("{id}.JB"))),
+            content: content.into(),
+        }
+    }
+
+    /// The same on each node, since MPICH hands the first node's to all of its ranks.
+    fn temporary_directory(&self, id: &str) -> String {
+        text(&match &self.config.temporary_directory {
+            Some(directory) => directory.join(id),
+            // Brackets in a path trip scripts up.
+            None => format!("/tmp/pbs.{}", id.replace('[', "-").replace(']', "")).into(),
+        })
     }
 
     fn bin_directory(&self) -> Option<&str> {
@@ -151,49 +218,28 @@ impl Site {
         script: &str,
         arguments: &[String],
     ) -> Result<String, String> {
-        let words = [script].into_iter().chain(arguments.iter().map(String::as_str));
+        let starter = self.config.job_starter.as_deref();
+        let words = starter.into_iter().chain([script]).chain(arguments.iter().map(String::as_str));
         let command = shlex::try_join(words).map_err(|error| error.to_string())?;
-        let set_path = match self.bin_directory() {
+        Ok(format!("{}{command} </dev/null\n", self.prelude(shell)))
+    }
+
+    /// What a shell must be told after its login profile.
+    fn prelude(&self, shell: &str) -> String {
+        match self.bin_directory() {
             None => String::new(),
             Some(_) if shell.ends_with("csh") => {
                 format!("setenv PATH \"${{{BIN_VARIABLE}}}:$PATH\"; ")
             }
             Some(_) => format!("export PATH=\"${BIN_VARIABLE}:$PATH\"; "),
-        };
-        Ok(format!("{set_path}{command} </dev/null\n"))
-    }
-
-    fn stream(
-        &self,
-        to: &Destination,
-        spool_name: String,
-        account: &Account,
-        environment: &Environment,
-    ) -> launch::Stream {
-        // `qsub -k` names no host. The work directory's own name is not the user's to expand.
-        let work = environment.text("PBS_O_WORKDIR").filter(|_| !to.host.is_empty());
-        let base = work.map_or(account.home.as_path(), Path::new);
-        let given = text(Path::new(&to.path).strip_prefix(base).unwrap_or(Path::new(&to.path)));
-        let path = text(&base.join(&*shellexpand::env_with_context_no_errors(&given, |name| {
-            environment.text(name)
-        })));
-        let is_here = to.host.is_empty()
-            || path == "/dev/null"
-            || ["localhost", &self.host, &self.node].iter().any(|own| host::is_same(own, &to.host));
-        let (host, path) = match self.config.shared_path(&to.host, &path) {
-            _ if is_here => (String::new(), path),
-            Some(shared) => (String::new(), shared),
-            // Only a real host name is handed to the copy command.
-            None if resources::is_label(&to.host) => (to.host.clone(), path),
-            None => (String::new(), path),
-        };
-        launch::Stream { path, host, spool_name }
+        }
     }
 }
 
 /// A line for each slot.
-pub fn node_list<'a>(hosts: impl IntoIterator<Item = &'a Host>) -> String {
-    hosts.into_iter().map(|host| format!("{}\n", host.name).repeat(host.slots as usize)).collect()
+pub fn node_list<'a>(hosts: impl IntoIterator<Item = &'a Host>, suffix: &str) -> String {
+    let lines = |host: &Host| format!("{}{suffix}\n", host.name).repeat(host.slots as usize);
+    hosts.into_iter().map(lines).collect()
 }
 
 fn text(path: &Path) -> String {

@@ -17,7 +17,7 @@ use nix::{
 };
 use torsion_proto::host::{MomHome, socket};
 
-use super::{Cgroup, ShepherdId};
+use super::{ShepherdId, cgroup::Layout};
 use crate::sys::{self, SingleThreaded};
 
 /// The MOM starts its own binary again with this flag, and a socket as standard input. On that it
@@ -36,7 +36,7 @@ pub fn run(home: &MomHome) -> Result<()> {
     // Blocked rather than ignored, since a job would inherit that; so `pkill pbs_mom` harms no job.
     SigSet::all().thread_set_mask()?;
     Signal::iterator().for_each(|signal| sys::set_ignored(signal, signal == Signal::SIGCHLD));
-    let cgroups = Cgroup::parent().ok();
+    let cgroups = Layout::find();
 
     let mut id = [0; 8];
     while mom.read_exact(&mut id).is_ok() {
@@ -46,9 +46,7 @@ pub fn run(home: &MomHome) -> Result<()> {
         let error_number = match forked {
             Ok((listener, ForkResult::Child)) => {
                 drop(mom);
-                sys::exit_now(
-                    super::run(alone, home, id, listener, cgroups.as_deref()).is_err().into(),
-                );
+                sys::exit_now(super::run(alone, home, id, listener, &cgroups).is_err().into());
             }
             Ok((_, ForkResult::Parent { .. })) => 0,
             Err(error) => error.raw_os_error().unwrap_or(nix::libc::EINVAL) as u8,

@@ -1,4 +1,4 @@
-//! A job's script, node file and GPU file. Each is a spare file of the shepherd's that is renamed
+//! A job's script, node file and the like. Each is a spare file of the shepherd's that is renamed
 //! into place and back: on ext4, making and deleting them took a seventh of a short job's time.
 
 use std::{
@@ -20,13 +20,13 @@ const PUBLIC: u32 = 0o644;
 
 pub struct JobFiles {
     /// The script's first.
-    spares: [PathBuf; 4],
+    spares: [PathBuf; 5],
 }
 
 impl JobFiles {
     pub fn new(home: &MomHome, id: ShepherdId) -> Self {
         Self {
-            spares: ["script", "1", "2", "3"]
+            spares: ["script", "1", "2", "3", "4"]
                 .map(|kind| home.shepherds().join(format!("{id}.{kind}"))),
         }
     }

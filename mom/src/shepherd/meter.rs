@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use torsion_proto::wire::node::Usage;
 
-use super::workplace::Workplace;
+use super::{processes::Sample, workplace::Workplace};
 use crate::moment::Moment;
 
 /// Usage is sampled after this, then ever more rarely; a job that ends sooner costs no sample.
 const FIRST_SAMPLE: Duration = Duration::from_millis(100);
 const RAREST_SAMPLE: Duration = Duration::from_secs(10);
+/// The kernel charges in batches, so a peak only this far above the known one says nothing.
+const PEAK_SLACK: u64 = 1 << 20;
 
 pub struct Meter {
     pub usage: Usage,
@@ -19,6 +21,7 @@ pub struct Meter {
     pub next_sample: Moment,
     cgroup_cpu_before: Duration,
     reaped_cpu: Duration,
+    most_cache: u64,
 }
 
 impl Meter {
@@ -32,6 +35,7 @@ impl Meter {
             next_sample: began + FIRST_SAMPLE,
             cgroup_cpu_before: workplace.cpu(),
             reaped_cpu,
+            most_cache: 0,
         }
     }
 
@@ -58,12 +62,33 @@ impl Meter {
         self.usage.memory_bytes = self.usage.memory_bytes.max(peak_memory);
     }
 
-    pub fn sample(&mut self, workplace: &Workplace) {
+    pub fn sample(&mut self, workplace: &Workplace) -> Sample {
         let (sample, now) = (workplace.processes().sample(), Moment::now());
-        self.usage.memory_bytes = self.usage.memory_bytes.max(sample.memory);
+        if !self.take_memory(workplace) {
+            self.usage.memory_bytes = self.usage.memory_bytes.max(sample.memory);
+        }
         self.usage.virtual_bytes = self.usage.virtual_bytes.max(sample.virtual_memory);
         self.take_times(workplace, sample.cpu);
         self.next_sample = now + now.since(self.began).clamp(FIRST_SAMPLE, RAREST_SAMPLE);
+        sample
+    }
+
+    pub fn sample_within(&mut self, span: Duration) {
+        self.next_sample = self.next_sample.min(Moment::now() + span);
+    }
+
+    /// The kernel's peak misses no moment, but counts the file cache, which is taken out. Returns
+    /// whether the kernel keeps one.
+    pub fn take_memory(&mut self, workplace: &Workplace) -> bool {
+        let Some(peak) = workplace.confinement.peak_memory() else { return false };
+        if peak > self.usage.memory_bytes + PEAK_SLACK
+            && let Some((memory, cache)) = workplace.confinement.memory_and_cache()
+        {
+            self.most_cache = self.most_cache.max(cache);
+            let own = memory.max(peak.saturating_sub(self.most_cache));
+            self.usage.memory_bytes = self.usage.memory_bytes.max(own);
+        }
+        true
     }
 
     pub fn take_times(&mut self, workplace: &Workplace, living_cpu: Duration) {
@@ -74,4 +99,9 @@ impl Meter {
         self.usage.cpu_millis = self.usage.cpu_millis.max(cpu.as_millis() as u64);
         self.usage.wall_millis = self.elapsed().as_millis() as u64;
     }
+}
+
+/// A factor of 0 is none.
+pub fn scaled(millis: u64, factor: f64) -> u64 {
+    if factor > 0.0 { (millis as f64 * factor) as u64 } else { millis }
 }

@@ -6,17 +6,20 @@
 //! and several file system operations off the path of every start.
 
 mod cgroup;
+mod copies;
 mod crew;
-mod delivery;
 pub mod factory;
 mod halt;
+mod hooks;
 mod job;
 mod job_files;
+mod log;
 mod meter;
 mod output;
 mod processes;
 mod record;
 pub mod remains;
+mod scratch;
 mod spawn;
 mod workplace;
 
@@ -26,12 +29,14 @@ use std::{
         fd::AsFd,
         unix::net::{UnixListener, UnixStream},
     },
-    path::{Path, PathBuf},
+    path::PathBuf,
+    sync::LazyLock,
     time::{Duration, Instant},
 };
 
 use anyhow::Result;
 pub use cgroup::Cgroup;
+use cgroup::Layout;
 pub use crew::LONGEST_HOLD;
 use job::Job;
 use nix::{
@@ -46,7 +51,7 @@ use nix::{
 use torsion_proto::{
     frame,
     host::MomHome,
-    wire::shepherd::{Command, Notice, command},
+    wire::shepherd::{Bounds, Command, Launch, Notice, command},
 };
 use workplace::Workplace;
 
@@ -81,6 +86,11 @@ impl fmt::Display for ShepherdId {
     }
 }
 
+fn bounds(launch: &Launch) -> &Bounds {
+    static NONE: LazyLock<Bounds> = LazyLock::new(Bounds::default);
+    launch.bounds.as_ref().unwrap_or_else(|| &NONE)
+}
+
 struct Shepherd {
     listener: UnixListener,
     mom: Option<UnixStream>,
@@ -95,7 +105,7 @@ fn run(
     home: &MomHome,
     id: ShepherdId,
     listener: UnixListener,
-    cgroups: Option<&Path>,
+    cgroups: &Layout,
 ) -> Result<()> {
     setsid()?;
     prctl::set_child_subreaper(true)?;
@@ -127,7 +137,7 @@ impl Shepherd {
 
     /// Waits for something to happen, and deals with it. No error may end a shepherd with a job.
     fn turn(&mut self) {
-        let [has_message, has_exits] = self.wait();
+        let [has_message, has_exits, has_rung] = self.wait();
         if has_exits {
             let _ = self.child_exits.read_signal();
         }
@@ -143,7 +153,7 @@ impl Shepherd {
             ..Notice::default()
         };
         if let Some(job) = &mut self.job {
-            job.advance(&mut self.workplace, has_exits);
+            job.advance(&mut self.workplace, has_exits, has_rung);
             job.tell(&mut notice, is_greeting);
         }
         if let Some(mom) = self.mom.as_ref().filter(|_| notice != Notice::default())
@@ -154,12 +164,14 @@ impl Shepherd {
         }
     }
 
-    /// Returns whether a MOM has something to say, and whether a child has exited.
-    fn wait(&self) -> [bool; 2] {
+    /// Returns whether a MOM has something to say, a child has exited, or memory has run out.
+    fn wait(&self) -> [bool; 3] {
         // A new MOM is let in only when all that the last one sent has been read.
         let socket = self.mom.as_ref().map_or(self.listener.as_fd(), AsFd::as_fd);
+        let alarm = self.job.as_ref().and(self.workplace.confinement.alarm());
         let watched = [socket, self.child_exits.as_fd()]
             .into_iter()
+            .chain(alarm)
             .chain(self.job.iter().flat_map(Job::pipes));
         let mut watched: Vec<_> = watched.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         let wait = match (self.job.as_ref().and_then(Job::deadline), &self.mom) {
@@ -171,7 +183,8 @@ impl Shepherd {
             &mut watched,
             wait.map_or(PollTimeout::NONE, |wait| wait.try_into().unwrap_or(PollTimeout::MAX)),
         );
-        [0, 1].map(|place| watched[place].any().unwrap_or(true))
+        let is_ready = |place: usize| watched[place].any().unwrap_or(true);
+        [is_ready(0), is_ready(1), alarm.is_some() && is_ready(2)]
     }
 
     fn obey(&mut self) {

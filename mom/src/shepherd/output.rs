@@ -13,7 +13,7 @@ use std::{
 };
 
 use nix::{
-    sys::stat::makedev,
+    sys::{stat::makedev, statvfs::fstatvfs},
     unistd::{Uid, seteuid},
 };
 use torsion_proto::{
@@ -21,8 +21,7 @@ use torsion_proto::{
     wire::shepherd::{Launch, launch::Stream},
 };
 
-/// Appends, since the job may have written there too; a FIFO would block.
-const APPEND: &str = r#"[ ! -p "$2" ] && cat "$1" >>"$2""#;
+use super::copies;
 
 const NULL_DEVICE: u64 = makedev(1, 3);
 
@@ -56,11 +55,7 @@ impl Output {
     }
 
     pub fn start_spooling(&mut self, launch: &Launch, home: &MomHome) -> io::Result<()> {
-        let path = home.spool().join(&self.stream.spool_name);
-        let file = File::options().append(true).create(true).mode(0o600).open(path)?;
-        give_to_owner(&file, launch)?;
-        file.set_permissions(Permissions::from_mode(0o666 & !launch.umask))?;
-        self.place = Place::Spooled(file);
+        self.place = Place::Spooled(create_spooled(&self.stream.spool_name, launch, home)?);
         Ok(())
     }
 
@@ -93,11 +88,35 @@ impl Output {
         written
     }
 
-    /// A copy that takes longer than this has stalled, and must not keep the job's cores.
-    pub fn copy_limit(&self) -> Duration {
+    /// Where it is being written.
+    pub fn location(&self, home: &MomHome) -> PathBuf {
+        match self.place {
+            Place::Spooled(_) => home.spool().join(&self.stream.spool_name),
+            Place::Direct(_) => self.stream.path.clone().into(),
+        }
+    }
+
+    /// Returns how long the copy may take; past that it has stalled, and must not keep the cores.
+    pub fn prepare_copy(&self, launch: &Launch) -> Duration {
+        // A copy to another host takes its mode from the spooled file.
+        if !self.stream.host.is_empty() {
+            self.set_spooled_mode(0o666 & !launch.umask | 0o400);
+        }
         let size =
             self.spool().and_then(|file| file.metadata().ok()).map_or(0, |metadata| metadata.len());
         Duration::from_secs(60 + (size >> 20))
+    }
+
+    fn set_spooled_mode(&self, mode: u32) {
+        let _ = self.spool().map(|file| file.set_permissions(Permissions::from_mode(mode)));
+    }
+
+    /// What to tell the owner if the spool has run out of room under it.
+    pub fn shortage(&self) -> Option<String> {
+        let space = fstatvfs(self.spool()?).ok()?;
+        (space.blocks() > 0 && space.blocks_available() == 0).then(|| {
+            format!("The first node's spool is full, so {} may lack its end", self.destination())
+        })
     }
 
     /// If the file was deleted under the job, as with its directory, saves what the job wrote.
@@ -120,15 +139,9 @@ impl Output {
         ))
     }
 
-    /// The command that delivers it, if it is in the spool.
-    pub fn copy_command(&self, launch: &Launch, home: &MomHome) -> Option<Vec<String>> {
-        self.spool()?;
-        let source = home.spool().join(&self.stream.spool_name).to_string_lossy().into_owned();
-        let program = match self.stream.host.is_empty() {
-            true => ["/bin/sh", "-c", APPEND, "sh"].map(String::from).into(),
-            false => launch.copy_command.clone(),
-        };
-        Some([program, vec![source, self.destination()]].concat())
+    /// For a child that has become the owner.
+    pub fn deliver(&self, launch: &Launch, home: &MomHome) -> io::Result<()> {
+        copies::deliver(&self.location(home), &self.stream, launch)
     }
 
     pub fn delivered(&mut self, home: &MomHome) {
@@ -138,6 +151,7 @@ impl Output {
 
     /// Returns what to tell the owner.
     pub fn give_up(&mut self, home: &MomHome, why: &str) -> String {
+        self.set_spooled_mode(0o600);
         self.place = Place::Direct(None);
         let kept = set_aside(home, &self.stream.spool_name);
         format!(
@@ -148,17 +162,27 @@ impl Output {
     }
 
     fn destination(&self) -> String {
-        match self.stream.host.as_str() {
-            "" => self.stream.path.clone(),
-            host => format!("{host}:{}", self.stream.path),
-        }
+        copies::address(&self.stream.host, &self.stream.path)
     }
 }
 
-/// Moves a spooled file among the undelivered, and returns where it is.
+/// Never opens what is there already: a spool taken over from Torque is anyone's to write.
+pub fn create_spooled(name: &str, launch: &Launch, home: &MomHome) -> io::Result<File> {
+    let path = home.spool().join(name);
+    if fs::symlink_metadata(&path).is_ok() {
+        set_aside(home, name);
+    }
+    let file = File::options().append(true).create_new(true).mode(0o600).open(path)?;
+    give_to_owner(&file, launch).map(|()| file)
+}
+
+/// Moves a spooled file among the undelivered, beside any of an earlier run. Returns where it is.
 pub fn set_aside(home: &MomHome, name: &str) -> PathBuf {
-    let (spooled, undelivered) = (home.spool().join(name), home.undelivered().join(name));
-    if fs::rename(&spooled, &undelivered).is_ok() { undelivered } else { spooled }
+    let spooled = home.spool().join(name);
+    let names = [name.into()].into_iter().chain((2..1000).map(|count| format!("{name}.{count}")));
+    let mut free = names.map(|name| home.undelivered().join(name));
+    let free = free.find(|path| fs::symlink_metadata(path).is_err());
+    free.filter(|path| fs::rename(&spooled, path).is_ok()).unwrap_or(spooled)
 }
 
 pub fn give_to_owner(file: &File, launch: &Launch) -> io::Result<()> {

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use nix::{sys::signal::Signal, unistd::Pid};
 use procfs::{WithCurrentSystemInfo, process::Process};
 
-use super::{Cgroup, cgroup};
+use super::cgroup::{self, Cgroup};
 use crate::sys;
 
 #[derive(PartialEq, Eq)]
@@ -15,6 +15,8 @@ pub struct Processes(BTreeSet<Pid>);
 pub struct Sample {
     /// Of these processes, and of those that they have reaped.
     pub cpu: Duration,
+    /// Of the one that has used the most by itself.
+    pub longest_cpu: Duration,
     pub memory: u64,
     pub virtual_memory: u64,
 }
@@ -81,11 +83,22 @@ impl Processes {
         threads.all(|thread| thread.stat().map_or(true, |stat| "TtZXD".contains(stat.state)))
     }
 
+    /// Counts each shared page once, and is slow.
+    pub fn proportional_memory(&self) -> u64 {
+        let own = |pid: &Pid| {
+            let maps = Process::new(pid.as_raw()).ok()?.smaps_rollup().ok()?.memory_map_rollup;
+            maps.0.first()?.extension.map.get("Pss").copied()
+        };
+        self.0.iter().filter_map(own).sum()
+    }
+
     pub fn sample(&self) -> Sample {
         let mut sample = Sample::default();
         for stat in self.0.iter().filter_map(|pid| Process::new(pid.as_raw()).ok()?.stat().ok()) {
             let ticks = stat.utime + stat.stime + (stat.cutime + stat.cstime).max(0) as u64;
-            sample.cpu += Duration::from_millis(ticks * 1000 / procfs::ticks_per_second());
+            let time = |ticks| Duration::from_millis(ticks * 1000 / procfs::ticks_per_second());
+            sample.cpu += time(ticks);
+            sample.longest_cpu = sample.longest_cpu.max(time(stat.utime + stat.stime));
             sample.memory += stat.rss_bytes().get();
             sample.virtual_memory += stat.vsize;
         }

@@ -10,23 +10,28 @@ use std::{
 
 use torsion_proto::{frame, wire::shepherd::Record};
 
+use super::cgroup::Layout;
+
 pub struct RecordFile {
     file: File,
     cgroup: String,
+    older_cgroups: Vec<String>,
 }
 
 impl RecordFile {
-    pub fn create(path: &Path, cgroup: Option<&Path>) -> io::Result<Self> {
+    pub fn create(path: &Path, cgroups: &Layout) -> io::Result<Self> {
         let file =
             File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
-        let cgroup = cgroup.map(|path| path.to_string_lossy().into_owned()).unwrap_or_default();
-        let record = Self { file, cgroup };
+        let text = |path: &Path| path.to_string_lossy().into_owned();
+        let cgroup = cgroups.unified().map(text).unwrap_or_default();
+        let record = Self { file, cgroup, older_cgroups: cgroups.older().map(text).collect() };
         record.write(Record::default()).map(|()| record)
     }
 
     /// A frame says its length, so what lies beyond it needs no cutting off.
     pub fn write(&self, record: Record) -> io::Result<()> {
-        self.file.write_all_at(&frame::encode(&Record { cgroup: self.cgroup.clone(), ..record }), 0)
+        let (cgroup, older_cgroups) = (self.cgroup.clone(), self.older_cgroups.clone());
+        self.file.write_all_at(&frame::encode(&Record { cgroup, older_cgroups, ..record }), 0)
     }
 }
 

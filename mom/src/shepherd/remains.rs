@@ -4,8 +4,9 @@ use std::{ffi::OsStr, fs, path::Path, thread, time::Duration};
 
 use nix::{
     sys::signal::{Signal, kill},
-    unistd::Pid,
+    unistd::{Pid, geteuid},
 };
+use rustix::thread::{Gid, Uid, set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 use torsion_proto::{
     exit_status,
     host::MomHome,
@@ -16,7 +17,7 @@ use torsion_proto::{
     },
 };
 
-use super::{ShepherdId, cgroup, job_files::JobFiles, output, record};
+use super::{ShepherdId, cgroup, job_files::JobFiles, output, record, scratch};
 
 /// Returns the ended run in the shepherd's record. A run that had not ended can no longer be
 /// watched or tell its exit status, so it is ended here; this blocks until it is.
@@ -25,6 +26,7 @@ pub fn collect(home: &MomHome, id: ShepherdId) -> Option<RunState> {
     let mut run = record.run.clone();
     if let Some(run) = run.as_mut().filter(|run| run.end.is_none()) {
         kill_survivors(&record);
+        remove_temporary_directory(&record);
         for file in &record.files {
             let _ = fs::remove_file(file);
         }
@@ -41,9 +43,7 @@ pub fn collect(home: &MomHome, id: ShepherdId) -> Option<RunState> {
             ..End::default()
         });
     }
-    if !record.cgroup.is_empty() {
-        let _ = fs::remove_dir(&record.cgroup);
-    }
+    cgroups(&record).for_each(cgroup::remove);
     run
 }
 
@@ -59,8 +59,33 @@ pub fn erase(home: &MomHome, id: ShepherdId) {
     }
 }
 
+/// That of version 2 first.
+fn cgroups(record: &Record) -> impl Iterator<Item = &Path> {
+    let all = [&record.cgroup].into_iter().chain(&record.older_cgroups);
+    all.filter(|path| !path.is_empty()).map(Path::new)
+}
+
+fn remove_temporary_directory(record: &Record) {
+    let path = Path::new(&record.temporary_directory);
+    let as_owner = || {
+        if geteuid().is_root() {
+            let (uid, gid) = (Uid::from_raw(record.uid), Gid::from_raw(record.gid));
+            set_thread_groups(&[])?;
+            set_thread_res_gid(gid, gid, gid)?;
+            // Its real id stays, so that the owner cannot signal the MOM through this thread.
+            set_thread_res_uid(Uid::ROOT, uid, Uid::ROOT)?;
+        }
+        scratch::remove_tree(path)
+    };
+    if !scratch::remove_if_empty(path) {
+        // On a thread of its own, whose rights end with it.
+        thread::scope(|scope| drop(thread::Builder::new().spawn_scoped(scope, as_owner)));
+        scratch::remove_if_empty(path);
+    }
+}
+
 fn kill_survivors(record: &Record) {
-    let cgroup = Some(Path::new(&record.cgroup)).filter(|_| !record.cgroup.is_empty());
+    let cgroup = cgroups(record).next();
     loop {
         let survivors = cgroup.map_or_else(|| bearers_of(&record.cookie), cgroup::members);
         if survivors.is_empty() {

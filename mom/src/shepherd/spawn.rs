@@ -4,7 +4,7 @@
 use std::{
     convert::Infallible,
     ffi::CString,
-    fs::File,
+    fs::{self, File},
     io::{self, IoSlice, Seek, Write},
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
     path::Path,
@@ -15,7 +15,9 @@ use nix::{
     fcntl::{FcntlArg, OFlag, fcntl, open},
     sys::{
         memfd::{MFdFlags, memfd_create},
-        signal::SigSet,
+        prctl,
+        resource::{Resource, setrlimit},
+        signal::{SigSet, Signal},
         socket::{
             AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType, sendmsg, socketpair,
         },
@@ -28,7 +30,7 @@ use torsion_proto::{
     wire::{batch::Variable, shepherd::Launch, task::Spawn},
 };
 
-use super::{Cgroup, output::Output};
+use super::{bounds, cgroup::Confinement, log::Log, output::Output};
 use crate::sys::{self, SingleThreaded};
 
 /// What a child says before it becomes the job, or instead.
@@ -58,47 +60,82 @@ impl Spawner {
         Ok(Self { alone, is_root: Uid::effective().is_root(), hearing, speaking })
     }
 
+    /// `preamble` goes to its files first. With a `refusal`, that follows and nothing runs.
     pub fn job(
         &self,
         launch: &Launch,
         outputs: &[Output],
-        cgroup: Option<&Cgroup>,
+        (preamble, refusal): (&[Log], Option<&str>),
+        confinement: &Confinement,
     ) -> io::Result<Pid> {
         // Built before the fork, where allocating copies no pages.
         let environment = environment(&launch.environment)?;
-        self.as_owner(launch, cgroup, || {
+        self.as_owner(launch, Some(confinement), None, || {
             if !outputs.is_empty() {
                 self.connect_streams(launch, outputs)?;
             }
             if !launch.earlier.is_empty() {
                 let _ = writeln!(io::stderr(), "=>> PBS: {}", launch.earlier);
             }
-            unistd::chdir(launch.directory.as_str()).map_err(|error| {
-                let why =
-                    format!("cannot change to directory {}: {}", launch.directory, error.desc());
-                let _ = writeln!(io::stderr(), "PBS: {why}");
-                io::Error::other(why)
-            })?;
+            for log in preamble {
+                log.replay(|is_error, bytes| {
+                    let _ = if is_error {
+                        unistd::write(io::stderr(), bytes)
+                    } else {
+                        unistd::write(io::stdout(), bytes)
+                    };
+                });
+            }
+            if let Some(why) = refusal {
+                let _ = writeln!(io::stderr(), "=>> PBS: job not started: {why}");
+                sys::exit_now(1);
+            }
+            let entered = self.restrict(launch).and_then(|()| {
+                unistd::chdir(launch.directory.as_str()).map_err(|error| {
+                    io::Error::other(format!(
+                        "cannot change to directory {}: {}",
+                        launch.directory,
+                        error.desc()
+                    ))
+                })
+            });
+            entered.inspect_err(|why| drop(writeln!(io::stderr(), "PBS: {why}")))?;
             become_job(launch, &environment)
         })
     }
 
-    /// Runs `command` with all of its output in `log`.
-    pub fn command(
+    /// A child that does `work` as the owner. An error is its exit status, and what to say.
+    pub fn errand(
         &self,
         launch: &Launch,
-        command: &[String],
-        log: &File,
-        cgroup: Option<&Cgroup>,
+        log: &Log,
+        confinement: Option<&Confinement>,
+        work: impl FnOnce() -> Result<(), (i32, io::Error)>,
     ) -> io::Result<Pid> {
-        let (environment, command) = (environment(&launch.environment)?, c_strings(command)?);
-        self.as_owner(launch, cgroup, || {
-            unistd::dup2_stdout(log)?;
-            unistd::dup2_stderr(log)?;
-            let error = exec_on_path(&command, &environment);
-            let _ = writeln!(io::stderr(), "cannot run the copy command: {}", error.desc());
-            sys::exit_now(1)
-        })
+        self.as_owner(launch, confinement, Some(log), || self.do_errand(work))
+    }
+
+    /// The same with the MOM's own rights, outside the job's cgroups.
+    pub fn roots_errand(
+        &self,
+        log: &Log,
+        work: impl FnOnce() -> Result<(), (i32, io::Error)>,
+    ) -> io::Result<Pid> {
+        if let ForkResult::Parent { child } = self.alone.fork()? {
+            return Ok(child);
+        }
+        let _ = (log.connect(), unistd::setsid(), SigSet::empty().thread_set_mask());
+        // Nothing else would end it, should the shepherd be killed.
+        let _ = prctl::set_pdeathsig(Signal::SIGKILL);
+        self.do_errand(work)
+    }
+
+    fn do_errand(&self, work: impl FnOnce() -> Result<(), (i32, io::Error)>) -> ! {
+        // Or the MOM would not see the shepherd die.
+        sys::close_inherited_descriptors(self.alone);
+        let Err((status, error)) = work() else { sys::exit_now(0) };
+        let _ = writeln!(io::stderr(), "{error}");
+        sys::exit_now(status)
     }
 
     /// `streams` are for its output and its errors.
@@ -107,7 +144,7 @@ impl Spawner {
         launch: &Launch,
         task: &Spawn,
         streams: [BorrowedFd; 2],
-        cgroup: Option<&Cgroup>,
+        confinement: &Confinement,
     ) -> io::Result<Pid> {
         let environment = environment(&task.environment)?;
         let arguments: Vec<_> = task
@@ -117,9 +154,10 @@ impl Spawner {
             .collect::<Result<_, _>>()?;
         let directory =
             if task.directory.is_empty() { launch.directory.as_bytes() } else { &task.directory };
-        self.as_owner(launch, cgroup, || {
+        self.as_owner(launch, Some(confinement), None, || {
             unistd::dup2_stdout(streams[0])?;
             unistd::dup2_stderr(streams[1])?;
+            self.restrict(launch)?;
             let (what, error) = match unistd::chdir(directory) {
                 Err(error) => (directory, error),
                 Ok(()) => (
@@ -156,12 +194,15 @@ impl Spawner {
         );
     }
 
+    /// With a `log` it is an errand; without, one of the job's own, and must call `restrict`.
     fn as_owner(
         &self,
         launch: &Launch,
-        cgroup: Option<&Cgroup>,
+        confinement: Option<&Confinement>,
+        log: Option<&Log>,
         child: impl FnOnce() -> io::Result<Infallible>,
     ) -> io::Result<Pid> {
+        let cgroup = confinement.and_then(|confinement| confinement.cgroup.as_ref());
         let (forked, still_to_enter) =
             match cgroup.map(|cgroup| self.alone.fork_into(cgroup.directory())) {
                 // Kernels before 5.7, and some containers, lack the call.
@@ -173,23 +214,61 @@ impl Spawner {
         if let ForkResult::Parent { child } = forked {
             return Ok(child);
         }
-        let entered = still_to_enter.map_or(Ok(()), |cgroup| cgroup.take_in(Pid::from_raw(0)));
-        let Err(error) = entered.and_then(|()| self.become_owner(launch)).and_then(|()| child());
-        self.say(&[&[FAILED], error.to_string().as_bytes()].concat(), &[]);
-        sys::exit_now(1)
+        let become_owner = || {
+            log.map(Log::connect).transpose()?;
+            still_to_enter.map(|cgroup| cgroup.take_in(Pid::from_raw(0))).transpose()?;
+            confinement.map(Confinement::enter_older).transpose()?;
+            self.become_owner(launch, log.is_none() && !launch.root_directory.is_empty())
+        };
+        let Err(error) = become_owner().and_then(|()| child());
+        match log {
+            Some(_) => drop(writeln!(io::stderr(), "{error}")),
+            None => self.say(&[&[FAILED], error.to_string().as_bytes()].concat(), &[]),
+        }
+        sys::exit_now(exit_status::NO_SHELL)
     }
 
-    fn become_owner(&self, launch: &Launch) -> io::Result<()> {
+    fn become_owner(&self, launch: &Launch, will_change_root: bool) -> io::Result<()> {
         unistd::setsid()?;
+        // Set by root, it is also as low as the owner can set it. Without the right, it stays.
+        let _ = fs::write("/proc/self/oom_score_adj", bounds(launch).oom_score_adjust.to_string());
         if self.is_root {
             unistd::setgroups(
                 &launch.groups.iter().copied().map(Gid::from_raw).collect::<Vec<_>>(),
             )?;
             unistd::setgid(Gid::from_raw(launch.gid))?;
-            unistd::setuid(Uid::from_raw(launch.team().uid))?;
+            let uid = Uid::from_raw(launch.team().uid);
+            unistd::setresuid(uid, uid, if will_change_root { Uid::from_raw(0) } else { uid })?;
         }
         umask(Mode::from_bits_truncate(launch.umask));
         Ok(SigSet::empty().thread_set_mask()?)
+    }
+
+    /// The limits that hold for each of the job's processes, and its root directory.
+    fn restrict(&self, launch: &Launch) -> io::Result<()> {
+        if !launch.root_directory.is_empty() {
+            change_root(launch).map_err(|error| {
+                io::Error::other(format!(
+                    "cannot make {} its root: {}",
+                    launch.root_directory,
+                    error.desc()
+                ))
+            })?;
+        }
+        let bounds = bounds(launch);
+        let limits = [
+            (Resource::RLIMIT_AS, bounds.process_virtual_memory, 0),
+            // The shell's input is a file too.
+            (Resource::RLIMIT_FSIZE, bounds.file_size, launch.shell_input.len() as u64),
+        ];
+        for (resource, limit, least) in limits.into_iter().filter(|&(_, limit, _)| limit > 0) {
+            // It fails only if the limit is lower already.
+            let _ = setrlimit(resource, limit.max(least), limit.max(least));
+        }
+        if bounds.nice > 0 {
+            let _ = rustix::process::setpriority_process(None, bounds.nice);
+        }
+        Ok(())
     }
 
     fn connect_streams(&self, launch: &Launch, outputs: &[Output]) -> io::Result<()> {
@@ -226,12 +305,24 @@ impl Spawner {
     }
 }
 
+/// The owner finds the directory, with their own rights. They may have filled it with anything,
+/// such as a link to `su` beside a password file of their own, so no program there gains a right.
+fn change_root(launch: &Launch) -> nix::Result<()> {
+    unistd::chdir(launch.root_directory.as_str())?;
+    prctl::set_no_new_privs()?;
+    unistd::seteuid(Uid::from_raw(0))?;
+    let changed = unistd::chroot(".");
+    unistd::setuid(Uid::from_raw(launch.team().uid))?;
+    changed
+}
+
 fn become_job(launch: &Launch, environment: &[CString]) -> io::Result<Infallible> {
     if !launch.terminal.is_empty() {
         // This very binary, even if an upgrade has replaced the file.
         return Ok(unistd::execve(c"/proc/self/exe", &c_strings(&launch.terminal)?, environment)?);
     }
-    if let Some(script) = launch.script.as_ref().filter(|_| !launch.login) {
+    let is_direct = !launch.login && !launch.has_starter && launch.root_directory.is_empty();
+    if let Some(script) = launch.script.as_ref().filter(|_| is_direct) {
         let arguments = c_strings([&script.path].into_iter().chain(&launch.arguments))?;
         // This fails for a script with no `#!` line, or a wrong one: the shell knows what to do.
         let _ = unistd::execve(&arguments[0], &arguments, environment);

@@ -1,6 +1,6 @@
 //! What a shepherd keeps from one job to the next.
 
-use std::{fs, io, path::Path, time::Duration};
+use std::{io, time::Duration};
 
 use nix::sys::{
     signal::Signal,
@@ -8,10 +8,14 @@ use nix::sys::{
 };
 use nix::unistd::Pid;
 use procfs::process::Process;
-use torsion_proto::{host::MomHome, wire::shepherd::Record};
+use torsion_proto::{
+    host::MomHome,
+    wire::shepherd::{Launch, Record},
+};
 
 use super::{
-    Cgroup, ShepherdId, cgroup,
+    ShepherdId, bounds,
+    cgroup::{self, Cgroup, Confinement, Layout},
     job_files::JobFiles,
     processes::{Adopted, Processes},
     record::RecordFile,
@@ -22,31 +26,27 @@ use crate::sys::SingleThreaded;
 pub struct Workplace {
     pub home: MomHome,
     pub spawner: Spawner,
-    pub cgroup: Option<Cgroup>,
-    /// Some kernels kill whatever is forked into a cgroup on which `cgroup.kill` was once used.
-    is_cgroup_spent: bool,
+    pub confinement: Confinement,
     pub record: RecordFile,
     pub files: JobFiles,
     adopted: Vec<Adopted>,
 }
 
 impl Workplace {
-    /// `cgroups` is where to make this shepherd's cgroup, if anywhere.
     pub fn new(
         alone: SingleThreaded,
         home: &MomHome,
         id: ShepherdId,
-        cgroups: Option<&Path>,
+        cgroups: &Layout,
     ) -> io::Result<Self> {
         umask(Mode::from_bits_truncate(0o022));
-        let cgroup = cgroups.map(|parent| parent.join(format!("torsion.{id}")));
+        let cgroups = cgroups.of_shepherd(home, id)?;
         Ok(Self {
             home: home.clone(),
             spawner: Spawner::new(alone)?,
-            // Before the cgroup, which is found by it if the shepherd dies.
-            record: RecordFile::create(&id.record(home), cgroup.as_deref())?,
-            cgroup: cgroup.map(Cgroup::create).transpose()?,
-            is_cgroup_spent: false,
+            // Before the cgroups, which are found by it if the shepherd dies.
+            record: RecordFile::create(&id.record(home), &cgroups)?,
+            confinement: Confinement::create(cgroups)?,
             files: JobFiles::new(home, id),
             adopted: Vec::new(),
         })
@@ -59,27 +59,25 @@ impl Workplace {
 
     pub fn close(self) {
         self.files.discard();
-        if let Some(cgroup) = self.cgroup {
-            let _ = fs::remove_dir(cgroup.path());
-        }
+        self.confinement.remove();
     }
 
     pub fn processes(&self) -> Processes {
-        Processes::find(self.cgroup.as_ref(), &self.adopted)
+        Processes::find(self.cgroup(), &self.adopted)
     }
 
-    /// Makes a process part of the job, if it is wholly `uid`'s and none of our own.
-    pub fn adopt(&mut self, pid: Pid, uid: u32) -> io::Result<()> {
+    /// Makes a process part of the job, if it is none of our own, and wholly `owner`'s if given.
+    pub fn adopt(&mut self, pid: Pid, owner: Option<u32>) -> io::Result<()> {
         let adopted =
             Adopted::at(pid).filter(|_| pid.as_raw() > 0).ok_or(io::ErrorKind::NotFound)?;
         let status = Process::new(pid.as_raw())
             .and_then(|process| process.status())
             .map_err(|_| io::ErrorKind::NotFound)?;
-        let is_owners = [status.ruid, status.euid, status.suid] == [uid; 3];
+        let is_owners = owner.is_none_or(|uid| [status.ruid, status.euid, status.suid] == [uid; 3]);
         if !is_owners || Adopted::at(pid).as_ref() != Some(&adopted) || status.name == "pbs_mom" {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
-        self.cgroup.iter().try_for_each(|cgroup| cgroup.take_in(pid))?;
+        self.confinement.take_in(pid)?;
         self.adopted.push(adopted);
         Ok(())
     }
@@ -94,27 +92,28 @@ impl Workplace {
 
     /// Returns whether there is a freezer that could do it.
     pub fn set_frozen(&self, is_frozen: bool) -> bool {
-        self.cgroup.as_ref().is_some_and(|cgroup| cgroup.set_frozen(is_frozen).is_ok())
+        self.cgroup().is_some_and(|cgroup| cgroup.set_frozen(is_frozen).is_ok())
     }
 
     pub fn kill_all(&mut self) {
-        if let Some(cgroup) = &self.cgroup {
+        if let Some(cgroup) = self.cgroup() {
             cgroup::kill(cgroup.path());
-            self.is_cgroup_spent = true;
+            // Some kernels kill whatever is forked into a cgroup on which that was once used.
+            self.confinement.spend();
         }
         self.processes().signal(Signal::SIGKILL);
     }
 
-    pub fn renew_cgroup(&mut self) -> io::Result<()> {
-        if let Some(cgroup) = self.cgroup.as_mut().filter(|_| self.is_cgroup_spent) {
-            let _ = fs::remove_dir(cgroup.path());
-            *cgroup = Cgroup::create(cgroup.path().into())?;
-            self.is_cgroup_spent = false;
-        }
-        Ok(())
+    /// Makes the cgroups ready for a process of this job.
+    pub fn confine(&mut self, launch: &Launch) -> io::Result<()> {
+        self.confinement.apply(bounds(launch))
+    }
+
+    pub fn cgroup(&self) -> Option<&Cgroup> {
+        self.confinement.cgroup.as_ref()
     }
 
     pub fn cpu(&self) -> Duration {
-        self.cgroup.as_ref().map_or(Duration::ZERO, Cgroup::cpu)
+        self.cgroup().map_or(Duration::ZERO, Cgroup::cpu)
     }
 }

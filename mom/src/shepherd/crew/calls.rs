@@ -52,7 +52,7 @@ impl Crew {
                 done(Ok(()))
             }
             Some(Kind::Adopt(pid)) if job.is_running => {
-                done(job.workplace.adopt(Pid::from_raw(pid), job.launch.team().uid))
+                done(job.workplace.adopt(Pid::from_raw(pid), Some(job.launch.team().uid)))
             }
             Some(Kind::Adopt(_)) => Ok(Cause::NotFound.saying("the job is ending")),
             Some(Kind::Mail(mail)) => Ok(self.take_mail(mail, job)),

@@ -64,6 +64,9 @@ pub struct Crew {
     /// These two only on the first node.
     journal: Vec<Obituary>,
     farms: Farms,
+    /// What sisters have said of their limits.
+    breach: Option<letter::Breach>,
+    cpu_millis: HashMap<u32, u64>,
     held: Vec<HeldCall>,
     answers: Vec<notice::Answer>,
 }
@@ -88,6 +91,8 @@ impl Crew {
             published_bytes: 0,
             journal: Vec::new(),
             farms: Farms::default(),
+            breach: None,
+            cpu_millis: HashMap::new(),
             held: Vec::new(),
             answers: Vec::new(),
         }
@@ -128,6 +133,18 @@ impl Crew {
             self.farms.lose(node, ended_by);
         }
         new
+    }
+
+    pub fn tell_first(&mut self, letter: letter::Kind, job: &mut Surroundings) {
+        self.send(FIRST, letter, job);
+    }
+
+    pub fn take_breach(&mut self) -> Option<letter::Breach> {
+        self.breach.take()
+    }
+
+    pub fn sisters_cpu_millis(&self) -> u64 {
+        self.cpu_millis.values().fold(0, |sum, &own| sum.saturating_add(own))
     }
 
     pub fn delivered(&mut self, delivered: Delivered) {
@@ -205,7 +222,8 @@ impl Crew {
             letter::Kind::Obituary(obituary) => self.journal.push(obituary),
             letter::Kind::Farmed(farmed) => self.farms.ended(farmed.nonce, farmed.status),
             letter::Kind::Spawn(spawn) => self.spawn_farmed(spawn, job),
-            letter::Kind::Breach(_) | letter::Kind::Spent(_) => {}
+            letter::Kind::Breach(breach) => self.breach = self.breach.take().or(Some(breach)),
+            letter::Kind::Spent(spent) => self.cpu_millis.extend([(spent.node, spent.cpu_millis)]),
         }
     }
 

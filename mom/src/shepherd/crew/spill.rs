@@ -3,7 +3,6 @@
 use std::{
     fs::File,
     io::{self, Write},
-    os::unix::fs::OpenOptionsExt,
 };
 
 use torsion_proto::{host::MomHome, wire::shepherd::Launch};
@@ -14,20 +13,18 @@ use crate::shepherd::output;
 pub struct Spill {
     /// Why the first of it came here.
     cause: Option<String>,
+    file: Option<File>,
     error: Option<io::Error>,
 }
 
 impl Spill {
     pub fn add(&mut self, bytes: &[u8], cause: &str, launch: &Launch, home: &MomHome) {
         self.cause.get_or_insert_with(|| cause.into());
-        let file = File::options()
-            .append(true)
-            .create(true)
-            .mode(0o600)
-            .open(home.spool().join(name(launch)));
-        let kept = file.and_then(|mut file| {
-            output::give_to_owner(&file, launch).and_then(|()| file.write_all(bytes))
-        });
+        let kept = match &mut self.file {
+            Some(file) => file.write_all(bytes),
+            None => output::create_spooled(&name(launch), launch, home)
+                .and_then(|file| self.file.insert(file).write_all(bytes)),
+        };
         self.error = self.error.take().or(kept.err());
     }
 

@@ -122,7 +122,7 @@ impl Tasks {
             job.launch,
             &spawn,
             streams.map(AsFd::as_fd),
-            workplace.cgroup.as_ref(),
+            &workplace.confinement,
         )?;
         *earlier += 1;
         *job.has_children = true;

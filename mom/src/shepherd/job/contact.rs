@@ -32,7 +32,7 @@ impl Job {
     fn list_living_nodes(&self) {
         let living =
             (0..).zip(&self.launch.team().hosts).filter(|&(node, _)| !self.crew.is_lost(node));
-        let list = node_list(living.map(|(_, host)| host));
+        let list = node_list(living.map(|(_, host)| host), &self.launch.node_file_suffix);
         // The job also hears of the loss in its standard error, and through its tasks.
         let _ = files::replace(Path::new(&self.launch.live_node_file), list, 0o644);
     }
@@ -47,7 +47,7 @@ impl Job {
         let has_failed =
             self.verdict.is_none() && self.shell_status.is_some_and(|status| status != 0);
         let is_fatal = self.launch.team().on_node_failure() != OnNodeFailure::Continue;
-        if is_fatal && (matches!(self.stage, Stage::Running) || has_failed) {
+        if is_fatal && (matches!(self.stage, Stage::Preparing | Stage::Running) || has_failed) {
             return self.kill_for(workplace, exit_status::LOST, &why);
         }
         self.hear_child(workplace);
@@ -65,7 +65,7 @@ impl Job {
             // On the first node itself, this means that its MOM is gone and its sisters are giving up.
             self.is_alone = true;
             match (self.launch.team().is_first(), &self.stage) {
-                (true, Stage::Running) => {
+                (true, Stage::Preparing | Stage::Running) => {
                     let why =
                         format!("node {} was lost", self.launch.team().names_of([0]).concat());
                     self.crew.lose(&[0], now);

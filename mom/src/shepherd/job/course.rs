@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 use torsion_proto::wire::node::{Course, Poke};
 
-use super::{Job, Reasons, Stage, Workplace};
+use super::{Job, Reasons, Stage, Workplace, bounds};
 
 /// These act on a job as a whole. Any other is meant for the script, and would kill the login shell
 /// around it, and so end the job, before the script could act on it.
@@ -18,17 +18,34 @@ impl Job {
         if self.launch.team().is_first() && course.walltime.is_some() {
             self.launch.walltime = course.walltime;
         }
-        if let Stage::Running = self.stage {
-            let reasons = Reasons { is_suspended: course.is_suspended, ..self.halt.reasons() };
-            self.set_halt(reasons, workplace);
+        // A job that is not bound has none.
+        if let Some(bounds) = self.launch.bounds.as_mut().filter(|it| !it.slots.is_empty())
+            && !course.own_slots.is_empty()
+        {
+            bounds.slots.clone_from(&course.own_slots);
         }
         self.course = course;
+        if let Stage::Running = self.stage {
+            // If that fails it stays on its old cores, which is better than not running.
+            let _ = workplace.confinement.adjust(bounds(&self.launch));
+            self.follow_course(workplace);
+        }
+    }
+
+    pub(super) fn follow_course(&mut self, workplace: &Workplace) {
+        let reasons = Reasons { is_suspended: self.course.is_suspended, ..self.halt.reasons() };
+        self.set_halt(reasons, workplace);
     }
 
     /// Reports the latest course, once the job is on it.
     pub(super) fn keep_course(&mut self, workplace: &Workplace) {
         self.halt.advance(workplace);
-        if self.course_done != self.course.serial && self.halt.is_settled() {
+        let is_reached = match self.stage {
+            Stage::Running => self.halt.is_settled(),
+            Stage::Preparing | Stage::Ending { .. } => !self.course.is_suspended,
+            _ => true,
+        };
+        if self.course_done != self.course.serial && is_reached {
             self.course_done = self.course.serial;
             self.failure = match self.course.step {
                 Some(_) => "this node takes no checkpoints".into(),

@@ -1,28 +1,39 @@
 //! From SIGTERM to the last copied file.
 
-use std::{io, time::Duration};
+use std::{io, path::Path, time::Duration};
 
 use nix::sys::signal::Signal;
-use torsion_proto::{exit_status, host, wire::node::Stop};
+use torsion_proto::{
+    exit_status, host,
+    wire::node::{OnNodeFailure, Stop},
+};
 
-use super::{Copy, Job, Reasons, Stage, Workplace};
-use crate::moment::Moment;
+use super::{Job, Reasons, Stage, Workplace, chores::Chore};
+use crate::{
+    moment::Moment,
+    shepherd::{hooks::Occasion, scratch},
+};
 
 pub(super) const LOOK_AGAIN: Duration = Duration::from_millis(100);
 
 impl Job {
     pub(super) fn stop(&mut self, stop: Stop, workplace: &mut Workplace) {
         self.is_alone |= stop.is_abandoned;
-        if let Stage::Running = self.stage {
+        if self.is_over() {
+            return;
+        }
+        let is_first_word = self.kill_delay.is_none() && self.cancel_delay.is_none();
+        if is_first_word {
             // Its script may have ended a moment ago, and must then not be run again.
             self.reap(workplace);
-            self.has_yielded = stop.is_requeue && self.shell_status.is_none();
-            self.stop_signal = Some(stop.signal).filter(|&signal| signal != 0);
-        }
-        if let (Stage::Running, false) = (&self.stage, stop.reason.is_empty()) {
             self.hear_child(workplace);
-            self.say(&stop.reason);
-            self.comments.extend(self.launch.team().is_first().then_some(stop.reason));
+            let is_unfinished = self.shell_status.is_none() || self.unopened.is_some();
+            self.has_yielded = stop.is_requeue && is_unfinished && self.verdict.is_none();
+            self.stop_signal = Some(stop.signal).filter(|&signal| signal != 0);
+            if !stop.reason.is_empty() {
+                self.say(&stop.reason);
+                self.comments.extend(self.launch.team().is_first().then_some(stop.reason));
+            }
         }
         // The owner chooses this delay, and must not gain time by it.
         let left = self
@@ -30,7 +41,23 @@ impl Job {
             .map(|left| left.as_secs().saturating_add(self.launch.kill_delay.into()));
         let kill_delay =
             left.map_or(stop.kill_delay, |left| left.min(stop.kill_delay.into()) as u32);
-        self.terminate(workplace, kill_delay);
+        if is_first_word
+            && !stop.is_requeue
+            && !stop.is_abandoned
+            && matches!(self.stage, Stage::Running)
+        {
+            self.plan_hooks(Occasion::Cancel, workplace);
+            if !self.chores.agenda.is_empty() {
+                return self.cancel_delay = Some(kill_delay);
+            }
+        }
+        // The first node's polls also bring the news, which must not cut a sister's last chores short.
+        if self.launch.team().is_first()
+            || stop.is_abandoned
+            || !matches!(self.stage, Stage::Finishing)
+        {
+            self.terminate(workplace, kill_delay);
+        }
     }
 
     pub(super) fn kill_for(&mut self, workplace: &mut Workplace, exit_status: i32, why: &str) {
@@ -52,7 +79,15 @@ impl Job {
             self.has_news |= !self.is_alone;
         }
         match &mut self.stage {
+            Stage::Preparing => {
+                self.verdict.get_or_insert(exit_status::TERMINATED);
+                self.chores.agenda.clear();
+                self.chores.current.iter_mut().for_each(|errand| errand.hurry(Moment::now()));
+            }
             Stage::Running => {
+                // An `epilogue.precancel` that is still at work ends with the job's processes.
+                self.chores.agenda.clear();
+                self.chores.current = None;
                 if (self.has_children || workplace.has_adopted()) && !is_cut_off {
                     self.meter.sample(workplace);
                     self.signal(self.stop_signal.unwrap_or(Signal::SIGTERM as i32), workplace);
@@ -62,8 +97,9 @@ impl Job {
                 }
                 self.stage = Stage::Ending { kill_at: soon };
             }
-            Stage::Ending { kill_at } | Stage::Delivering { kill_at, .. } => {
-                *kill_at = soon.min(*kill_at)
+            Stage::Ending { kill_at } => *kill_at = soon.min(*kill_at),
+            Stage::Finishing => {
+                self.chores.current.iter_mut().for_each(|errand| errand.hurry(soon))
             }
             Stage::Gathering | Stage::Over { .. } => {}
         }
@@ -71,7 +107,7 @@ impl Job {
 
     /// Goes through as many of the last stages as it can.
     pub(super) fn wind_up(&mut self, workplace: &mut Workplace) {
-        if let Stage::Ending { kill_at } | Stage::Delivering { kill_at, .. } = &mut self.stage
+        if let Stage::Ending { kill_at } = &mut self.stage
             && (self.has_children || workplace.has_adopted())
         {
             if *kill_at <= Moment::now() {
@@ -87,68 +123,54 @@ impl Job {
             }
             self.set_halt(Reasons::default(), workplace);
             self.meter.take_times(workplace, Duration::ZERO);
+            self.meter.take_memory(workplace);
+            self.review_limits(workplace);
             self.with_crew(workplace, |crew, surroundings| crew.work(surroundings));
             self.stage = Stage::Gathering;
+            self.has_news |= self.stop_signal.is_some();
         }
         let is_passed_on = !self.launch.team().is_first() && self.crew.has_passed_everything_on();
-        match &mut self.stage {
-            Stage::Gathering if self.is_alone || is_passed_on => {
-                self.comments.extend(self.crew.keep_what_is_left(&self.launch, &workplace.home));
-                let rescued = self
-                    .outputs
-                    .iter_mut()
-                    .filter_map(|output| output.rescue(&self.launch, &workplace.home));
-                self.comments.extend(rescued);
-                self.deliver_next(workplace);
-            }
-            Stage::Delivering { stream, copy, .. } => {
-                let (output, home) = (&mut self.outputs[*stream], &workplace.home);
-                match copy.complaint() {
-                    None => output.delivered(home),
-                    Some(why) => self.comments.push(output.give_up(home, &why)),
-                }
-                self.deliver_next(workplace);
-            }
-            _ => {}
+        if matches!(self.stage, Stage::Gathering) && (self.is_alone || is_passed_on) {
+            self.comments.extend(self.crew.keep_what_is_left(&self.launch, &workplace.home));
+            self.plan_last_chores(workplace);
+            self.stage = Stage::Finishing;
+        }
+        if matches!(self.stage, Stage::Finishing) && self.do_chores(workplace) {
+            self.close(workplace);
         }
     }
 
-    fn deliver_next(&mut self, workplace: &mut Workplace) {
-        for stream in 0..self.outputs.len() {
-            let Some(command) = self.outputs[stream].copy_command(&self.launch, &workplace.home)
-            else {
-                continue;
-            };
-            let _ = self.write_down(workplace);
-            let output = &mut self.outputs[stream];
-            match Copy::start(&command, &self.launch, workplace) {
-                Ok(copy) => {
-                    self.has_children = true;
-                    self.stage = Stage::Delivering {
-                        stream,
-                        copy,
-                        kill_at: Moment::now() + output.copy_limit(),
-                    };
-                    return;
-                }
-                Err(error) => {
-                    self.comments.push(output.give_up(&workplace.home, &error.to_string()))
-                }
-            }
+    fn plan_last_chores(&mut self, workplace: &Workplace) {
+        if self.chores.owes_epilogues {
+            self.plan_hooks(Occasion::End, workplace);
         }
-        self.close(workplace);
+        let is_lost = self.verdict == Some(exit_status::LOST);
+        let will_run_again = self.has_yielded
+            || (is_lost && self.launch.team().on_node_failure() == OnNodeFailure::Requeue);
+        if self.has_run && !will_run_again {
+            self.chores.agenda.extend((0..self.launch.stage_out.len()).map(Chore::StageOut));
+        }
+        self.chores
+            .agenda
+            .extend((0..self.outputs.len()).map(Chore::Deliver).chain([Chore::Sweep]));
     }
 
-    /// The fault is the node's and nothing has run, so the job can go elsewhere.
-    pub(super) fn give_back(&mut self, workplace: &Workplace, error: &io::Error) {
+    /// The fault is the node's and nothing of the job's has run, so it can go elsewhere.
+    pub(super) fn give_back(&mut self, workplace: &mut Workplace, error: &io::Error) {
         self.verdict = Some(exit_status::RETRY);
         self.comments.push(format!("a node could not start it: {error}"));
         self.outputs.iter_mut().for_each(|output| output.delivered(&workplace.home));
+        if self.has_had_chores {
+            (self.has_run, self.stage) = (false, Stage::Running);
+            return self.terminate(workplace, 0);
+        }
+        scratch::remove_if_empty(Path::new(&self.launch.temporary_directory));
         self.close(workplace);
     }
 
     fn close(&mut self, workplace: &Workplace) {
         self.outputs.clear();
+        self.chores.preamble.clear();
         workplace.files.take_back(&self.launch);
         let time = host::now();
         self.stage = Stage::Over { time, is_written_down: false };

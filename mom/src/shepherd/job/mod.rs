@@ -1,30 +1,35 @@
 //! One node's part of a run, from its files and first process to its delivered output. On the
 //! first node that part is the script; on a sister it is only a place for tasks.
 
+mod chores;
 mod contact;
 mod course;
 mod ending;
+mod limits;
 
-use std::{
-    io, os::fd::BorrowedFd, os::unix::process::ExitStatusExt, process::ExitStatus, time::Duration,
-};
+use std::{io, os::fd::BorrowedFd, os::unix::process::ExitStatusExt, process::ExitStatus};
 
+use chores::{Chore, Chores};
 use nix::unistd::Pid;
 use torsion_proto::{
-    exit_status,
+    exit_status, host,
     wire::{
-        node::{Course, End, RunState},
+        batch::Variable,
+        node::{Course, End, RunState, Usage},
         shepherd::{Launch, Notice, Record, command},
     },
 };
 
 use super::{
+    bounds,
+    cgroup::Controller,
     crew::{Crew, Surroundings},
-    delivery::Copy,
     halt::{Halt, Reasons},
+    hooks::Occasion,
     job_files::JobFiles,
-    meter::Meter,
+    meter::{Meter, scaled},
     output::Output,
+    scratch,
     spawn::Word,
     workplace::Workplace,
 };
@@ -37,7 +42,10 @@ pub struct Job {
     launch: Launch,
     outputs: Vec<Output>,
     crew: Crew,
+    chores: Chores,
     meter: Meter,
+    /// By the calendar.
+    began_at: i64,
     stage: Stage,
     shell: Option<Pid>,
     shell_status: Option<i32>,
@@ -46,11 +54,20 @@ pub struct Job {
     unopened: Option<usize>,
     /// Set where the job's exit status is not simply the shell's.
     verdict: Option<i32>,
+    holds_job: bool,
+    /// It has passed a limit, here or on a sister.
+    has_breached: bool,
     comments: Vec<String>,
     /// Set once it is ending, for the other nodes to end theirs by.
     kill_delay: Option<u32>,
     /// What its processes get in place of SIGTERM.
     stop_signal: Option<i32>,
+    /// While `epilogue.precancel` runs, the delay that it will then be ended with.
+    cancel_delay: Option<u32>,
+    /// Its script has run, or on a sister, its tasks could.
+    has_run: bool,
+    /// The meter starts afresh after them.
+    has_had_chores: bool,
     /// It was stopped in order to run again.
     has_yielded: bool,
     halt: Halt,
@@ -64,6 +81,8 @@ pub struct Job {
 }
 
 enum Stage {
+    /// Stage-in and prologues.
+    Preparing,
     Running,
     /// Its processes have had SIGTERM.
     Ending {
@@ -72,11 +91,8 @@ enum Stage {
     /// None is left here. The first node waits for its sisters, and a sister for its output to
     /// reach the first.
     Gathering,
-    Delivering {
-        stream: usize,
-        copy: Copy,
-        kill_at: Moment,
-    },
+    /// Epilogues, stage-out, delivery and sweeping.
+    Finishing,
     Over {
         time: i64,
         is_written_down: bool,
@@ -85,12 +101,19 @@ enum Stage {
 
 impl Job {
     pub fn begin(launch: Launch, workplace: &mut Workplace) -> Self {
-        let renewed = workplace.renew_cgroup();
+        let confined = workplace.confinement.begin(bounds(&launch));
         let mut job = Self {
             outputs: Vec::new(),
             crew: Crew::new(launch.team()),
             meter: Meter::start(workplace),
-            stage: Stage::Running,
+            chores: Chores::default(),
+            began_at: host::now(),
+            holds_job: false,
+            has_breached: false,
+            cancel_delay: None,
+            has_run: false,
+            has_had_chores: false,
+            stage: Stage::Preparing,
             shell: None,
             shell_status: None,
             has_children: false,
@@ -105,11 +128,10 @@ impl Job {
             course_done: 0,
             failure: String::new(),
             is_alone: !launch.team().has_sisters(),
-            // The first node waits for a sister's word that it is ready.
-            has_news: !launch.team().is_first(),
+            has_news: false,
             launch,
         };
-        if let Err(error) = renewed.and_then(|()| job.set_up(workplace)) {
+        if let Err(error) = confined.and_then(|()| job.set_up(workplace)) {
             job.give_back(workplace, &error);
         }
         job
@@ -124,19 +146,20 @@ impl Job {
                 time,
                 lost_nodes: self.launch.team().names_of(lost_nodes.iter().copied()),
                 has_yielded: self.has_yielded,
-                ..End::default()
+                holds_job: self.holds_job,
             }),
             _ => None,
         };
         RunState {
             id: self.launch.id,
-            usage: Some(self.meter.usage),
+            // The first node takes it for a sister's word that it is ready.
+            usage: (self.has_run || self.launch.team().is_first()).then(|| self.usage()),
             end,
             lost_nodes,
-            kill_delay: self.kill_delay,
+            kill_delay: self.delay_for_sisters(),
             course: self.course_done,
             failure: self.failure.clone(),
-            ..RunState::default()
+            is_exiting: matches!(self.stage, Stage::Finishing),
         }
     }
 
@@ -166,11 +189,11 @@ impl Job {
             .min(),
             // Adopted processes give no sign when they exit.
             Stage::Ending { kill_at } => Some(kill_at.min(Moment::now() + ending::LOOK_AGAIN)),
-            Stage::Delivering { kill_at, .. } => Some(kill_at),
-            Stage::Gathering => None,
+            Stage::Preparing | Stage::Gathering | Stage::Finishing => None,
             Stage::Over { .. } => return None,
         };
-        let others = [self.abandon_at(), self.crew.deadline(), self.halt.deadline()];
+        let chore = self.chores.current.as_ref().map(|errand| errand.kill_at);
+        let others = [self.abandon_at(), self.crew.deadline(), self.halt.deadline(), chore];
         others.into_iter().chain([of_stage]).flatten().min()
     }
 
@@ -193,11 +216,15 @@ impl Job {
     }
 
     /// Reaps, and does what is due.
-    pub fn advance(&mut self, workplace: &mut Workplace, has_exits: bool) {
+    pub fn advance(&mut self, workplace: &mut Workplace, has_exits: bool, has_rung: bool) {
         if has_exits {
             self.reap(workplace);
         }
         self.with_crew(workplace, Crew::work);
+        self.heed_alarms(workplace, has_rung);
+        if let Stage::Preparing = self.stage {
+            self.prepare(workplace);
+        }
         self.heed_silence(workplace);
         if let Stage::Running = self.stage {
             self.watch(workplace);
@@ -239,8 +266,22 @@ impl Job {
         self.verdict.or(self.shell_status).unwrap_or(0)
     }
 
-    fn walltime_left(&self) -> Option<Duration> {
-        Some(Duration::from_secs(self.launch.walltime?).saturating_sub(self.meter.elapsed()))
+    /// A program that was signalled to save itself needs its ranks elsewhere until it has.
+    fn delay_for_sisters(&self) -> Option<u32> {
+        match (self.stop_signal, &self.stage) {
+            (None, _) => self.kill_delay,
+            (Some(_), Stage::Running | Stage::Ending { .. }) => None,
+            (Some(_), _) => self.kill_delay.map(|delay| delay.min(self.launch.kill_delay)),
+        }
+    }
+
+    fn usage(&self) -> Usage {
+        let (usage, bounds) = (self.meter.usage, bounds(&self.launch));
+        Usage {
+            cpu_millis: scaled(usage.cpu_millis, bounds.cpu_factor),
+            wall_millis: scaled(usage.wall_millis, bounds.wall_factor),
+            ..usage
+        }
     }
 
     /// Adds a line to the job's standard error, if that is on this node.
@@ -252,7 +293,7 @@ impl Job {
     }
 
     fn write_down(&self, workplace: &Workplace) -> io::Result<()> {
-        let is_known = matches!(self.stage, Stage::Gathering | Stage::Delivering { .. });
+        let is_known = matches!(self.stage, Stage::Gathering | Stage::Finishing);
         workplace.record.write(Record {
             run: Some(self.state()),
             cookie: self.launch.team().cookie.clone(),
@@ -264,34 +305,88 @@ impl Job {
                 .map(|stream| stream.spool_name.clone())
                 .collect(),
             exit_status: is_known.then(|| self.exit_status()),
+            temporary_directory: self.launch.temporary_directory.clone(),
+            uid: self.launch.team().uid,
+            gid: self.launch.gid,
             ..Record::default()
         })
     }
 
     fn set_up(&mut self, workplace: &Workplace) -> io::Result<()> {
-        // First of all: a run with no record is taken never to have begun.
+        let made = scratch::make(&self.launch);
+        self.launch.temporary_directory = made.as_ref().cloned().unwrap_or_default();
+        self.set_variable("TMPDIR", made?);
+        if let Some(gpus) = bounds(&self.launch).renumbered_gpus.clone()
+            && workplace.confinement.has(Controller::Devices)
+        {
+            self.set_variable("CUDA_VISIBLE_DEVICES", gpus);
+        }
+        // Before anything runs: a run with no record is taken never to have begun.
         self.write_down(workplace)?;
         workplace.files.put_out(&self.launch)?;
         for stream in &self.launch.streams {
             self.outputs.push(Output::new(stream.clone(), &self.launch, &workplace.home)?);
         }
-        if self.launch.script.is_some() {
-            self.spawn(workplace)
-        } else {
-            self.crew.open_pipes(&self.launch)
+        self.chores.agenda.extend((0..self.launch.stage_in.len()).map(Chore::StageIn));
+        self.plan_hooks(Occasion::Start, workplace);
+        self.has_had_chores = !self.chores.agenda.is_empty();
+        Ok(())
+    }
+
+    fn set_variable(&mut self, name: &'static str, value: String) {
+        self.launch.environment.retain(|variable| variable.name != name);
+        self.launch.environment.push(Variable::new(name, value));
+    }
+
+    /// Goes on to run once the chores before that are done.
+    fn prepare(&mut self, workplace: &mut Workplace) {
+        if !self.do_chores(workplace) {
+            return;
+        }
+        let is_first = self.launch.team().is_first();
+        // A refused job's files are still opened, to say why.
+        let is_refused = is_first && self.verdict == Some(exit_status::REFUSED);
+        self.stage = Stage::Running;
+        if self.kill_delay.is_some() || (self.verdict.is_some() && !is_refused) {
+            self.outputs.iter_mut().for_each(|output| output.delivered(&workplace.home));
+            return self.terminate(workplace, 0);
+        }
+        let mut confined = Ok(());
+        if self.has_had_chores {
+            confined = workplace.confine(&self.launch);
+            workplace.confinement.restart_peak();
+            self.meter = Meter::start(workplace);
+        }
+        self.has_run = !is_refused;
+        self.chores.owes_epilogues = true;
+        self.has_news |= !is_first;
+        let started = confined.and_then(|()| match is_first {
+            true => self.spawn(workplace),
+            false => self.crew.open_pipes(&self.launch),
+        });
+        match started {
+            Ok(()) => self.follow_course(workplace),
+            Err(error) => self.give_back(workplace, &error),
         }
     }
 
     fn spawn(&mut self, workplace: &Workplace) -> io::Result<()> {
+        let refusal = self.comments.last().filter(|_| !self.has_run).map(String::as_str);
+        let opening = (self.chores.preamble.as_slice(), refusal);
         let shell =
-            workplace.spawner.job(&self.launch, &self.outputs, workplace.cgroup.as_ref())?;
+            workplace.spawner.job(&self.launch, &self.outputs, opening, &workplace.confinement)?;
         (self.shell, self.shell_status, self.has_children) = (Some(shell), None, true);
         self.meter.usage.session = shell.as_raw() as u32;
         Ok(())
     }
 
-    /// While it runs: the shell's exit, the walltime, and samples.
+    /// While it runs: the shell's exit, and the limits.
     fn watch(&mut self, workplace: &mut Workplace) {
+        if let Some(kill_delay) = self.cancel_delay
+            && self.do_chores(workplace)
+        {
+            return self.terminate(workplace, kill_delay);
+        }
         if self.shell_status.is_some() {
             self.hear_child(workplace);
             let Some(output) = self.unopened.take().and_then(|stream| self.outputs.get_mut(stream))
@@ -305,42 +400,31 @@ impl Job {
                 .and_then(|()| self.spawn(workplace))
                 .unwrap_or_else(|error| self.give_back(workplace, &error));
         }
-        let now = Moment::now();
-        if self.halt.is_on() {
-            return;
-        }
-        if self.walltime_left().is_some_and(|left| left.is_zero()) {
-            let (used, limit) = (self.meter.elapsed().as_secs(), self.launch.walltime.unwrap_or(0));
-            self.kill_for(
-                workplace,
-                exit_status::OVER_WALLTIME,
-                &format!("walltime {used} exceeded limit {limit}"),
-            );
-        } else if self.meter.next_sample <= now {
-            self.hear_child(workplace);
-            self.meter.sample(workplace);
-            self.has_news = true;
+        if !self.halt.is_on() {
+            self.keep_limits(workplace);
         }
     }
 
     fn reap(&mut self, workplace: &mut Workplace) {
         loop {
-            let (pid, status) = match sys::reap() {
+            let (pid, status, cpu, peak_memory) = match sys::reap() {
                 Reaped::NoneYet => return,
                 Reaped::NoneLeft => return self.has_children = false,
-                Reaped::Child { pid, status, cpu, peak_memory } => {
-                    if !matches!(self.stage, Stage::Delivering { .. }) {
-                        self.meter.add_reaped(cpu, peak_memory);
-                    }
-                    (pid, status)
-                }
+                Reaped::Child { pid, status, cpu, peak_memory } => (pid, status, cpu, peak_memory),
             };
-            match &mut self.stage {
-                Stage::Delivering { copy, .. } if copy.pid == pid => copy.status = Some(status),
-                _ if self.shell.take_if(|shell| *shell == pid).is_some() => {
-                    self.shell_status = Some(number(status))
+            if let Some(errand) = self.chores.current.as_mut().filter(|errand| errand.pid == pid) {
+                errand.status = Some(status);
+                continue;
+            }
+            if let Stage::Running | Stage::Ending { .. } = self.stage {
+                self.meter.add_reaped(cpu, peak_memory);
+                if status.signal() == Some(nix::libc::SIGKILL) {
+                    self.look_for_kills(workplace);
                 }
-                _ => self.with_crew(workplace, |crew, surroundings| {
+            }
+            match self.shell.take_if(|shell| *shell == pid) {
+                Some(_) => self.shell_status = Some(number(status)),
+                None => self.with_crew(workplace, |crew, surroundings| {
                     crew.exited(pid, number(status), surroundings)
                 }),
             }

@@ -1,8 +1,15 @@
-//! A shepherd's cgroup (version 2), below the MOM's own. The shepherd itself stays outside it.
+//! A shepherd's cgroups, below the MOM's own. The shepherd itself stays outside them.
+//!
+//! `Cgroup` is the one of version 2, which holds the job together. `Confinement` adds the
+//! controllers, each from whichever version has it.
+
+mod confinement;
+mod controls;
+mod layout;
 
 use std::{
     fs::{self, File},
-    io,
+    io::{self, Write},
     os::{
         fd::{AsFd, BorrowedFd},
         unix::fs::FileExt,
@@ -11,9 +18,16 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
-use nix::unistd::{AccessFlags, Pid, access};
-use procfs::process::Process;
+pub use confinement::Confinement;
+pub use layout::{Controller, Layout, remove};
+use nix::unistd::Pid;
+
+/// For the MOM, before it starts any child: makes its cgroups ready, and says what they lack.
+pub fn survey() {
+    if let Some(shortfall) = Layout::find().shortfall() {
+        tracing::warn!("for want of cgroups, {shortfall}");
+    }
+}
 
 pub struct Cgroup {
     path: PathBuf,
@@ -22,21 +36,12 @@ pub struct Cgroup {
 }
 
 impl Cgroup {
-    /// This process's own cgroup, if it may make others in it.
-    pub fn parent() -> Result<PathBuf> {
-        let myself = Process::myself()?;
-        let own = myself.cgroups()?.into_iter().find(|group| group.hierarchy == 0);
-        let mount = myself.mountinfo()?.into_iter().find(|mount| mount.fs_type == "cgroup2");
-        let (own, mount) = own.zip(mount).context("cgroup version 2 is not mounted")?;
-        let path = mount.mount_point.join(Path::new(&own.pathname).strip_prefix(&mount.root)?);
-        (access(&path, AccessFlags::W_OK)
-            .and(access(&path.join("cgroup.procs"), AccessFlags::W_OK)))
-        .with_context(|| format!("cannot write {}", path.display()))?;
-        Ok(path)
+    pub fn parent() -> anyhow::Result<()> {
+        survey();
+        Ok(())
     }
 
-    pub fn create(path: PathBuf) -> io::Result<Self> {
-        fs::create_dir_all(&path)?;
+    fn open(path: PathBuf) -> io::Result<Self> {
         Ok(Self {
             directory: File::open(&path)?,
             cpu_stat: File::open(path.join("cpu.stat"))?,
@@ -69,12 +74,26 @@ impl Cgroup {
 
     /// Since the cgroup was made.
     pub fn cpu(&self) -> Duration {
-        let mut text = [0; 64];
-        let length = self.cpu_stat.read_at(&mut text, 0).unwrap_or(0);
-        let first_line = str::from_utf8(&text[..length]).ok().and_then(|text| text.lines().next());
-        let micros = first_line.and_then(|line| line.strip_prefix("usage_usec ")?.parse().ok());
-        Duration::from_micros(micros.unwrap_or(0))
+        Duration::from_micros(number(&self.cpu_stat, "usage_usec "))
     }
+}
+
+/// What follows `label` at the start of a line, in a short file; 0 if nothing does.
+fn number(file: &File, label: &str) -> u64 {
+    let mut text = [0; 256];
+    let length = file.read_at(&mut text, 0).unwrap_or(0);
+    labelled(str::from_utf8(&text[..length]).unwrap_or_default(), label)
+}
+
+fn labelled(text: &str, label: &str) -> u64 {
+    text.lines().find_map(|line| line.strip_prefix(label)?.parse().ok()).unwrap_or(0)
+}
+
+/// Unlike `fs::write`, says so if the kernel has no such file.
+fn set(file: &Path, value: &str) -> io::Result<()> {
+    let opened = File::options().write(true).truncate(true).open(file);
+    (opened.and_then(|mut file| file.write_all(value.as_bytes())))
+        .map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", file.display())))
 }
 
 pub fn members(cgroup: &Path) -> Vec<Pid> {

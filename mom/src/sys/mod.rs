@@ -1,6 +1,9 @@
-//! All of Torsion's unsafe code: process calls that no library offers safely.
+//! All of Torsion's unsafe code: calls that no library offers safely.
 
 #![allow(unsafe_code)]
+
+pub mod bpf;
+pub mod nvml;
 
 use std::{
     io::IoSliceMut,
@@ -57,13 +60,14 @@ impl SingleThreaded {
     }
 }
 
-/// Closes what was inherited beyond the standard streams. Call it before opening anything.
+/// Closes all but the standard streams. Call it before opening anything, or in a forked child that
+/// will never again touch what it had open.
 pub fn close_inherited_descriptors(_: SingleThreaded) {
     let open = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     let open: Vec<RawFd> =
         open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
     for descriptor in open.into_iter().filter(|&descriptor| descriptor > 2) {
-        // SAFETY: nothing in this process owns a descriptor yet.
+        // SAFETY: by the rule above, no owner of a descriptor will use or close it.
         unsafe { libc::close(descriptor) };
     }
 }

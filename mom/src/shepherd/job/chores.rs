@@ -1,0 +1,339 @@
+//! What is done before and after a job's own processes, one child at a time: staging, prologues and
+//! epilogues, the delivery of output and the sweeping up.
+
+use std::{
+    collections::VecDeque,
+    ffi::OsStr,
+    io::{self, ErrorKind},
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    process::ExitStatus,
+    time::Duration,
+};
+
+use nix::{
+    sys::{
+        prctl,
+        signal::{Signal, kill, killpg},
+    },
+    unistd::Pid,
+};
+use torsion_proto::exit_status;
+
+use super::{Job, Stage, Workplace, ending::LOOK_AGAIN};
+use crate::{
+    moment::Moment,
+    shepherd::{
+        copies,
+        hooks::{self, Hook, Kind, Occasion},
+        log::Log,
+        scratch,
+    },
+    trusted,
+};
+
+/// A copy or a removal that takes longer than this has stalled, and must not keep the job's cores.
+const STAGING_LIMIT: Duration = Duration::from_secs(4 * 3600);
+
+pub enum Chore {
+    StageIn(usize),
+    Hook(Hook),
+    StageOut(usize),
+    Deliver(usize),
+    /// Is last, and finds out only then whether there is anything to remove.
+    Sweep,
+}
+
+#[derive(Default)]
+pub struct Chores {
+    pub agenda: VecDeque<Chore>,
+    pub current: Option<Errand>,
+    /// What the prologues printed, until the job's files are open.
+    pub preamble: Vec<Log>,
+    /// Epilogues run only if it got as far as its prologues.
+    pub owes_epilogues: bool,
+    staged: Vec<PathBuf>,
+    /// A stage-out failed, so nothing is removed.
+    keeps_files: bool,
+}
+
+pub struct Errand {
+    chore: Chore,
+    pub pid: Pid,
+    pub status: Option<ExitStatus>,
+    pub kill_at: Moment,
+    limit: Duration,
+    is_late: bool,
+    log: Log,
+}
+
+struct Failure {
+    code: Option<i32>,
+    why: String,
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self { code: None, why: error.to_string() }
+    }
+}
+
+impl Chore {
+    fn is_roots(&self) -> bool {
+        matches!(self, Self::Hook(Hook { kind: Kind::Root, .. }))
+    }
+
+    /// The job's processes are about, or what it leaves behind becomes one of them.
+    fn is_beside_job(&self) -> bool {
+        matches!(self, Self::Hook(hook) if hook.occasion != Occasion::End)
+    }
+}
+
+impl Errand {
+    /// A hook of root's is let finish: half a prologue may leave the node in any state.
+    pub fn hurry(&mut self, deadline: Moment) {
+        if !self.chore.is_roots() {
+            self.kill_at = self.kill_at.min(deadline);
+        }
+    }
+
+    fn outcome(&self) -> Result<(), Failure> {
+        let Some(status) = self.status.filter(|status| !status.success()) else { return Ok(()) };
+        let ending = status.code().map_or(status.to_string(), |code| format!("exit status {code}"));
+        let why = match (self.log.last_line(), &self.chore) {
+            _ if self.is_late => format!("it took more than {} seconds", self.limit.as_secs()),
+            (Some(line), Chore::Hook(_)) => format!("{ending}: {line}"),
+            (Some(line), _) => line,
+            (None, _) => ending,
+        };
+        Err(Failure { code: status.code(), why })
+    }
+}
+
+impl Job {
+    pub(super) fn plan_hooks(&mut self, occasion: Occasion, workplace: &Workplace) {
+        let hooks = hooks::find(occasion, &self.launch, &workplace.home);
+        self.chores.agenda.extend(hooks.into_iter().map(Chore::Hook));
+    }
+
+    /// Goes on with the agenda, and returns whether all of it is done.
+    pub(super) fn do_chores(&mut self, workplace: &mut Workplace) -> bool {
+        if let Some(errand) = &mut self.chores.current {
+            let is_left_over =
+                errand.status.is_some() && self.has_children && !errand.chore.is_beside_job();
+            if errand.status.is_none() || is_left_over {
+                if is_left_over {
+                    workplace.kill_all();
+                    errand.kill_at = Moment::now() + LOOK_AGAIN;
+                } else if errand.kill_at <= Moment::now() {
+                    (errand.is_late, errand.kill_at) = (true, Moment::now() + LOOK_AGAIN);
+                    // One that has only just been forked leads no group yet.
+                    let _ = killpg(errand.pid, Signal::SIGKILL)
+                        .or_else(|_| kill(errand.pid, Signal::SIGKILL));
+                }
+                return false;
+            }
+        }
+        if let Some(errand) = self.chores.current.take() {
+            let outcome = errand.outcome();
+            self.conclude(errand.chore, outcome, Some(errand.log), workplace);
+        }
+        while let Some(chore) = self.chores.agenda.pop_front() {
+            match self.start_chore(&chore, workplace) {
+                Ok(Some((pid, limit, log))) => {
+                    let kill_at = Moment::now() + limit;
+                    self.chores.current = Some(Errand {
+                        chore,
+                        pid,
+                        status: None,
+                        kill_at,
+                        limit,
+                        is_late: false,
+                        log,
+                    });
+                    self.has_children = true;
+                    self.has_news |= matches!(self.stage, Stage::Finishing);
+                    return false;
+                }
+                Ok(None) => {}
+                Err(error) => self.conclude(chore, Err(error.into()), None, workplace),
+            }
+        }
+        true
+    }
+
+    /// `None` if there turns out to be nothing to do.
+    fn start_chore(
+        &mut self,
+        chore: &Chore,
+        workplace: &mut Workplace,
+    ) -> io::Result<Option<(Pid, Duration, Log)>> {
+        let leavings = if let Chore::Sweep = chore { self.leavings() } else { Vec::new() };
+        let limit = match chore {
+            Chore::Sweep if leavings.is_empty() => return Ok(None),
+            Chore::Hook(hook) if hook.kind != Kind::Own => {
+                trusted::check(&hook.path).map_err(io::Error::other)?;
+                hooks::limit(&self.launch)
+            }
+            Chore::Hook(_) => hooks::limit(&self.launch),
+            &Chore::Deliver(stream) => {
+                let output = &mut self.outputs[stream];
+                self.comments.extend(output.rescue(&self.launch, &workplace.home));
+                self.comments.extend(output.shortage());
+                if output.spool().is_none() {
+                    return Ok(None);
+                }
+                output.prepare_copy(&self.launch)
+            }
+            _ => STAGING_LIMIT,
+        };
+        let _ = self.write_down(workplace);
+        let log = Log::new(matches!(chore, Chore::Hook(_)) && self.outputs.len() == 1)?;
+        let (launch, home, usage, status) =
+            (&self.launch, workplace.home.clone(), self.usage(), self.exit_status());
+        let work = || {
+            let done = match *chore {
+                Chore::Hook(ref hook) => return Err(hook.exec(launch, &home, usage, status)),
+                Chore::StageIn(item) => copies::stage_in(&launch.stage_in[item], launch),
+                Chore::StageOut(item) => copies::stage_out(&launch.stage_out[item], launch),
+                Chore::Deliver(stream) => self.outputs[stream].deliver(launch, &home),
+                Chore::Sweep => {
+                    leavings.iter().for_each(|path| drop(scratch::remove_tree(path)));
+                    Ok(())
+                }
+            };
+            let status = |error: &io::Error| {
+                if error.kind() == ErrorKind::NotFound { copies::NOTHING_TO_COPY } else { 1 }
+            };
+            done.map_err(|error| (status(&error), error))
+        };
+        let pid = if chore.is_roots() {
+            // A service that it starts is not the job's, so it must not become our child.
+            prctl::set_child_subreaper(false)?;
+            workplace.spawner.roots_errand(&log, work)?
+        } else if let Stage::Running = self.stage {
+            // The job's cgroup may be frozen.
+            workplace.spawner.errand(launch, &log, None, work)?
+        } else {
+            workplace.confine(launch)?;
+            workplace.spawner.errand(launch, &log, Some(&workplace.confinement), work)?
+        };
+        Ok(Some((pid, limit, log)))
+    }
+
+    /// What only a child with the owner's rights can remove.
+    fn leavings(&mut self) -> Vec<PathBuf> {
+        let mut all = scratch::abandoned_shared_memory(self.launch.team().uid, self.began_at);
+        let own = Path::new(&self.launch.temporary_directory);
+        if !self.chores.keeps_files {
+            all.append(&mut self.chores.staged);
+        }
+        let is_kept = self.chores.keeps_files
+            && self
+                .launch
+                .stage_out
+                .iter()
+                .any(|item| copies::local_path(item, &self.launch).starts_with(own));
+        all.extend((!scratch::remove_if_empty(own) && !is_kept).then(|| own.into()));
+        all
+    }
+
+    fn conclude(
+        &mut self,
+        chore: Chore,
+        outcome: Result<(), Failure>,
+        log: Option<Log>,
+        workplace: &mut Workplace,
+    ) {
+        let node = self.launch.team().names_of([self.launch.team().own_node]).concat();
+        if let Stage::Finishing = self.stage {
+            // Whatever it did to the cgroups' counts would be laid to the next job.
+            workplace.confinement.spend();
+        }
+        match (chore, outcome) {
+            (Chore::Hook(hook), outcome) => {
+                let _ = prctl::set_child_subreaper(true);
+                self.conclude_hook(&hook, outcome, log, &node)
+            }
+            (Chore::StageIn(item), outcome) => {
+                let mut made = Vec::new();
+                log.inspect(|log| {
+                    log.replay(|is_error, bytes| made.extend(bytes.iter().filter(|_| !is_error)))
+                });
+                let made = made.split(|&byte| byte == 0).filter(|path| !path.is_empty());
+                self.chores.staged.extend(made.map(|path| OsStr::from_bytes(path).into()));
+                if let Err(Failure { why, .. }) = outcome {
+                    let item = &self.launch.stage_in[item];
+                    let from = copies::address(&item.host, &item.remote);
+                    self.fail_start(
+                        exit_status::RETRY,
+                        true,
+                        format!("Unable to stage in {from} ({why})"),
+                    );
+                }
+            }
+            (Chore::StageOut(item), Err(Failure { code, why })) => {
+                let item = &self.launch.stage_out[item];
+                let to = copies::address(&item.host, &item.remote);
+                let mut comment = format!("Unable to stage out to {to} ({why})");
+                if code != Some(copies::NOTHING_TO_COPY) {
+                    self.chores.keeps_files = true;
+                    let local = copies::local_path(item, &self.launch);
+                    comment += &format!("; it is kept on {node} in {}", local.display());
+                }
+                self.say(&comment);
+                self.comments.push(comment);
+            }
+            (Chore::StageOut(_), Ok(())) => {}
+            (Chore::Deliver(stream), Ok(())) => self.outputs[stream].delivered(&workplace.home),
+            (Chore::Deliver(stream), Err(Failure { why, .. })) => {
+                self.comments.push(self.outputs[stream].give_up(&workplace.home, &why))
+            }
+            (Chore::Sweep, _) => {
+                let own = &self.launch.temporary_directory;
+                if !scratch::remove_if_empty(Path::new(own)) && !self.chores.keeps_files {
+                    self.comments
+                        .push(format!("{own} on {node} holds files that its owner cannot remove"));
+                }
+            }
+        }
+    }
+
+    fn conclude_hook(
+        &mut self,
+        hook: &Hook,
+        outcome: Result<(), Failure>,
+        log: Option<Log>,
+        node: &str,
+    ) {
+        self.chores.owes_epilogues = true;
+        match (hook.occasion, log) {
+            (Occasion::Start, log) => self.chores.preamble.extend(log),
+            (Occasion::End, Some(log)) => log.replay(|is_error, bytes| {
+                let output = if is_error { self.outputs.last() } else { self.outputs.first() };
+                let _ = output.map(|output| output.append(bytes, &self.launch));
+            }),
+            _ => {}
+        }
+        let Err(Failure { code, why }) = outcome else { return };
+        let comment = format!("{} failed on {node} ({why})", hook.name());
+        match (hook.occasion, code) {
+            (Occasion::Start, Some(hooks::REFUSAL)) => {
+                self.fail_start(exit_status::REFUSED, false, comment)
+            }
+            // The owner can make one that runs as them fail, and that must not count against the node.
+            (Occasion::Start, _) => {
+                self.fail_start(exit_status::RETRY, hook.kind != Kind::Root, comment)
+            }
+            _ => self.comments.push(comment),
+        }
+    }
+
+    fn fail_start(&mut self, exit_status: i32, holds_job: bool, comment: String) {
+        self.chores.agenda.clear();
+        if self.verdict.is_none() {
+            (self.verdict, self.holds_job) = (Some(exit_status), holds_job);
+            self.comments.push(comment);
+        }
+    }
+}
