@@ -9,7 +9,8 @@ use std::{
 
 use torsion_proto::resources::Request;
 use torsion_scheduler::{
-    Amount, Candidate, Credentials, Node, NodeId, Policy, Queue, Scheduler, Wishes, config,
+    Amount, Candidate, Credentials, Decision, Node, NodeId, Policy, Queue, Scheduler, Wishes,
+    config,
 };
 
 const EVENTS: usize = 1000;
@@ -48,8 +49,10 @@ fn measure(case: &Case, name: &str, policy: Policy) -> Result<(), Box<dyn Error>
     scheduler.set_queue("batch".into(), Queue { started: true, ..Queue::default() });
     for id in 0..nodes {
         let (name, capacity) = (format!("n{id}").into(), Amount::of_cores(cores));
-        scheduler
-            .set_node(NodeId(id), Node { name, properties: vec![], capacity, available: true });
+        scheduler.set_node(
+            NodeId(id),
+            Node { name, properties: vec![], capacity, available: true, can_checkpoint: false },
+        );
     }
     let shape = |n: u32| {
         let width = if n % 5 == 4 { 4.min(nodes) } else { 1 };
@@ -62,23 +65,23 @@ fn measure(case: &Case, name: &str, policy: Policy) -> Result<(), Box<dyn Error>
         let user = format!("u{}", random.u32(..users)).into();
         let who = Credentials { user, group: "staff".into(), queue: "batch".into(), account: None };
         let request = requests[random.usize(..requests.len())].clone();
-        Some(Candidate { who, request, members: None, since, wishes: Wishes::default() })
+        Some(Candidate { who, request, members: None, since, place: 0, wishes: Wishes::default() })
     };
-    (0..jobs).for_each(|number| scheduler.set_candidate(number, candidate(0)));
+    (0..jobs).for_each(|number| scheduler.set_candidates(number, candidate(0)));
     let began = Instant::now();
-    let mut running: VecDeque<_> = scheduler.plan(0).into_iter().map(|start| start.job).collect();
+    let mut running: VecDeque<_> = scheduler.plan(0).iter().map(Decision::job).collect();
     let (first_pass, filled) = (began.elapsed(), running.len());
 
     let (mut submits, mut ends) = (Vec::new(), Vec::new());
     for (now, number) in (1..).zip(jobs..).take(EVENTS) {
         let (job, began) = (candidate(now), Instant::now());
-        scheduler.set_candidate(number, job);
-        running.extend(scheduler.plan(now).iter().map(|start| start.job));
+        scheduler.set_candidates(number, job);
+        running.extend(scheduler.plan(now).iter().map(Decision::job));
         submits.push(began.elapsed());
 
         let began = Instant::now();
         scheduler.ended(running.pop_front().ok_or("nothing runs")?, now);
-        running.extend(scheduler.plan(now).iter().map(|start| start.job));
+        running.extend(scheduler.plan(now).iter().map(Decision::job));
         ends.push(began.elapsed());
     }
     let (submit, end) = (spread(submits), spread(ends));

@@ -8,7 +8,7 @@ use torsion_proto::{
     resources::{Request, Resource, ResourceList},
 };
 
-use crate::{Name, Share, Sharing};
+use crate::{Name, NodeId, Share, Sharing};
 
 /// Whose job it is.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
@@ -34,6 +34,40 @@ pub struct Wishes {
     pub software: Vec<(Name, u32)>,
     pub sharing: Sharing,
     pub system_priority: Option<SystemPriority>,
+    /// From `qsub -p`.
+    pub user_priority: i16,
+    /// What it allows a preemption to do. Any job can be suspended.
+    pub rerunnable: bool,
+    pub checkpointable: bool,
+    /// It runs only on nodes that can take and restore a checkpoint.
+    pub needs_checkpoints: bool,
+    /// Set if it goes on from an image.
+    pub restart: Option<Arc<Restart>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Restart {
+    pub site: RestartSite,
+    /// Its place is then booked ahead of the whole queue.
+    pub was_preempted: bool,
+}
+
+/// Where an image can be restored.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum RestartSite {
+    /// On the very shares that it had, in the same order.
+    Pinned(Vec<Share>),
+    /// On any of these nodes.
+    Among(Vec<NodeId>),
+}
+
+impl RestartSite {
+    pub(crate) fn includes(&self, node: NodeId) -> bool {
+        match self {
+            Self::Pinned(shares) => shares.iter().any(|share| share.node == node),
+            Self::Among(nodes) => nodes.contains(&node),
+        }
+    }
 }
 
 /// What `setspri` sets.
@@ -113,6 +147,8 @@ pub struct Candidate {
     pub members: Option<Indices>,
     /// When it became free to start. Its wait counts from then.
     pub since: Timestamp,
+    /// Orders jobs that are otherwise equal: its number, unless `qorder` has swapped it.
+    pub place: u64,
     pub wishes: Wishes,
 }
 
@@ -120,7 +156,10 @@ pub struct Candidate {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Claim {
     pub who: Credentials,
+    pub request: Arc<Request>,
     pub shares: Vec<Share>,
+    /// When it became free to start.
+    pub queued: Timestamp,
     /// When it started.
     pub since: Timestamp,
     /// When its walltime ends, if it has one.

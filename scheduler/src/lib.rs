@@ -12,6 +12,8 @@
 //! | `placement` | Matches a request to what nodes offer |
 //! | [`reservations`] | Nodes set aside by an admin, once or by a standing rule |
 //! | `pass` | Starts jobs, books time for those that are blocked, and backfills |
+//! | `running` | The jobs that hold something, at work or suspended |
+//! | `preemption` | Chooses victims, and brings them back |
 //! | [`reports`] | Answers for commands to format |
 //! | [`replay`] | Runs a past workload through all of the above |
 //!
@@ -25,23 +27,26 @@ mod node;
 mod pass;
 mod placement;
 mod policy;
+mod preemption;
 mod queue;
 mod reason;
 pub mod replay;
 pub mod reports;
 pub mod reservations;
+mod running;
 mod state;
 mod terms;
 mod time;
 
-pub use job::{Candidate, Claim, Credentials, SystemPriority, Wishes};
+pub use job::{Candidate, Claim, Credentials, Restart, RestartSite, SystemPriority, Wishes};
 pub use ledger::{AccountHistory, History, RunTimes, Totals};
 pub use node::{Amount, Load, Node, NodeId};
-pub use pass::Start;
+pub use pass::{Decision, Start};
 pub use placement::{Offer, Placement, Share, Shortfall, place};
 pub use policy::{
     AdminLevel, Component, Factor, Flag, Kind, Measure, Policy, Sharing, Stage, Target, TargetKind,
 };
+pub use preemption::{Method, Preemption};
 pub use reason::Reason;
 pub use state::{Queue, RunLimits, Scheduler};
 

@@ -16,6 +16,7 @@ pub struct Node {
     pub capacity: Amount,
     /// Up, and not offline.
     pub available: bool,
+    pub can_checkpoint: bool,
 }
 
 impl Node {
@@ -35,7 +36,7 @@ pub struct Load {
     pub memory: u64,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Amount {
     pub cores: u32,
     pub gpus: u32,

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use serde::{Serialize, Serializer};
-use torsion_proto::{JobNumber, resources::Span};
+use torsion_proto::{JobId, JobNumber, resources::Span};
 
 use crate::{Measure, Name, Shortfall, Stage, placement::Counted};
 
@@ -49,6 +49,17 @@ pub enum Reason {
     KeptFor(JobNumber),
     /// It fits, but this setting does not let it pass the jobs ahead.
     NoBackfill(&'static str),
+    /// It fits, but only on what this suspended job has lent, and would not end in time.
+    KeptForSuspended(JobId),
+    /// As above, for a job that will restart from its checkpoint.
+    KeptForCheckpointed(JobId),
+    /// It starts once this victim, and so many others, have made way.
+    Preempting(JobId, usize),
+    /// It was preempted for this job, which has yet to start.
+    MakingWay(JobId),
+    NoCheckpoints,
+    /// The nodes that can restore its image have no room, or are not available.
+    AwayFromImage,
 }
 
 impl fmt::Display for Reason {
@@ -100,6 +111,20 @@ impl fmt::Display for Reason {
                 f.write_str("USERESERVED runs it only in a reservation, and none has room now")
             }
             Self::KeptFor(job) => write!(f, "starting now would delay job {job}, which is ahead"),
+            Self::KeptForSuspended(job) => write!(f, "cores are kept for suspended job {job}"),
+            Self::KeptForCheckpointed(job) => {
+                write!(f, "cores are kept for checkpointed job {job}")
+            }
+            Self::Preempting(job, 0) => write!(f, "it starts once job {job} has made way"),
+            Self::Preempting(job, others) => {
+                let others = Counted(*others as u64, "other");
+                write!(f, "it starts once job {job} and {others} have made way")
+            }
+            Self::MakingWay(job) => write!(f, "it was preempted for job {job}, which starts first"),
+            Self::NoCheckpoints => f.write_str("too few free nodes can checkpoint it"),
+            Self::AwayFromImage => {
+                f.write_str("it waits for the nodes on which its checkpoint can be restored")
+            }
             Self::NoBackfill(setting) => write!(f, "{setting} keeps it behind the jobs ahead"),
         }
     }

@@ -7,20 +7,18 @@ use std::{
 
 use jiff::tz::TimeZone;
 use rustc_hash::FxHashMap;
-use torsion_proto::{
-    JobId, JobNumber, Timestamp,
-    resources::{ProcRange, Request, Shape},
-};
+use torsion_proto::{Indices, JobId, JobNumber, Timestamp, resources::Request};
 
 use crate::{
-    Candidate, Claim, Credentials, History, Load, Name, Node, NodeId, Policy, Share, Stage, Wishes,
+    Candidate, Credentials, History, Load, Name, Node, NodeId, Policy, Stage, Wishes,
     cluster::{Cluster, Tenancy},
-    ledger::{Ledger, Usage},
+    ledger::Ledger,
     pass::Agenda,
-    queue::{IdleGate, Waiting},
+    preemption::Preemptions,
+    queue::{Arrival, IdleGate, Waiting},
     reservations::Calendar,
+    running::Running,
     terms::{Job, Site, Terms},
-    time::{NEVER, Window, elapsed},
 };
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -31,22 +29,16 @@ pub struct Queue {
     pub limits: RunLimits,
 }
 
-/// Limits on how many jobs run at once, as qmgr sets them on the server and on queues.
+/// Limits on what runs at once, as qmgr sets them on the server and on queues.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct RunLimits {
     pub max_running: Option<u32>,
     pub max_user_run: Option<u32>,
     pub max_group_run: Option<u32>,
-}
-
-#[derive(Debug, Clone)]
-pub(crate) struct Running {
-    pub job: Job,
-    pub shares: Vec<Share>,
-    pub window: Window,
-    pub waited: u64,
-    /// As it was charged, so that the same is given back.
-    pub usage: Usage,
+    /// `resources_available`: what the running jobs may hold together. Memory is in bytes.
+    pub most_nodes: Option<u64>,
+    pub most_cores: Option<u64>,
+    pub most_memory: Option<u64>,
 }
 
 /// Starts with the default policy, in UTC, with no nodes and no queues.
@@ -60,10 +52,11 @@ pub struct Scheduler {
     pub(crate) waiting: Waiting,
     pub(crate) idle: IdleGate,
     pub(crate) has_idle_limits: bool,
-    has_timed_limits: bool,
+    pub(crate) has_timed_limits: bool,
     /// When each walltime ends, if any limit counts the time that jobs have left.
-    deadlines: BTreeSet<(Timestamp, JobId)>,
+    pub(crate) deadlines: BTreeSet<(Timestamp, JobId)>,
     pub(crate) running: BTreeMap<JobId, Running>,
+    pub(crate) preemptions: Preemptions,
     pub(crate) agenda: Agenda,
 }
 
@@ -81,6 +74,7 @@ impl Default for Scheduler {
             has_timed_limits: false,
             deadlines: BTreeSet::new(),
             running: BTreeMap::new(),
+            preemptions: Preemptions::default(),
             agenda: Agenda::default(),
             site,
         }
@@ -147,67 +141,54 @@ impl Scheduler {
         }
     }
 
-    /// Says what of a job is now free to start, in place of what was said before.
-    pub fn set_candidate(&mut self, number: JobNumber, candidate: Option<Candidate>) {
+    /// Says what of a job is now free to start, in place of what was said before. An array whose
+    /// members differ has several candidates, and no member is in two of them.
+    pub fn set_candidates(
+        &mut self,
+        number: JobNumber,
+        candidates: impl IntoIterator<Item = Candidate>,
+    ) {
         let was_waiting = self.waiting.remove(number);
-        let is_empty =
-            |candidate: &Candidate| candidate.members.as_ref().is_some_and(|m| m.is_empty());
-        if let Some(candidate) = candidate.filter(|candidate| !is_empty(candidate)) {
-            let job = Job::new(self.terms_for(candidate.who, candidate.wishes), candidate.request);
-            self.agenda.arrived(number);
-            self.waiting.insert(number, job, candidate.since, candidate.members);
+        for Candidate { who, request, members, since, place, wishes } in candidates {
+            if members.as_ref().is_none_or(|members| !members.is_empty()) {
+                let job = Job::new(self.terms_for(who, wishes), request);
+                let arrival = Arrival { since, place };
+                self.enqueue(number, job, arrival, members);
+            }
         }
+        let beneficiaries: Vec<_> = self.preemptions.pending_of(number).map(|(id, _)| id).collect();
+        beneficiaries.into_iter().for_each(|id| self.stop_waiting(id));
         if was_waiting {
             let waiting = &self.waiting;
             let line_of = |id| waiting.find(id).map(|(line, _)| waiting.job(line));
             self.cluster.lift(|b| b.id.number == number && line_of(b.id) != Some(&b.job));
+            self.cluster.lift_comebacks(|c| c.id.number == number && c.tenancy == Tenancy::Kept);
             self.agenda.changed();
         }
     }
 
-    /// A start from `plan` is already counted, and reporting it changes nothing.
-    pub fn started(&mut self, id: JobId, claim: Claim) {
-        if self.running.contains_key(&id) {
-            return;
+    pub(crate) fn enqueue(
+        &mut self,
+        number: JobNumber,
+        job: Job,
+        arrival: Arrival,
+        members: Option<Indices>,
+    ) {
+        if job.terms.is_owed() {
+            self.preemptions.owed.insert(number);
+            self.agenda.changed();
         }
-        let mut waited = 0;
+        self.agenda.arrived(number);
+        self.waiting.insert(number, job, arrival, members);
+    }
+
+    pub(crate) fn stop_waiting(&mut self, id: JobId) {
         if let Some((line, ticket)) = self.waiting.find(id) {
-            waited = elapsed(ticket.since, claim.since);
             self.waiting.take(line, ticket);
             self.waiting.sweep();
             self.cluster.lift_one(id);
+            self.cluster.lift_comebacks(|comeback| comeback.id == id);
         }
-        let cores =
-            claim.shares.iter().fold(0, |sum, share| share.amount.cores.saturating_add(sum));
-        let request = Request {
-            shape: Shape::Procs { range: ProcRange { least: cores, most: cores }, labels: vec![] },
-            job_memory: 0,
-            core_memory: 0,
-            walltime: claim.until.map(|until| elapsed(claim.since, until)),
-        };
-        let job = Job::new(self.terms_for(claim.who, claim.wishes), Arc::new(request));
-        self.ledger.advance(claim.since);
-        self.run(id, job, claim.shares, claim.since, waited);
-        self.agenda.changed();
-    }
-
-    /// The job holds nothing any more. Its run time goes into the history.
-    pub fn ended(&mut self, id: JobId, now: Timestamp) {
-        self.ledger.advance(now);
-        let Some(Running { job, window, waited, usage, .. }) = self.release(id) else { return };
-        let (ran, walltime) = (elapsed(window.start, now), job.request.walltime);
-        self.ledger[job.terms.user].run_times.learn((job.cores, walltime), ran);
-        for &account in &job.terms.accounts {
-            self.ledger[account].totals.add(usage.cores(), waited, ran, walltime);
-        }
-        self.agenda.job_ended(now);
-    }
-
-    /// Takes back a start that did not happen, or lets a claim be stated anew with `started`, as
-    /// after a change of walltime. Nothing goes into the history of ended jobs.
-    pub fn withdraw(&mut self, id: JobId) {
-        self.release(id);
-        self.agenda.changed();
     }
 
     /// What to store now and then, so that fairshare and run times outlast a restart.
@@ -221,44 +202,7 @@ impl Scheduler {
         self.agenda.changed();
     }
 
-    pub(crate) fn run(
-        &mut self,
-        id: JobId,
-        job: Job,
-        shares: Vec<Share>,
-        start: Timestamp,
-        waited: u64,
-    ) {
-        let window = Window { start, end: job.window(start).end.min(NEVER) };
-        let usage = self.cluster.usage_held(&job, &shares, start);
-        self.ledger.adjust(&job.terms.accounts, |running| *running += usage);
-        self.cluster.seat(id, &job.terms, &shares, Tenancy::Running, window);
-        self.deadlines.extend(self.has_timed_limits.then_some((window.end, id)));
-        self.running.insert(id, Running { job, shares, window, waited, usage });
-    }
-
-    pub(crate) fn note_overdue(&mut self, now: Timestamp) {
-        while let Some(&(end, id)) = self.deadlines.first().filter(|(end, _)| *end <= now) {
-            self.deadlines.remove(&(end, id));
-            let Some(Running { job, usage, .. }) = self.running.get_mut(&id) else { continue };
-            let charged = std::mem::replace(usage, usage.overdue());
-            self.ledger.adjust(&job.terms.accounts, |running| {
-                *running -= charged;
-                *running += *usage;
-            });
-        }
-    }
-
-    fn release(&mut self, id: JobId) -> Option<Running> {
-        let running = self.running.remove(&id)?;
-        let Running { job, shares, window, usage, .. } = &running;
-        self.ledger.adjust(&job.terms.accounts, |running| *running -= *usage);
-        self.deadlines.remove(&(window.end, id));
-        self.cluster.unseat(id, &job.terms, shares, Tenancy::Running, *window);
-        Some(running)
-    }
-
-    fn terms_for(&mut self, who: Credentials, wishes: Wishes) -> Arc<Terms> {
+    pub(crate) fn terms_for(&mut self, who: Credentials, wishes: Wishes) -> Arc<Terms> {
         let key = (who, wishes);
         if let Some(terms) = self.terms.get(&key) {
             return terms.clone();
@@ -301,9 +245,9 @@ impl Scheduler {
         let mut waiting = std::mem::take(&mut self.waiting);
         waiting.map_jobs(|job| self.renewed(job));
         self.waiting = waiting;
-        for (id, Running { job, shares, window, waited, .. }) in running {
-            let job = self.renewed(&job);
-            self.run(id, job, shares, window.start, waited);
+        for (id, mut running) in running {
+            running.job = self.renewed(&running.job);
+            self.occupy(id, running);
         }
         self.calendar.invalidate();
         self.agenda.changed();

@@ -3,7 +3,7 @@
 use torsion_proto::{JobId, Timestamp};
 
 use super::{Ask, Cluster, Tenancy};
-use crate::{Placement, placement::usable_cores, terms::Job, time::Window};
+use crate::{Placement, Share, placement::usable_cores, terms::Job, time::Window};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Booking {
@@ -61,6 +61,13 @@ impl Cluster {
 
     pub fn booking(&self, id: JobId) -> Option<&Booking> {
         self.bookings.iter().find(|booking| booking.id == id)
+    }
+
+    /// Every comeback and booking.
+    pub fn kept(&self) -> impl Iterator<Item = (JobId, &Job, &[Share], Window)> {
+        let comebacks = self.comebacks.iter().map(|c| (c.id, &c.job, &*c.shares, c.window));
+        comebacks
+            .chain(self.bookings.iter().map(|b| (b.id, &b.job, b.placement.shares(), b.window)))
     }
 
     fn still_fits(&self, Booking { job, window, placement, .. }: &Booking, now: Timestamp) -> bool {

@@ -32,6 +32,8 @@ pub(crate) struct Host {
     /// How many tenants share the node only with their own user.
     pub private_tenants: usize,
     pub blocks: Vec<Block>,
+    /// What has been given up, but may still show in the measured load.
+    pub relief: Amount,
 }
 
 /// A job that runs on a node, or is booked on it.
@@ -46,10 +48,11 @@ pub(crate) struct Tenant {
 
 impl Tenant {
     pub fn overlaps(&self, window: Window, now: Timestamp) -> bool {
-        match self.tenancy {
-            Tenancy::Running => window.start <= now || window.start < self.window.end,
-            Tenancy::Booked => self.window.overlap(window).is_some(),
-        }
+        self.tenancy.has_cores()
+            && match self.tenancy.is_future() {
+                false => window.start <= now || window.start < self.window.end,
+                true => self.window.overlap(window).is_some(),
+            }
     }
 }
 
@@ -81,6 +84,7 @@ impl Host {
             tenants: Vec::new(),
             private_tenants: 0,
             blocks: Vec::new(),
+            relief: Amount::default(),
         }
     }
 
@@ -90,8 +94,9 @@ impl Host {
         self.tenants.push(tenant);
     }
 
-    pub fn unseat(&mut self, id: JobId) {
-        if let Some(position) = self.tenants.iter().rposition(|tenant| tenant.id == id) {
+    pub fn unseat(&mut self, id: JobId, tenancy: Tenancy) {
+        let is_it = |tenant: &Tenant| (tenant.id, tenant.tenancy) == (id, tenancy);
+        if let Some(position) = self.tenants.iter().rposition(is_it) {
             let tenant = self.tenants.swap_remove(position);
             self.count(&tenant, Amount::minus);
             self.private_tenants -= usize::from(tenant.terms.sharing == Sharing::SingleUser);
@@ -99,8 +104,12 @@ impl Host {
     }
 
     fn count(&mut self, tenant: &Tenant, by: fn(Amount, Amount) -> Amount) {
-        let mut amount = tenant.amount;
-        if self.sharing_for(&tenant.terms) >= Sharing::SingleJob {
+        let cores = Amount::of_cores(tenant.amount.cores);
+        let mut amount = if tenant.tenancy.has_rest() { tenant.amount } else { cores };
+        if !tenant.tenancy.has_cores() {
+            let given_up = if tenant.tenancy.has_rest() { cores } else { tenant.amount };
+            (self.relief, amount.cores) = (by(self.relief, given_up), 0);
+        } else if self.sharing_for(&tenant.terms) >= Sharing::SingleJob {
             amount.cores = amount.cores.max(NODE_SLOTS);
         }
         self.timeline.change(tenant.tenancy, tenant.window, |held| by(held, amount));

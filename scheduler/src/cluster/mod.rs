@@ -2,6 +2,7 @@
 //! by claim and answers every question of where and when a job fits.
 
 mod bookings;
+mod comebacks;
 mod host;
 mod offer;
 mod pools;
@@ -14,6 +15,7 @@ use std::{
 };
 
 pub(crate) use bookings::Booking;
+pub(crate) use comebacks::Comeback;
 pub(crate) use host::Host;
 use host::{Block, Preference, Tenant};
 pub(crate) use offer::Ask;
@@ -39,6 +41,7 @@ pub(crate) struct Cluster {
     full: BTreeSet<Preference>,
     pub floating: Pools,
     pub bookings: Vec<Booking>,
+    pub comebacks: Vec<Comeback>,
     /// Each with the nodes that it lies on.
     reservations: Vec<(Arc<Reservation>, Vec<NodeId>)>,
     /// The same nodes with no job and only the reservations that never cease; set if any recurs.
@@ -151,7 +154,7 @@ impl Cluster {
     ) {
         self.floating.change(&terms.floating, tenancy, window, Amount::minus);
         for share in shares {
-            self.change_host(share.node, |host| host.unseat(id));
+            self.change_host(share.node, |host| host.unseat(id, tenancy));
         }
     }
 
@@ -163,7 +166,7 @@ impl Cluster {
     }
 
     /// What a job counts for once it runs: as in Maui, every core of a node that it has to itself.
-    pub fn usage_held(&self, job: &Job, shares: &[Share], start: Timestamp) -> Usage {
+    pub fn usage_held(&self, job: &Job, shares: &[Share], end: Timestamp) -> Usage {
         let held = shares.iter().map(|&Share { node, amount }| {
             let own = self
                 .hosts
@@ -175,7 +178,7 @@ impl Cluster {
             }
         });
         let amount = held.fold(Amount::default(), Amount::plus);
-        Usage::of(amount, shares.len() as u32, job.window(start).end, self.capacity)
+        Usage::of(amount, shares.len() as u32, end, self.capacity)
     }
 
     /// The available nodes that have a core unused, the most preferred first.

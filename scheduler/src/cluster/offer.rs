@@ -9,7 +9,7 @@ use super::{
     timeline::{Tenancy, Timeline},
 };
 use crate::{
-    Amount, Flag, Name, Offer, Reason, Sharing,
+    Amount, Flag, Load, Name, Offer, Reason, Sharing,
     policy::Nodes,
     terms::{Job, Terms},
     time::Window,
@@ -41,11 +41,15 @@ pub(crate) enum Cut<'a> {
     Resource(&'a Name),
     Reserved(&'a Block),
     OutsideReservation,
+    NoCheckpoints,
+    NoImage,
 }
 
 impl Cut<'_> {
     pub fn reason(self, terms: &Terms) -> Reason {
         match self {
+            Self::NoCheckpoints => Reason::NoCheckpoints,
+            Self::NoImage => Reason::AwayFromImage,
             Self::Rule(setting) => Reason::NodeRule(setting),
             Self::Resource(name) => Reason::ResourceBusy(name.clone()),
             Self::Reserved(block) => Reason::Reserved(block.reservation.name.clone()),
@@ -88,6 +92,12 @@ impl Host {
         let is_listed = terms.hosts.as_ref().is_none_or(|hosts| hosts.matches(&self.node.name));
         room.none_if(!is_listed, "CLASSCFG HOSTLIST");
         room.none_if(!self.node.has_labels(&terms.features), "CLASSCFG DEFAULT.FEATURES");
+        if terms.wishes.needs_checkpoints && !self.node.can_checkpoint {
+            room.at_most(0, Cut::NoCheckpoints);
+        }
+        if terms.wishes.restart.as_ref().is_some_and(|restart| !restart.site.includes(self.id)) {
+            room.at_most(0, Cut::NoImage);
+        }
         let sharing = self.sharing_for(terms);
         room.none_if(sharing >= Sharing::SingleJob && claimed.cores > 0, sharing_setting(terms));
         if sharing == Sharing::SingleTask && matches!(ask.job.request.shape, Shape::Procs { .. }) {
@@ -102,8 +112,22 @@ impl Host {
         (room.free, room.cut)
     }
 
+    /// Whether a suspended job can have its cores back. It was let in once, so only other jobs
+    /// stand in its way: no load, reservation or change of the node keeps it stopped.
+    pub fn takes_back(&self, ask: Ask, cores: u32) -> bool {
+        let claimed = ask.claimed(&self.timeline);
+        let mut room = Room { free: self.node.capacity.minus(claimed), cut: None };
+        self.heed_neighbours(ask, &mut room);
+        claimed.cores == 0
+            || (room.free.cores >= cores && self.sharing_for(&ask.job.terms) < Sharing::SingleJob)
+    }
+
     fn heed_load(&self, ask: Ask, nodes: &Nodes, room: &mut Room) {
         let Some(load) = self.load.filter(|_| ask.window.start <= ask.now) else { return };
+        let load = Load {
+            cores: (load.cores - f64::from(self.relief.cores)).max(0.0),
+            memory: load.memory.saturating_sub(self.relief.memory),
+        };
         let (capacity, why) = (self.node.capacity, Cut::Rule("NODEAVAILABILITYPOLICY"));
         room.none_if(self.policy.load.is_some_and(|most| load.cores >= most), "MAXLOAD");
         if nodes.heed_load {

@@ -27,7 +27,7 @@ impl Pools {
         window: Window,
         by: fn(Amount, Amount) -> Amount,
     ) {
-        for (name, count) in wanted {
+        for (name, count) in wanted.iter().filter(|_| tenancy.has_rest()) {
             if let Some((_, timeline)) = self.0.get_mut(name) {
                 timeline.change(tenancy, window, |held| by(held, Amount::of_cores(*count)));
             }

@@ -94,6 +94,12 @@ impl Cluster {
         if self.floating.lacking(&ask.job.terms.floating, ask).is_some() {
             return None;
         }
+        if let Some(shares) = ask.job.terms.pinned() {
+            return Placement::again(&ask.job.request, shares, |node| {
+                let host = self.hosts.get(&node).filter(|h| h.node.available && h.is_in(zone))?;
+                Some(host.offer(ask, &self.policy))
+            });
+        }
         let offers = hosts.filter(|host| host.is_in(zone)).map(|h| h.offer(ask, &self.policy));
         place_lazily(&ask.job.request, offers)
     }

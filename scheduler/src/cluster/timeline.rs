@@ -7,7 +7,31 @@ use crate::{Amount, time::Window};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Tenancy {
     Running,
+    /// It has lent its cores and keeps the rest.
+    Suspended,
+    /// A victim in a trial. It holds nothing, but the node's measured load still includes it.
+    Gone,
     Booked,
+    /// As `Booked`, for a job that comes before every booking.
+    Kept,
+    /// The cores that a suspended job will take back.
+    Resuming,
+}
+
+impl Tenancy {
+    pub fn is_future(self) -> bool {
+        matches!(self, Self::Booked | Self::Kept | Self::Resuming)
+    }
+
+    /// Whether the job's cores are in use, or will be.
+    pub fn has_cores(self) -> bool {
+        !matches!(self, Self::Suspended | Self::Gone)
+    }
+
+    /// Whether it counts for memory, GPUs and generic resources.
+    pub fn has_rest(self) -> bool {
+        !matches!(self, Self::Resuming | Self::Gone)
+    }
 }
 
 /// Running jobs only ever free what they hold, so within any window their peak is at its start.
@@ -20,9 +44,9 @@ pub(crate) struct Timeline {
 
 impl Timeline {
     pub fn change(&mut self, tenancy: Tenancy, window: Window, by: impl Fn(Amount) -> Amount) {
-        match tenancy {
-            Tenancy::Running => self.running.change(Timestamp::MIN, window.end, by),
-            Tenancy::Booked => self.booked.change(window.start, window.end, by),
+        match tenancy.is_future() {
+            false => self.running.change(Timestamp::MIN, window.end, by),
+            true => self.booked.change(window.start, window.end, by),
         }
     }
 

@@ -5,7 +5,7 @@ use strum::VariantArray;
 
 use super::{Reader, Severity};
 use crate::{
-    Factor, Kind,
+    Factor, Flag, Kind,
     policy::{Allocation, BackfillChoice, FairshareMetric, SetChoice, Style, Tenure},
 };
 
@@ -15,6 +15,7 @@ impl Reader<'_> {
         self.check_nodes();
         self.check_priorities();
         self.check_backfill();
+        self.check_preemption();
         self.check_access();
     }
 
@@ -69,6 +70,18 @@ impl Reader<'_> {
                 let applies = |name: &str| name.starts_with(&entry) && name.ends_with(attribute);
                 self.idle_if(true, applies, &format!("{unweighted}WEIGHT is 0"));
             }
+        }
+    }
+
+    fn check_preemption(&mut self) {
+        let is_given = |flag| {
+            let entries = self.policy.credentials.values().flat_map(|entries| entries.values());
+            entries.chain([&self.policy.system]).any(|entry| entry.flags.contains(&flag))
+        };
+        let missing = [Flag::Preemptor, Flag::Preemptee].into_iter().find(|&flag| !is_given(flag));
+        if let Some(flag) = missing {
+            let why = format!("no QFLAGS or JOBFLAGS makes any job a {flag}");
+            self.idle_if(true, |name| name.contains("PREEMPT"), &why);
         }
     }
 

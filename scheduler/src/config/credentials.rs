@@ -3,8 +3,8 @@
 use super::{
     Applied, Reader, Remark, error, limits, no_effect, note,
     syntax::Statement,
-    unsupported::{self, NO_PREEMPTION},
-    values::{choice, credential_name, features, name, names, number, seconds, whole},
+    unsupported,
+    values::{choice, credential_name, features, method, name, names, number, seconds, whole},
 };
 use crate::{
     Flag, Kind, Target, TargetKind,
@@ -51,6 +51,8 @@ impl Reader<'_> {
             (_, "PDEF") => entry.partitions.default = Some(name(value)?),
             (_, "ADEF") => entry.accounts.default = Some(name(value)?),
             (_, "QFLAGS" | "FLAGS" | "JOBFLAGS") => flags(entry, value)?,
+            (Some(Kind::Qos), "PREEMPTPOLICY") => entry.method = Some(method(value)?),
+            (Some(Kind::Qos), "PREEMPTMINTIME") => entry.least_run = Some(seconds(value)?),
             (Some(Kind::Qos), "QTWEIGHT") => entry.service.queue_time_weight = number(value)?,
             (Some(Kind::Qos), "XFWEIGHT") => entry.service.expansion_weight = number(value)?,
             (Some(Kind::Qos), "QTTARGET") => {
@@ -106,15 +108,15 @@ fn flags(entry: &mut CredentialPolicy, value: &str) -> Applied {
     let mut idle = Vec::new();
     for word in names(&value.to_uppercase())? {
         match &*word {
-            "RESTARTABLE" | "RESTARTPREEMPT" | "PREEMPTSPV" => {}
+            "RESTARTABLE" | "RESTARTPREEMPT" | "PREEMPTSPV" => idle.push(word),
             "RUNNOW" => entry.flags.extend([Flag::Ntr, Flag::IgnAll]),
             _ => drop(entry.flags.insert(choice(&word)?)),
         }
-        idle.extend((word.contains("PREEMPT") || word.contains("RESTART")).then_some(word));
     }
     if idle.is_empty() {
         Ok(())
     } else {
-        note(format!("{} has no effect: {NO_PREEMPTION}", idle.join(":")))
+        let why = "only PREEMPTEE makes a job a victim, and qsub -r says whether it can be rerun";
+        note(format!("{} has no effect: {why}", idle.join(":")))
     }
 }

@@ -51,6 +51,8 @@ const DEFAULTS: &str = "
     ENABLENEGJOBPRIORITY FALSE
     REJECTNEGPRIOJOBS FALSE
     JOBPRIOACCRUALPOLICY QUEUEPOLICY
+    ENABLEPOSUSERPRIORITY FALSE
+    PREEMPTPOLICY REQUEUE
     JOBMAXOVERRUN 0";
 
 /// Where the balanced policy differs. Priority is then the queue's, unless weights add to it.

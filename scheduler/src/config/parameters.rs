@@ -4,7 +4,7 @@ use super::{
     Applied, Reader, Remark, STYLE, error, no_effect, note,
     syntax::Statement,
     unsupported,
-    values::{choice, number, seconds, switch, whole, words},
+    values::{choice, method, number, seconds, switch, whole, words},
 };
 use crate::{
     AdminLevel, Component, Factor,
@@ -90,6 +90,15 @@ impl Reader<'_> {
         let word = value.to_uppercase();
         match name {
             STYLE => drop(choice::<Style>(value)?),
+            "PREEMPTPOLICY" | "PREEMPTIONPOLICY" => policy.preemption.method = method(value)?,
+            "JOBPREEMPTMINACTIVETIME" => policy.preemption.least_run = seconds(value)?,
+            "ENABLEPOSUSERPRIORITY" => policy.weights.users_may_raise = switch(value)?,
+            "BACKFILLPOLICY" | "BACKFILLTYPE" if word == "PREEMPT" => {
+                policy.backfill.choice = BackfillChoice::FirstFit;
+                note(
+                    "it acts as FIRSTFIT: backfill delays no booking, so it need not be preempted",
+                )?;
+            }
             "BACKFILLPOLICY" | "BACKFILLTYPE" => {
                 policy.backfill.choice = match switch(value) {
                     Ok(true) => BackfillChoice::FirstFit,
@@ -140,6 +149,7 @@ impl Reader<'_> {
                 _ => return error("it must be ALWAYS, QUEUEPOLICY or FULLPOLICY"),
             },
             "ADMIN1" | "ADMINS" => self.admins(AdminLevel::Full, value),
+            "ADMINHOSTS" | "ADMINHOST" => self.admin_hosts(value)?,
             "ADMIN2" => self.admins(AdminLevel::Jobs, value),
             "ADMIN3" => self.admins(AdminLevel::Viewing, value),
             "RESOURCELIMITPOLICY" | "RESLIMITPOLICY" => self.resource_limits(&word)?,

@@ -3,8 +3,7 @@
 use jiff::civil::Weekday;
 
 use super::{
-    Applied, Reader, error, no_effect, note,
-    unsupported::{self, NO_PREEMPTION},
+    Applied, Reader, error, no_effect, note, unsupported,
     values::{choice, features, name, names, seconds, whole, words},
 };
 use crate::{Kind, reservations::Standing};
@@ -112,7 +111,7 @@ fn flags(rule: &mut Standing, text: &str) -> Applied {
             // A reservation moves off nodes that fail, and takes busy ones if it must.
             "SPACEFLEX" | "IGNSTATE" | "FORCE" | "DEDICATEDRESOURCE" | "STANDINGRES" => {}
             "OWNERPREEMPT" | "PREEMPTEE" => {
-                remark = note(format!("{flag} has no effect: {NO_PREEMPTION}"))
+                remark = note(format!("{flag} has no effect: only a PREEMPTOR preempts"))
             }
             _ => return error(format!("the flag {flag} cannot be honoured")),
         }

@@ -2,8 +2,6 @@
 
 use super::{Applied, error, no_effect};
 
-pub(super) const NO_PREEMPTION: &str = "no job is preempted as yet";
-
 /// Names, where a `*` at the end stands for anything.
 const PARAMETERS: &[(&str, &str)] = &[
     (
@@ -16,7 +14,7 @@ const PARAMETERS: &[(&str, &str)] = &[
     ),
     ("ADMIN4", "it grants no command that other users lack"),
     ("DEFER*", "a job is never deferred: it starts as soon as it can"),
-    ("PREEMPT*", NO_PREEMPTION),
+    ("PREEMPT*", "victims are chosen by lost work, cores and priority, with no weights to set"),
     ("RESDEPTH", "a node takes any number of reservations"),
     ("ENABLEMULTIREQJOBS", "a request may always have several parts"),
     ("ENFORCERESOURCELIMITS", "RESOURCELIMITPOLICY alone says what is enforced"),

@@ -6,11 +6,16 @@ use itertools::Itertools;
 use strum::VariantNames;
 use torsion_proto::resources::Span;
 
-use crate::Name;
+use crate::{Method, Name};
 
 pub(crate) fn choice<T: FromStr + VariantNames>(text: &str) -> Result<T, String> {
     let word = text.trim().trim_matches(['[', ']']).to_uppercase();
     word.parse().map_err(|_| format!("{text:?} is not one of {}", T::VARIANTS.iter().join(", ")))
+}
+
+/// No core is ever given to two working jobs, so Maui's OVERCOMMIT comes to stopping one.
+pub(super) fn method(text: &str) -> Result<Method, String> {
+    if text.eq_ignore_ascii_case("OVERCOMMIT") { Ok(Method::Suspend) } else { choice(text) }
 }
 
 pub(super) fn whole<T: FromStr>(text: &str) -> Result<T, String> {

@@ -10,7 +10,7 @@ pub(crate) struct Agenda {
     pub(super) changed: bool,
     pub(super) arrivals: Vec<JobNumber>,
     /// Whether the last pass left a job waiting for which there was room.
-    pub(super) held_back: bool,
+    pub held_back: bool,
     pub(super) due: Option<Timestamp>,
     pub(super) last_end: Option<Timestamp>,
     /// The balanced policy: whose job was the last to start as the oldest.
@@ -37,7 +37,7 @@ impl Agenda {
         }
     }
 
-    pub(super) fn wake_at(&mut self, time: Timestamp) {
+    pub fn wake_at(&mut self, time: Timestamp) {
         self.due = Some(self.due.map_or(time, |due| due.min(time)));
     }
 }

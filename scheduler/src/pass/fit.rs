@@ -29,7 +29,7 @@ impl Scheduler {
             let placement = placement.ok_or(Misfit::Nodes)?;
             let usage = job.usage_on(placement.shares(), now, self.cluster.capacity);
             self.check_limits(job, usage, level, now).map_err(Misfit::Limit)?;
-            let held = self.cluster.usage_held(job, placement.shares(), now);
+            let held = self.cluster.usage_held(job, placement.shares(), job.window(now).end);
             let starved = self.booking_starved_by(job, held, now).filter(|_| !has_booking);
             starved.map_or(Ok(placement), |id| Err(Misfit::Starves(id)))
         };

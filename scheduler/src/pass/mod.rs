@@ -8,6 +8,7 @@ mod agenda;
 mod allowance;
 mod backfill;
 mod fit;
+mod preempt;
 mod promise;
 
 use std::{collections::BinaryHeap, sync::Arc};
@@ -15,17 +16,20 @@ use std::{collections::BinaryHeap, sync::Arc};
 pub(crate) use agenda::Agenda;
 use allowance::Allowance;
 pub(crate) use fit::Misfit;
+use preempt::Follower;
 use promise::Elders;
 use rustc_hash::FxHashSet;
 use torsion_proto::{JobId, Timestamp, resources::Request};
 
 use crate::{
-    Flag, Placement, Reason, Scheduler, Stage,
+    Flag, Method, Placement, Preemption, Reason, Scheduler, Stage,
     cluster::{Ask, Booking},
     policy::{BackfillChoice, Level, Style},
+    preemption::Prospects,
     queue::{LineId, Ticket, Turn},
+    running::{Phase, Running},
     terms::Job,
-    time::{elapsed, known},
+    time::known,
 };
 
 /// How soon a job is looked at again when nothing but the passing of time can let it start.
@@ -37,10 +41,38 @@ pub struct Start {
     pub placement: Placement,
 }
 
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Decision {
+    Start(Start),
+    Resume(JobId),
+    Preempt(Preemption),
+}
+
+impl Decision {
+    /// The job that gets to run.
+    pub fn job(&self) -> JobId {
+        match self {
+            Self::Start(Start { job, .. })
+            | Self::Resume(job)
+            | Self::Preempt(Preemption { beneficiary: job, .. }) => *job,
+        }
+    }
+
+    /// Not set for a job that has its place already.
+    pub fn placement(&self) -> Option<&Placement> {
+        match self {
+            Self::Start(Start { placement, .. }) | Self::Preempt(Preemption { placement, .. }) => {
+                Some(placement)
+            }
+            Self::Resume(_) => None,
+        }
+    }
+}
+
 impl Scheduler {
-    /// Every job that should start now; each counts as started from here on. It costs nothing if
+    /// All that should be done now; each decision is counted from here on. It costs nothing if
     /// nothing has changed.
-    pub fn plan(&mut self, now: Timestamp) -> Vec<Start> {
+    pub fn plan(&mut self, now: Timestamp) -> Vec<Decision> {
         self.catch_up(now);
         let eager = self.site.policy.books_firmly();
         if self.needs_pass(eager, now) { self.pass(eager, now) } else { Vec::new() }
@@ -67,7 +99,7 @@ impl Scheduler {
     fn needs_pass(&mut self, eager: bool, now: Timestamp) -> bool {
         let Agenda { changed, arrivals, held_back, due, .. } = &self.agenda;
         let matters = |&number| {
-            self.waiting.find_first(number).is_some_and(|(line, _)| {
+            self.waiting.fronts_of(number).any(|(line, _)| {
                 let job = self.waiting.job(line);
                 job.terms.has_idle_limit
                     || (!job.terms.rules.is_empty() && self.waits_on_clock(job, now))
@@ -82,23 +114,25 @@ impl Scheduler {
     }
 
     /// With `eager`, every booking is worked out, needed or not.
-    pub(crate) fn pass(&mut self, eager: bool, now: Timestamp) -> Vec<Start> {
-        let mut starts = Vec::new();
+    pub(crate) fn pass(&mut self, eager: bool, now: Timestamp) -> Vec<Decision> {
+        let mut decisions = Vec::new();
         loop {
             (self.agenda.changed, self.agenda.held_back, self.agenda.due) = (false, false, None);
             if self.has_idle_limits {
                 self.admit_idle(now);
             }
-            let before = starts.len();
+            let before = decisions.len();
+            self.book_comebacks(now);
             if eager || self.waiting.lines().any(|(_, job, _)| self.may_fit(job)) {
-                Pass::new(self, eager, now, &mut starts).run();
+                Pass::new(self, eager, now, &mut decisions).run();
                 self.waiting.sweep();
             }
+            self.come_back(now, &mut decisions);
             // A start makes room under an idle limit, and may undo a booking that held a job back.
             let may_follow =
                 self.agenda.held_back || (self.has_idle_limits && self.idle.has_refused());
-            if starts.len() == before || !may_follow {
-                return starts;
+            if decisions.len() == before || !may_follow {
+                return decisions;
             }
         }
     }
@@ -118,7 +152,30 @@ impl Scheduler {
 
     /// A cheap test that most jobs on a busy cluster fail.
     fn may_fit(&self, job: &Job) -> bool {
-        u64::from(job.cores) <= self.cluster.unused_cores
+        let reclaimable = if job.terms.is_preemptor { self.preemptions.preemptee_cores } else { 0 };
+        u64::from(job.cores) <= self.cluster.unused_cores + reclaimable
+    }
+
+    /// Takes a job from the queue to its place, where it waits for any victims to make way.
+    pub(crate) fn start(
+        &mut self,
+        line: LineId,
+        ticket: Ticket,
+        placement: Placement,
+        victims: Vec<(JobId, Method)>,
+        now: Timestamp,
+    ) -> Decision {
+        let (id, job) = (ticket.id, self.waiting.job(line).clone());
+        let mut running = Running::new(job, placement.shares().to_vec(), ticket.arrival.since, now);
+        self.waiting.take(line, ticket);
+        if victims.is_empty() {
+            self.occupy(id, running);
+            return Decision::Start(Start { job: id, placement });
+        }
+        running.phase = Phase::Awaited;
+        self.occupy(id, running);
+        self.preemptions.begin(id, victims.clone());
+        Decision::Preempt(Preemption { beneficiary: id, placement, victims })
     }
 
     fn waits_on_clock(&self, job: &Job, now: Timestamp) -> bool {
@@ -138,7 +195,7 @@ struct Pass<'a> {
     now: Timestamp,
     eager: bool,
     level: Level,
-    starts: &'a mut Vec<Start>,
+    decisions: &'a mut Vec<Decision>,
     allowance: Allowance,
     /// The blocked jobs that have a right to a booking, in order. The first `booked` have it.
     entitled: Vec<Turn>,
@@ -151,6 +208,11 @@ struct Pass<'a> {
     /// Whether any job was passed over for a soft limit.
     has_soft_refusal: bool,
     elders: Elders,
+    /// Whether any waiting job could find room where no core is unused.
+    may_preempt: bool,
+    /// Listed when the first preemptor needs them.
+    prospects: Option<Prospects>,
+    followers: Vec<Follower>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -158,6 +220,8 @@ enum Outcome {
     Started,
     /// It waits for nodes, so a booking would help it.
     Blocked,
+    /// A preemptor that can start once another's victims have made way.
+    Follows,
     Ineligible,
 }
 
@@ -166,16 +230,21 @@ impl<'a> Pass<'a> {
         scheduler: &'a mut Scheduler,
         eager: bool,
         now: Timestamp,
-        starts: &'a mut Vec<Start>,
+        decisions: &'a mut Vec<Decision>,
     ) -> Self {
         Self {
             allowance: Allowance::new(&scheduler.site.policy),
             previous: scheduler.cluster.lift(|booking| !booking.firm),
+            may_preempt: scheduler.preemptions.preemptee_cores > 0
+                && (scheduler.waiting.lines())
+                    .any(|(_, job, _)| job.terms.is_preemptor && scheduler.may_fit(job)),
+            prospects: None,
+            followers: Vec::new(),
             scheduler,
             now,
             eager,
             level: Level::Soft,
-            starts,
+            decisions,
             entitled: Vec::new(),
             booked: 0,
             roomless: FxHashSet::default(),
@@ -198,6 +267,7 @@ impl<'a> Pass<'a> {
         if self.eager {
             self.settle();
         }
+        self.dismiss_followers();
         self.set_alarm();
     }
 
@@ -208,13 +278,13 @@ impl<'a> Pass<'a> {
         }
         let mut turns = self.fronts();
         let mut for_backfill = Vec::new();
-        let starts_before = self.starts.len();
+        let starts_before = self.decisions.len();
         while let Some(turn) = turns.pop().filter(|_| self.has_work()) {
             let is_firm = self.has_firm_booking(turn.ticket());
             self.has_blocked |= is_firm;
             let scheduler = &*self.scheduler;
             // A start may have lowered the rank of its owner's other jobs.
-            if self.starts.len() > starts_before {
+            if self.decisions.len() > starts_before {
                 let current = scheduler.turn(turn.line, turn.ticket(), self.now);
                 if turns.peek().is_some_and(|next| current < *next) {
                     turns.push(current);
@@ -240,7 +310,7 @@ impl<'a> Pass<'a> {
     }
 
     fn has_work(&self) -> bool {
-        self.eager || self.scheduler.cluster.unused_cores > 0
+        self.eager || self.may_preempt || self.scheduler.cluster.unused_cores > 0
     }
 
     /// The first job of each line that could start or be booked.
@@ -249,7 +319,10 @@ impl<'a> Pass<'a> {
         let (mut turns, mut refusals) = (Vec::new(), Refusals::default());
         for (id, job, line) in scheduler.waiting.lines() {
             let is_in_play = scheduler.may_fit(job) || self.allowance.may_block_others(job);
-            if !is_in_play || line.could_run == Some((scheduler.cluster.layout, false)) {
+            if !is_in_play
+                || job.terms.is_owed()
+                || line.could_run == Some((scheduler.cluster.layout, false))
+            {
                 continue;
             }
             let Some(ticket) = line.front() else { continue };
@@ -270,7 +343,7 @@ impl<'a> Pass<'a> {
     /// Says whether the next job of the same line is worth a turn too.
     fn take_turn(&mut self, turn: Turn) -> bool {
         match self.try_start(turn.line, turn.ticket()) {
-            Outcome::Started => true,
+            Outcome::Started | Outcome::Follows => true,
             Outcome::Ineligible => false,
             Outcome::Blocked if !self.could_run(turn.line) => false,
             Outcome::Blocked => {
@@ -289,19 +362,22 @@ impl<'a> Pass<'a> {
         if let Err(reason) = self.scheduler.check_eligible(&job, ticket, self.level, now) {
             return self.refuse(&job, &reason);
         }
+        match self.try_free_cores(&job, line, ticket) {
+            Outcome::Blocked if job.terms.is_preemptor => self.try_preempt(line, ticket),
+            outcome => outcome,
+        }
+    }
+
+    fn try_free_cores(&mut self, job: &Job, line: LineId, ticket: Ticket) -> Outcome {
+        let now = self.now;
         if !self.has_room(line) {
             return Outcome::Blocked;
         }
-        if self.booked < self.entitled.len() || !self.elders.is_promised(ticket) {
-            self.settle();
-        }
+        self.settle_ahead_of(ticket);
         let own_booking = self.scheduler.cluster.lift_one(ticket.id);
-        match self.scheduler.fit(Ask::new(&job, now, now), self.level, own_booking.is_some()) {
+        match self.scheduler.fit(Ask::new(job, now, now), self.level, own_booking.is_some()) {
             Ok(placement) => {
-                let (shares, waited) = (placement.shares().to_vec(), elapsed(ticket.since, now));
-                self.scheduler.waiting.take(line, ticket);
-                self.scheduler.run(ticket.id, job, shares, now, waited);
-                self.starts.push(Start { job: ticket.id, placement });
+                self.decisions.push(self.scheduler.start(line, ticket, placement, Vec::new(), now));
                 self.note_start(ticket);
                 Outcome::Started
             }
@@ -309,7 +385,8 @@ impl<'a> Pass<'a> {
                 own_booking.into_iter().for_each(|booking| self.scheduler.cluster.hold(booking));
                 self.scheduler.agenda.held_back = true;
                 match misfit {
-                    Misfit::Limit(reason) => self.refuse(&job, &reason),
+                    Misfit::Limit(reason) => self.refuse(job, &reason),
+                    Misfit::Starves(_) if job.terms.is_preemptor => Outcome::Blocked,
                     Misfit::Starves(_) => Outcome::Ineligible,
                     Misfit::Nodes => Outcome::Blocked,
                 }
@@ -329,6 +406,19 @@ impl<'a> Pass<'a> {
 
     fn could_run(&mut self, line: LineId) -> bool {
         self.scheduler.could_run(line, self.now)
+    }
+
+    fn settle_ahead_of(&mut self, ticket: Ticket) {
+        if self.booked < self.entitled.len() || !self.elders.is_promised(ticket) {
+            self.settle();
+        }
+    }
+
+    /// Puts off again the bookings that are not firm.
+    fn unsettle(&mut self) {
+        let policy = &self.scheduler.site.policy;
+        self.booked = if policy.books_firmly() { self.booked } else { 0 };
+        self.previous.extend(self.scheduler.cluster.lift(|booking| !booking.firm));
     }
 
     /// Works out the bookings that have been put off.
@@ -369,7 +459,9 @@ impl<'a> Pass<'a> {
         let previous = self.scheduler.cluster.lift_one(id);
         // In a reservation, room depends on other jobs: the search for a booking decides.
         let is_confined = self.scheduler.waiting.job(line).terms.needs_reservation();
-        if outcome == Outcome::Blocked && (is_confined || self.could_run(line)) {
+        if matches!(outcome, Outcome::Blocked | Outcome::Follows)
+            && (is_confined || self.could_run(line))
+        {
             let Scheduler { cluster, waiting, .. } = &mut *self.scheduler;
             cluster.book((id, waiting.job(line)), true, self.now, self.now, previous);
         }
@@ -386,6 +478,7 @@ impl<'a> Pass<'a> {
         let is_plain = policy.backfill.choice == BackfillChoice::FirstFit
             && (policy.backfill.depth, policy.backfill.chunk_cores) == (0, 0);
         self.has_blocked
+            && (!job.terms.is_preemptor || job.terms.has(Flag::NoBf))
             && (job.terms.has(Flag::NoBf)
                 || policy.backfill.choice == BackfillChoice::None
                 || !(self.allowance.has_room(job) || (policy.style == Style::Balanced && is_plain)))

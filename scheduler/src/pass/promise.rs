@@ -43,6 +43,7 @@ impl Pass<'_> {
         }
         let fronts = scheduler.waiting.lines().filter_map(|(id, job, line)| {
             let is_out = job.terms.has(Flag::NoReservation)
+                || job.terms.is_owed()
                 || line.could_run == Some((scheduler.cluster.layout, false))
                 || scheduler.check_runnable(job, Level::Soft, self.now).is_err();
             Some(scheduler.turn_by_age(id, line.front().filter(|_| !is_out)?, self.now))
@@ -87,8 +88,7 @@ impl Pass<'_> {
         };
         self.served(elder);
         // The next promise comes before the other bookings, as this one did.
-        self.previous.extend(self.scheduler.cluster.lift(|booking| !booking.firm));
-        self.booked = 0;
+        self.unsettle();
         self.pass_promise_on();
         let Pass { entitled, elders, scheduler, .. } = self;
         entitled.retain(|turn| {
@@ -177,6 +177,6 @@ impl Pass<'_> {
         let walltime = self.scheduler.waiting.job(turn.line).request.walltime;
         let long = walltime.filter(|&walltime| walltime > SHORT_WALLTIME && !outranks);
         let patience = long.map_or(0, |walltime| walltime.saturating_mul(PATIENCE));
-        turn.ticket().since.saturating_add_unsigned(patience.min(LONGEST_PATIENCE))
+        turn.ticket().arrival.since.saturating_add_unsigned(patience.min(LONGEST_PATIENCE))
     }
 }

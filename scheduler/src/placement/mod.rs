@@ -22,7 +22,7 @@ pub struct Offer<'a> {
 }
 
 /// What a job takes from one node.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
 pub struct Share {
     pub node: NodeId,
     pub amount: Amount,
@@ -114,6 +114,17 @@ impl Placement {
             && (taken.len() == 1 || taken.iter().map(|(offer, _)| offer.id).all_unique());
         let shares = taken.iter().map(|(offer, amount)| Share { node: offer.id, amount: *amount });
         is_whole.then(|| Self(shares.collect()))
+    }
+
+    /// The placement that these shares once were, if what their nodes offer still bears it.
+    pub(crate) fn again<'a>(
+        request: &Request,
+        shares: &[Share],
+        offer: impl Fn(NodeId) -> Option<Offer<'a>>,
+    ) -> Option<Self> {
+        let offers: Vec<_> = shares.iter().map(|share| offer(share.node)).collect::<Option<_>>()?;
+        let taken = offers.iter().zip(shares).map(|(offer, share)| (offer, share.amount));
+        Self::checked(request, &taken.collect_vec())
     }
 
     pub fn shares(&self) -> &[Share] {

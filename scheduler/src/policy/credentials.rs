@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantArray, VariantNames};
 
 use super::{HostPattern, Limit, Sharing};
-use crate::Name;
+use crate::{Method, Name};
 
 /// The kinds of credential. A queue is a class to Maui.
 #[derive(
@@ -47,6 +47,9 @@ pub(crate) struct CredentialPolicy {
     pub accounts: AccessList,
     pub flags: BTreeSet<Flag>,
     pub service: Service,
+    /// A QOS's own PREEMPTPOLICY and PREEMPTMINTIME.
+    pub method: Option<Method>,
+    pub least_run: Option<u64>,
     pub sharing: Option<Sharing>,
     pub hosts: Option<HostPattern>,
     pub features: Option<Vec<String>>,

@@ -19,7 +19,7 @@ use strum::{EnumString, VariantNames};
 pub use weights::{Component, Factor};
 pub(crate) use weights::{Weight, Weights};
 
-use crate::{Name, reservations::Standing};
+use crate::{Method, Name, reservations::Standing};
 
 /// The entry that stands in for every name that lacks a setting of its own.
 pub(crate) const DEFAULT: &str = "DEFAULT";
@@ -32,12 +32,14 @@ pub struct Policy {
     pub(crate) fairshare: Fairshare,
     pub(crate) backfill: Backfill,
     pub(crate) bookings: Bookings,
+    pub(crate) preemption: Yielding,
     pub(crate) nodes: Nodes,
     /// SYSCFG, and the limits on any one job.
     pub(crate) system: CredentialPolicy,
     pub(crate) credentials: BTreeMap<Kind, BTreeMap<Name, CredentialPolicy>>,
     pub(crate) standing: BTreeMap<Name, Standing>,
     pub(crate) admins: BTreeMap<Name, AdminLevel>,
+    pub(crate) admin_hosts: Vec<String>,
     pub(crate) enforces_memory: bool,
     pub(crate) in_effect: BTreeMap<String, String>,
 }
@@ -61,11 +63,13 @@ impl Policy {
             fairshare: Fairshare::default(),
             backfill: Backfill::default(),
             bookings: Bookings::default(),
+            preemption: Yielding { method: Method::Requeue, least_run: 0 },
             nodes: Nodes::default(),
             system: CredentialPolicy::default(),
             credentials: BTreeMap::new(),
             standing: BTreeMap::new(),
             admins: BTreeMap::new(),
+            admin_hosts: Vec::new(),
             enforces_memory: false,
             in_effect: BTreeMap::new(),
         }
@@ -84,6 +88,11 @@ impl Policy {
 
     pub fn admin_level(&self, user: &str) -> Option<AdminLevel> {
         self.admins.get(user).max(self.admins.get("ALL")).copied()
+    }
+
+    /// The hosts, beside the server's, from which the ADMIN lists count.
+    pub fn admin_hosts(&self) -> &[String] {
+        &self.admin_hosts
     }
 
     /// A site that names its admins keeps the diagnostic commands for them.
@@ -203,4 +212,12 @@ pub(crate) enum Tenure {
 pub(crate) struct Bucket {
     pub depth: Option<u32>,
     pub qos: Vec<Name>,
+}
+
+/// How a preemptee makes way.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Yielding {
+    pub method: Method,
+    /// It is safe until it has run for so many seconds.
+    pub least_run: u64,
 }

@@ -38,6 +38,7 @@ pub enum Factor {
     FsQos,
     QueueTime,
     XFactor,
+    UserPrio,
     TargetQueueTime,
     TargetXFactor,
     Node,
@@ -56,7 +57,7 @@ impl Factor {
         match self {
             User | Group | Account | Class | Qos => Component::Cred,
             FsUser | FsGroup | FsAccount | FsClass | FsQos => Component::Fs,
-            QueueTime | XFactor => Component::Service,
+            QueueTime | XFactor | UserPrio => Component::Service,
             TargetQueueTime | TargetXFactor => Component::Target,
             Node | Proc | Mem | Ps | Pe | Walltime | UProc | UJob => Component::Res,
         }
@@ -86,9 +87,16 @@ pub(crate) struct Weights {
     pub reject_negative: bool,
     /// A job's wait counts even while an idle limit blocks it.
     pub always_accrue: bool,
+    /// A `qsub -p` above zero counts too.
+    pub users_may_raise: bool,
 }
 
 impl Weights {
+    /// Whether a waiting job's priority can pass that of a running one while nothing happens.
+    pub fn can_rise(&self) -> bool {
+        self.can_reorder() || self.factors.get(&Factor::QueueTime).is_some_and(|w| w.weight > 0.0)
+    }
+
     /// Whether one waiting job can overtake another while nothing happens.
     pub fn can_reorder(&self) -> bool {
         self.factors.iter().any(|(factor, weight)| {

@@ -14,6 +14,9 @@ impl Scheduler {
         now: Timestamp,
     ) -> Result<(), Reason> {
         self.check_runnable(job, level, now)?;
+        if let Some((beneficiary, _)) = self.preemptions.fate_of(ticket.id) {
+            return Err(Reason::MakingWay(beneficiary));
+        }
         if self.site.policy.weights.reject_negative && self.priority_of(job, ticket, now) < 0.0 {
             return Err(Reason::NegativePriority);
         }
@@ -68,15 +71,14 @@ impl Scheduler {
         let mut running = job.terms.rules.iter().filter(|rule| rule.limit.stage == Stage::Running);
         running.find_map(|rule| {
             let mut others = self.ledger[rule.account].running;
-            let mut sharing = self.cluster.bookings.iter().filter(|booking| {
-                booking.window.start < end && booking.job.terms.accounts.contains(&rule.account)
+            let mut sharing = self.cluster.kept().filter(|(_, kept, _, window)| {
+                window.start < end && kept.terms.accounts.contains(&rule.account)
             });
-            let starved = sharing.find(|booking| {
-                others +=
-                    booking.job.usage_on(booking.placement.shares(), now, self.cluster.capacity);
+            let starved = sharing.find(|(_, kept, shares, _)| {
+                others += kept.usage_on(shares, now, self.cluster.capacity);
                 !rule.allows(others, usage, Level::Hard, now)
             });
-            starved.map(|booking| booking.id)
+            starved.map(|(id, ..)| id)
         })
     }
 }

@@ -75,7 +75,7 @@ impl Scheduler {
                 continue;
             }
             let level = if broken(Level::Soft).is_some() { Level::Hard } else { Level::Soft };
-            let newly = if self.idle.has_run { now } else { ticket.since };
+            let newly = if self.idle.has_run { now } else { ticket.arrival.since };
             gate.admitted
                 .insert(ticket.id, (self.idle.admitted_at(ticket.id).unwrap_or(newly), level));
             job.terms.accounts.iter().for_each(|&id| *counted.entry(id).or_default() += usage);

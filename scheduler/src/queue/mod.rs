@@ -7,4 +7,4 @@ mod waiting;
 
 pub(crate) use idle::IdleGate;
 pub(crate) use priority::{SHORT_WALLTIME, Turn};
-pub(crate) use waiting::{LineId, Ticket, Waiting};
+pub(crate) use waiting::{Arrival, LineId, Ticket, Waiting};

@@ -7,7 +7,7 @@ use torsion_proto::Timestamp;
 
 use super::{LineId, Ticket};
 use crate::{
-    Factor, Flag, Kind, Measure, Scheduler, SystemPriority, TargetKind,
+    Component, Factor, Flag, Kind, Measure, Scheduler, SystemPriority, TargetKind,
     policy::Style,
     terms::{Job, Terms},
     time::elapsed,
@@ -26,6 +26,8 @@ const HIGHEST: f64 = 1e15;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rank {
     pub priority: OrderedFloat<f64>,
+    /// A preemptor goes before the jobs that it would only have to stop again.
+    preempts: bool,
     /// The balanced policy: its owner holds no more than half of the cluster.
     modest: bool,
     /// The balanced policy: its wait over its size.
@@ -62,8 +64,10 @@ impl Scheduler {
 
     /// By priority, and then by nothing but the time of arrival.
     pub(crate) fn turn_by_age(&self, line: LineId, ticket: Ticket, now: Timestamp) -> Turn {
-        let priority = OrderedFloat(self.priority_of(self.waiting.job(line), ticket, now));
-        let rank = Rank { priority, modest: true, urgency: OrderedFloat(0.0) };
+        let job = self.waiting.job(line);
+        let (priority, preempts) =
+            (self.priority_of(job, ticket, now).into(), job.terms.is_preemptor);
+        let rank = Rank { priority, preempts, modest: true, urgency: OrderedFloat(0.0) };
         Turn { rank, ticket: Reverse(ticket), line }
     }
 
@@ -73,10 +77,30 @@ impl Scheduler {
     }
 
     pub(crate) fn priority_of(&self, job: &Job, ticket: Ticket, now: Timestamp) -> f64 {
+        self.priority_after(job, self.waited(job, ticket, now), now)
+    }
+
+    pub(crate) fn priority_after(&self, job: &Job, waited: f64, now: Timestamp) -> f64 {
+        self.priority_from(|_| true, job, waited, now)
+    }
+
+    /// What its credentials and an admin give it.
+    pub(crate) fn fixed_priority(&self, job: &Job, now: Timestamp) -> f64 {
+        self.priority_from(|component| component == Component::Cred, job, 0.0, now)
+    }
+
+    fn priority_from(
+        &self,
+        counts: impl Fn(Component) -> bool,
+        job: &Job,
+        waited: f64,
+        now: Timestamp,
+    ) -> f64 {
         let weights = &self.site.policy.weights;
-        let components = job.terms.formula.iter().map(|(_, component, factors)| {
+        let components = job.terms.formula.iter().filter(|(component, ..)| counts(*component));
+        let components = components.map(|(_, component, factors)| {
             let each = factors.iter().map(|&(factor, weight)| {
-                weight.weight * weight.capped(self.factor(factor, job, ticket, now))
+                weight.weight * weight.capped(self.factor(factor, job, waited, now))
             });
             component.weight * component.capped(each.sum())
         });
@@ -91,12 +115,11 @@ impl Scheduler {
     }
 
     /// Before its cap and weight.
-    pub(crate) fn factor(&self, factor: Factor, job: &Job, ticket: Ticket, now: Timestamp) -> f64 {
+    pub(crate) fn factor(&self, factor: Factor, job: &Job, waited: f64, now: Timestamp) -> f64 {
         let terms = &*job.terms;
         let own = |kind| terms.credential(kind).map_or(0.0, |credential| credential.priority);
-        let waited = || self.waited(job, ticket, now);
         let least_walltime = self.site.policy.weights.least_walltime as f64;
-        let expansion = || (waited() + walltime(job)) / walltime(job).max(least_walltime);
+        let expansion = || (waited + walltime(job)) / walltime(job).max(least_walltime);
         // It soars as the target comes near, and stays at its peak beyond.
         let nearness = |target: Option<f64>, value: f64| {
             target.map_or(0.0, |target| (target - value).max(0.0001).powi(-2))
@@ -113,10 +136,14 @@ impl Scheduler {
             Factor::FsAccount => self.fairshare_gap(terms, Kind::Account, now),
             Factor::FsClass => self.fairshare_gap(terms, Kind::Class, now),
             Factor::FsQos => self.fairshare_gap(terms, Kind::Qos, now),
-            Factor::QueueTime => waited() / 60.0,
+            Factor::QueueTime => waited / 60.0,
+            Factor::UserPrio => match self.site.policy.weights.users_may_raise {
+                true => terms.wishes.user_priority.into(),
+                false => terms.wishes.user_priority.min(0).into(),
+            },
             Factor::XFactor => expansion(),
             Factor::TargetQueueTime => {
-                nearness(terms.service.queue_time_target.map(|target| target as f64), waited())
+                nearness(terms.service.queue_time_target.map(|target| target as f64), waited)
             }
             Factor::TargetXFactor => nearness(terms.service.expansion_target, expansion()),
             Factor::Node => job.nodes().into(),
@@ -147,10 +174,10 @@ impl Scheduler {
     }
 
     /// In seconds. Time behind an idle limit does not count, or stuffing the queue would pay.
-    fn waited(&self, job: &Job, ticket: Ticket, now: Timestamp) -> f64 {
+    pub(crate) fn waited(&self, job: &Job, ticket: Ticket, now: Timestamp) -> f64 {
         let since = match job.terms.has_idle_limit && !self.site.policy.weights.always_accrue {
             true => self.idle.admitted_at(ticket.id).unwrap_or(now),
-            false => ticket.since,
+            false => ticket.arrival.since,
         };
         elapsed(since, now) as f64
     }

@@ -8,11 +8,13 @@ use std::{cmp::Reverse, collections::BinaryHeap, sync::Arc};
 
 use itertools::Itertools;
 use jiff::tz::TimeZone;
+use rustc_hash::FxHashMap;
 pub use summary::{Sample, SizeClass, Summary, Waits};
 use torsion_proto::{JobId, Timestamp, resources::Request};
 
 use crate::{
-    Candidate, Credentials, Node, NodeId, Policy, Queue, Scheduler, Wishes, policy::Nodes,
+    Candidate, Credentials, Decision, Method, Node, NodeId, Policy, Queue, Scheduler, Wishes,
+    policy::Nodes, time::elapsed,
 };
 
 /// With nothing running and nothing to come, a job that has not started within this never will.
@@ -74,7 +76,7 @@ impl Workload {
         self.nodes.iter().map(|node| u64::from(node.capacity.cores)).sum()
     }
 
-    /// When each job starts; `None` for one that the policy never lets run. `progress` is told
+    /// When each job first starts; `None` for one that the policy never lets run. `progress` is told
     /// how many have started so far.
     pub fn replay(
         &self,
@@ -86,38 +88,56 @@ impl Workload {
         let mut runs = vec![None; self.jobs.len()];
         let mut arrivals = (0..).zip(&self.jobs).peekable();
         let mut ends = BinaryHeap::<Reverse<(Timestamp, JobId)>>::new();
+        // When each job at work ends, and how long a victim has yet to run.
+        let (mut due, mut left) = (FxHashMap::default(), FxHashMap::default());
         let (mut started, mut now, mut last_event) = (0, Timestamp::MIN, 0);
         loop {
             let arrival = arrivals.peek().map(|(_, job)| self.epoch + job.submit);
             let event = arrival.into_iter().chain(ends.peek().map(|end| end.0.0)).min();
-            let has_waiting = scheduler.waiting.lines().len() > 0;
+            let has_waiting = scheduler.waiting.lines().len() > 0 || !left.is_empty();
             let alarm = scheduler
                 .next_pass()
                 .filter(|&alarm| has_waiting && (event.is_some() || alarm < last_event + PATIENCE));
             let Some(next) = event.into_iter().chain(alarm).min() else { return runs };
             now = now.max(next);
             last_event = event.filter(|&event| event == now).unwrap_or(last_event);
-            while let Some(&Reverse((_, id))) = ends.peek().filter(|end| end.0.0 <= now) {
+            while let Some(&Reverse((end, id))) = ends.peek().filter(|end| end.0.0 <= now) {
                 ends.pop();
-                scheduler.ended(id, now);
+                if due.get(&id) == Some(&end) {
+                    due.remove(&id);
+                    scheduler.ended(id, now);
+                }
             }
             while let Some((number, job)) =
                 arrivals.next_if(|(_, job)| self.epoch + job.submit <= now)
             {
                 let ((who, wishes), request) = ((*job.who).clone(), job.request.clone());
-                let candidate = Candidate { who, request, members: None, since: now, wishes };
-                scheduler.set_candidate(number, Some(candidate));
+                // A trace does not say what a job allows.
+                let wishes = Wishes { rerunnable: true, checkpointable: true, ..wishes };
+                let candidate =
+                    Candidate { who, request, members: None, since: now, place: 0, wishes };
+                scheduler.set_candidates(number, Some(candidate));
             }
-            for start in scheduler.plan(now) {
-                let index = start.job.number as usize;
-                runs[index] = Some(Run { start: now - self.epoch, cores: start.placement.cores() });
-                ends.push(Reverse((
-                    now.saturating_add_unsigned(self.jobs[index].run_time),
-                    start.job,
-                )));
-                started += 1;
-                progress(started);
+            for decision in scheduler.plan(now) {
+                let (id, index) = (decision.job(), decision.job().number as usize);
+                if let Decision::Preempt(preemption) = &decision {
+                    for &(victim, method) in &preemption.victims {
+                        let end = due.remove(&victim);
+                        let goes_on = matches!(method, Method::Suspend | Method::Checkpoint);
+                        left.extend(end.filter(|_| goes_on).map(|end| (victim, elapsed(now, end))));
+                    }
+                }
+                let run_time = left.remove(&id).unwrap_or(self.jobs[index].run_time);
+                let end = now.saturating_add_unsigned(run_time);
+                due.insert(id, end);
+                ends.push(Reverse((end, id)));
+                if let Some(placement) = decision.placement().filter(|_| runs[index].is_none()) {
+                    runs[index] = Some(Run { start: now - self.epoch, cores: placement.cores() });
+                    started += 1;
+                    progress(started);
+                }
             }
+            scheduler.carry_out_preemptions(now);
         }
     }
 

@@ -61,7 +61,13 @@ pub(super) fn parse(text: &str) -> Result<Workload, TraceError> {
     let capacity = Amount::of_cores(cores.unwrap_or(0));
     Ok(Workload {
         jobs,
-        nodes: vec![Node { name: "all".into(), properties: Vec::new(), capacity, available: true }],
+        nodes: vec![Node {
+            name: "all".into(),
+            properties: Vec::new(),
+            capacity,
+            available: true,
+            can_checkpoint: false,
+        }],
         left_out,
         pooled: true,
         epoch: count("UnixStartTime").unwrap_or(0).into(),

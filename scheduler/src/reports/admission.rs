@@ -37,7 +37,8 @@ impl Scheduler {
             return Err(rule.refusal(Level::Hard));
         }
         match self.obstacle(Ask::new(&job, ALL_IDLE, 0), || self.cluster.hosts.values()) {
-            Some(Reason::Reserved(_) | Reason::NeedsReservation(_)) | None => Ok(()),
+            Some(Reason::Reserved(_) | Reason::NeedsReservation(_) | Reason::NoCheckpoints)
+            | None => Ok(()),
             Some(reason) => Err(reason),
         }
     }

@@ -8,8 +8,9 @@ use torsion_proto::{Indices, JobId, JobNumber, Timestamp};
 use crate::{
     Component, Factor, Flag, Kind, Name, Reason, Scheduler, Share, SystemPriority,
     policy::{DEFAULT, Level, Style},
-    queue::{Ticket, Turn},
-    terms::Terms,
+    queue::{Arrival, Ticket, Turn},
+    running::Phase,
+    terms::{Job, Terms},
     time::known,
 };
 
@@ -38,6 +39,18 @@ pub struct RunningJob {
     pub start: Timestamp,
     pub end: Option<Timestamp>,
     pub shares: Vec<Share>,
+    pub suspension: Option<Suspension>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Suspension {
+    pub since: Timestamp,
+    pub by_hand: bool,
+    /// Of its walltime, in seconds.
+    pub left: Option<u64>,
+    /// Unless a preemptor comes first. Not set while it waits for an admin or for a job with no
+    /// walltime.
+    pub resumes: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -94,11 +107,17 @@ impl Scheduler {
             }
         }
         all.sort_unstable_by_key(|&(turn, _)| Reverse(turn));
-        all.into_iter().map(|(turn, members)| self.describe(turn, members, now)).collect()
+        let beneficiaries =
+            self.preemptions.beneficiaries().filter_map(|id| self.beneficiary(id, now));
+        let waiting = all.into_iter().map(|(turn, members)| self.describe(turn, members, now));
+        beneficiaries.chain(waiting).collect()
     }
 
     /// One job or member, and what stops it, whether it is blocked or only waits for nodes.
     pub fn waiting_job(&self, id: JobId, now: Timestamp) -> Option<(WaitingJob, Option<Reason>)> {
+        if let Some(report) = self.beneficiary(id, now) {
+            return Some((report, self.why_awaited(id)));
+        }
         let (line, ticket) = self.waiting.find(id)?;
         let report = self.describe(self.turn(line, ticket, now), id.index.map(Indices::one), now);
         let no_place = || self.why_no_place(self.waiting.job(line), ticket, now);
@@ -111,11 +130,24 @@ impl Scheduler {
     }
 
     pub fn running_job(&self, job: JobId) -> Option<RunningJob> {
-        self.running.get(&job).map(|running| RunningJob {
+        let running = self.running.get(&job)?;
+        let (end, suspension) = match running.phase {
+            Phase::Awaited => return None,
+            Phase::Working => (running.window.end, None),
+            Phase::Suspended { at, by_hand, gone_by } => {
+                let resumes = self.cluster.comeback(job).and_then(|comeback| comeback.due);
+                (
+                    gone_by,
+                    Some(Suspension { since: at, by_hand, left: running.left_at(at), resumes }),
+                )
+            }
+        };
+        Some(RunningJob {
+            suspension,
             job,
             qos: name_of(&running.job.terms, Kind::Qos),
             start: running.window.start,
-            end: known(running.window.end),
+            end: known(end),
             shares: running.shares.clone(),
         })
     }
@@ -127,7 +159,7 @@ impl Scheduler {
             let factors = factors.iter().map(|&(factor, weight)| FactorReport {
                 factor,
                 weight: weight.weight,
-                value: weight.capped(self.factor(factor, job, ticket, now)),
+                value: weight.capped(self.factor(factor, job, self.waited(job, ticket, now), now)),
             });
             let factors: Vec<_> = factors.collect();
             let value = weight.capped(factors.iter().map(|f| f.weight * f.value).sum());
@@ -145,16 +177,30 @@ impl Scheduler {
 
     fn describe(&self, turn: Turn, members: Option<Indices>, now: Timestamp) -> WaitingJob {
         let (job, ticket) = (self.waiting.job(turn.line), turn.ticket());
+        let blocked = self.check_eligible(job, ticket, Level::Hard, now).err();
+        WaitingJob { members, blocked, ..self.eligible(job, ticket, now) }
+    }
+
+    /// A job that has its place, but still waits for its victims.
+    fn beneficiary(&self, id: JobId, now: Timestamp) -> Option<WaitingJob> {
+        let running = self.running.get(&id).filter(|running| running.phase == Phase::Awaited)?;
+        let arrival = Arrival { since: running.queued, place: id.number };
+        let report = self.eligible(&running.job, Ticket { arrival, id }, now);
+        Some(WaitingJob { members: id.index.map(Indices::one), ..report })
+    }
+
+    fn eligible(&self, job: &Job, ticket: Ticket, now: Timestamp) -> WaitingJob {
+        let waited = self.waited(job, ticket, now);
         WaitingJob {
             number: ticket.id.number,
-            members,
-            since: ticket.since,
-            priority: turn.rank.priority.0,
-            expansion_factor: self.factor(Factor::XFactor, job, ticket, now),
+            members: None,
+            since: ticket.arrival.since,
+            priority: self.priority_after(job, waited, now),
+            expansion_factor: self.factor(Factor::XFactor, job, waited, now),
             qos: name_of(&job.terms, Kind::Qos),
             account: name_of(&job.terms, Kind::Account),
             flags: job.terms.flags.iter().copied().collect(),
-            blocked: self.check_eligible(job, ticket, Level::Hard, now).err(),
+            blocked: None,
         }
     }
 }

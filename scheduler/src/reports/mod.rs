@@ -21,7 +21,7 @@ mod outlook;
 mod reasons;
 mod usage;
 
-pub use jobs::{ComponentReport, FactorReport, PriorityReport, RunningJob, WaitingJob};
+pub use jobs::{ComponentReport, FactorReport, PriorityReport, RunningJob, Suspension, WaitingJob};
 pub use nodes::{BackfillWindow, NodeReport, NodeVerdict, ResourceCount};
 pub use outlook::{BookedJob, Estimate, Outlook};
 pub use usage::{CredentialReport, LimitReport, UsageReport};

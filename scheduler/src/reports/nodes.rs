@@ -96,10 +96,10 @@ impl Scheduler {
                 return NodeVerdict { node: host.id, usable_cores: 0, rule };
             }
             // Its own booking takes nothing from it.
-            let rival = self.cluster.bookings.iter().find(|booking| {
-                booking.id != ticket.id
-                    && booking.window.overlap(job.window(now)).is_some()
-                    && booking.placement.shares().iter().any(|share| share.node == host.id)
+            let rival = self.cluster.kept().find(|&(id, _, shares, window)| {
+                id != ticket.id
+                    && window.overlap(job.window(now)).is_some()
+                    && shares.iter().any(|share| share.node == host.id)
             });
             let judge = |heeds_bookings| {
                 let ask = Ask { heeds_bookings, ..Ask::new(job, now, now) };
@@ -108,7 +108,7 @@ impl Scheduler {
             };
             let (usable_cores, cut) = judge(rival.is_some());
             let kept_for = rival.filter(|_| usable_cores < judge(false).0);
-            let kept_for = kept_for.map(|booking| Reason::KeptFor(booking.id.number));
+            let kept_for = kept_for.map(|(id, ..)| self.kept_for(id));
             let rule = cut.map(|cut| cut.reason(&job.terms)).or(kept_for);
             NodeVerdict { node: host.id, usable_cores, rule }
         };
@@ -130,7 +130,7 @@ impl Outlook {
         let hosts = hosts.sorted_by_key(|host| host.id).collect_vec();
 
         // A node offers less only once a window reaches into a booking or a reservation.
-        let bookings = cluster.bookings.iter().map(|booking| booking.window.start);
+        let bookings = cluster.kept().map(|(.., window)| window.start);
         let reservations = scheduler.reservations().flat_map(|reservation| {
             let grace = reservation.access.time_limit.unwrap_or(0);
             [reservation.start, reservation.start.max(now).saturating_add_unsigned(grace)]

@@ -7,7 +7,7 @@ use serde::Serialize;
 use torsion_proto::{JobId, Timestamp};
 
 use super::jobs::as_text;
-use crate::{Candidate, Scheduler, Share, time::known};
+use crate::{Candidate, Scheduler, Share, running::Phase, time::known};
 
 /// Bounds the work of one estimate: passes, times the lines and nodes that each may look at.
 const EFFORT: usize = 20_000_000;
@@ -56,11 +56,12 @@ impl Outlook {
     /// The jobs that hold a reservation, the earliest first.
     pub fn bookings(&mut self) -> Vec<BookedJob> {
         self.book_all();
-        let bookings = self.scheduler.cluster.bookings.iter().map(|booking| BookedJob {
-            job: booking.id,
-            start: known(booking.window.start),
-            end: known(booking.window.end),
-            shares: booking.placement.shares().to_vec(),
+        let cluster = &self.scheduler.cluster;
+        let bookings = cluster.kept().map(|(job, _, shares, window)| BookedJob {
+            job,
+            start: cluster.comeback(job).map_or(known(window.start), |comeback| comeback.due),
+            end: known(window.end),
+            shares: shares.to_vec(),
         });
         let mut bookings: Vec<_> = bookings.collect();
         bookings.sort_by_key(|booking| (booking.start.is_none(), booking.start, booking.job));
@@ -70,8 +71,18 @@ impl Outlook {
     pub fn start_of(mut self, id: JobId) -> Estimate {
         self.book_all();
         let scheduler = &self.scheduler;
+        if let Some(comeback) = scheduler.cluster.comeback(id) {
+            let booked = |start| Estimate::Booked { start, shares: comeback.shares.clone() };
+            return comeback.due.map_or(Estimate::Unknown, booked);
+        }
         if let Some(running) = scheduler.running.get(&id) {
-            return Estimate::Started { start: running.window.start };
+            return match running.phase {
+                Phase::Working => Estimate::Started { start: running.window.start },
+                Phase::Awaited => {
+                    Estimate::Booked { start: self.now, shares: running.shares.clone() }
+                }
+                Phase::Suspended { .. } => Estimate::Unknown,
+            };
         }
         if scheduler.waiting.find(id).is_none() {
             return Estimate::Unknown;
@@ -93,8 +104,10 @@ impl Outlook {
     fn run_until_start(mut self, id: JobId, mut arrival: Option<Candidate>) -> Estimate {
         let Self { scheduler, now } = &mut self;
         let end_of = |scheduler: &Scheduler, id| {
-            Some(Reverse((known(scheduler.running.get(&id)?.window.end)?, id)))
+            let working = scheduler.running.get(&id).filter(|r| r.phase == Phase::Working)?;
+            Some(Reverse((known(working.window.end)?, id)))
         };
+        scheduler.carry_out_preemptions(*now);
         let mut ends: BinaryHeap<_> =
             scheduler.running.keys().filter_map(|&id| end_of(scheduler, id)).collect();
         let size = scheduler.waiting.lines().len() + scheduler.cluster.hosts.len();
@@ -103,21 +116,23 @@ impl Outlook {
             let events = [ends.peek().map(|next| next.0.0), scheduler.next_pass(), arrives];
             let Some(next) = events.into_iter().flatten().min() else { return Estimate::Unknown };
             *now = next.max(*now + 1);
-            while let Some(&Reverse((_, ended))) = ends.peek().filter(|next| next.0.0 <= *now) {
+            while let Some(&Reverse((end, job))) = ends.peek().filter(|next| next.0.0 <= *now) {
                 ends.pop();
-                scheduler.ended(ended, *now);
+                // A job that was preempted since has another end, or none as yet.
+                if end_of(scheduler, job) == Some(Reverse((end, job))) {
+                    scheduler.ended(job, *now);
+                }
             }
             if let Some(candidate) = arrival.take_if(|candidate| candidate.since <= *now) {
-                scheduler.set_candidate(id.number, Some(candidate));
+                scheduler.set_candidates(id.number, Some(candidate));
             }
-            for start in scheduler.plan(*now) {
-                if start.job == id {
-                    return Estimate::Expected {
-                        start: *now,
-                        shares: start.placement.shares().to_vec(),
-                    };
+            let decisions = scheduler.plan(*now);
+            scheduler.carry_out_preemptions(*now);
+            for decision in decisions {
+                if let Some(placement) = decision.placement().filter(|_| decision.job() == id) {
+                    return Estimate::Expected { start: *now, shares: placement.shares().to_vec() };
                 }
-                ends.extend(end_of(scheduler, start.job));
+                ends.extend(end_of(scheduler, decision.job()));
             }
             let is_hopeless = |(line, _)| {
                 scheduler.waiting.line(line).could_run == Some((scheduler.cluster.layout, false))

@@ -1,10 +1,10 @@
 //! Finds out what stops a job. A pass only needs to know that something does.
 
-use torsion_proto::{JobNumber, Timestamp};
+use torsion_proto::{JobId, JobNumber, Timestamp};
 
 use crate::{
-    Reason, Scheduler,
-    cluster::{Ask, Booking, Host},
+    Reason, Scheduler, Share,
+    cluster::{Ask, Host},
     pass::Misfit,
     placement::{place_lazily, usable_cores},
     policy::Level,
@@ -15,16 +15,43 @@ use crate::{
 impl Scheduler {
     /// Why a candidate has not started; `None` if it is no candidate, or nothing stops it.
     pub fn why_waiting(&self, number: JobNumber, now: Timestamp) -> Option<Reason> {
+        if let Some((id, _)) = self.preemptions.pending_of(number).next() {
+            return self.why_awaited(id);
+        }
         let (line, ticket) = self.waiting.find_first(number)?;
         let job = self.waiting.job(line);
         let blocked = self.check_eligible(job, ticket, Level::Hard, now).err();
         blocked.or_else(|| self.why_no_place(job, ticket, now))
     }
 
+    pub(super) fn why_awaited(&self, id: JobId) -> Option<Reason> {
+        let (_, victims) = self.preemptions.pending_of(id.number).find(|found| found.0 == id)?;
+        let (&(first, _), others) = victims.split_first()?;
+        Some(Reason::Preempting(first, others.len()))
+    }
+
+    /// For a job that a booking or a comeback holds back.
+    pub(super) fn kept_for(&self, id: JobId) -> Reason {
+        match self.cluster.comeback(id) {
+            Some(_) if self.running.contains_key(&id) => Reason::KeptForSuspended(id),
+            Some(_) => Reason::KeptForCheckpointed(id),
+            None => Reason::KeptFor(id.number),
+        }
+    }
+
     /// For a job that is eligible.
     pub(super) fn why_no_place(&self, job: &Job, ticket: Ticket, now: Timestamp) -> Option<Reason> {
         if let Some(rule) = self.cluster.standing_without_gap(job, now) {
             return Some(Reason::NoGap(rule.into()));
+        }
+        let wishes = &job.terms.wishes;
+        if wishes.needs_checkpoints
+            && !self.cluster.available_hosts().any(|h| h.node.can_checkpoint)
+        {
+            return Some(Reason::NoCheckpoints);
+        }
+        if wishes.restart.is_some() {
+            return Some(Reason::AwayFromImage);
         }
         if let Err(shortfall) = self.place_now(&job.request, &[]) {
             let unavailable = self.could_place_on_available(job).map_err(Reason::NodesUnavailable);
@@ -45,7 +72,7 @@ impl Scheduler {
         match self.fit(unbooked, Level::Hard, has_booking) {
             Err(Misfit::Nodes) => self.obstacle(unbooked, || self.cluster.open_hosts()),
             Err(Misfit::Limit(reason)) => Some(reason),
-            Err(Misfit::Starves(other)) => Some(Reason::KeptFor(other.number)),
+            Err(Misfit::Starves(other)) => Some(self.kept_for(other)),
             Ok(_) => self.booking_in_the_way(unbooked, ticket),
         }
     }
@@ -81,14 +108,15 @@ impl Scheduler {
         let Job { terms, request, .. } = ask.job;
         let is_wanted =
             |host: &Host| usable_cores(request, &host.offer(ask, &self.cluster.policy)) > 0;
-        let competes = |booking: &&Booking| {
-            let nodes = booking.placement.shares().iter().map(|share| share.node);
-            let resources = &booking.job.terms.floating;
+        let competes = |other: &Job, shares: &[Share]| {
+            let nodes = shares.iter().map(|share| share.node);
+            let resources = &other.terms.floating;
             nodes.filter_map(|node| self.cluster.hosts.get(&node)).any(is_wanted)
                 || terms.floating.iter().any(|(name, _)| resources.iter().any(|(n, _)| n == name))
         };
-        let others = self.cluster.bookings.iter().filter(|booking| booking.id != ticket.id);
-        let mut overlapping = others.filter(|booking| booking.window.overlap(ask.window).is_some());
-        overlapping.find(competes).map(|booking| Reason::KeptFor(booking.id.number))
+        let found = self.cluster.kept().find(|&(id, other, shares, window)| {
+            id != ticket.id && window.overlap(ask.window).is_some() && competes(other, shares)
+        });
+        found.map(|(id, ..)| self.kept_for(id))
     }
 }

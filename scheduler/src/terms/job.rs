@@ -24,7 +24,8 @@ pub(crate) struct Job {
 
 impl Job {
     pub fn new(terms: Arc<Terms>, request: Arc<Request>) -> Self {
-        Self { terms, cores: request.cores().least, request }
+        let pinned = terms.pinned().map(|shares| shares.iter().map(|s| s.amount.cores).sum());
+        Self { cores: pinned.unwrap_or(request.cores().least), terms, request }
     }
 
     pub fn window(&self, start: Timestamp) -> Window {
@@ -42,7 +43,9 @@ impl Job {
     /// The same job, with a range of cores cut off at `most`.
     pub fn on_at_most(&self, most: u32) -> Self {
         match &self.request.shape {
-            Shape::Procs { range, labels } if most < range.most => {
+            Shape::Procs { range, labels }
+                if most < range.most && self.terms.pinned().is_none() =>
+            {
                 let range = ProcRange { most: most.max(range.least), ..*range };
                 let shape = Shape::Procs { range, labels: labels.clone() };
                 Self::new(self.terms.clone(), Arc::new(Request { shape, ..*self.request }))

@@ -14,10 +14,10 @@ pub(crate) use rules::Rule;
 use strum::VariantArray;
 
 use crate::{
-    Component, Credentials, Factor, Flag, Kind, Name, Policy, Queue, Reason, RunLimits, Sharing,
-    Stage, Target, Wishes,
+    Component, Credentials, Factor, Flag, Kind, Name, Policy, Queue, Reason, RestartSite,
+    RunLimits, Share, Sharing, Stage, Target, Wishes,
     ledger::{AccountId, Ledger},
-    policy::{CredentialPolicy, DEFAULT, HostPattern, Service, Weight},
+    policy::{CredentialPolicy, DEFAULT, HostPattern, Service, Weight, Yielding},
 };
 
 /// Everything that terms are worked out from.
@@ -47,6 +47,9 @@ pub(crate) struct Terms {
     pub formula: Formula,
     pub service: Service,
     pub flags: BTreeSet<Flag>,
+    /// One of the flags, which every pass asks of every line.
+    pub is_preemptor: bool,
+    pub preemption: Yielding,
     /// Its place among the reservation buckets, if its QOS is in one.
     pub bucket: Option<usize>,
     /// A job runs within one of these, the first if it can.
@@ -131,10 +134,20 @@ impl Terms {
         let in_bucket = |qos: &Name| holder.name(Kind::Qos) == Some(qos);
 
         let class = || holder.entries(Kind::Class).filter(|_| !policy.nodes.pooled);
+        let yielding = policy.preemption;
         let dedicated = flags.contains(&Flag::Dedicated).then_some(Sharing::SingleJob);
         let sharing = [Some(wishes.sharing), dedicated, class().find_map(|entry| entry.sharing)];
         Self {
             barred,
+            is_preemptor: flags.contains(&Flag::Preemptor),
+            preemption: Yielding {
+                method: holder
+                    .entries(Kind::Qos)
+                    .find_map(|qos| qos.method)
+                    .unwrap_or(yielding.method),
+                least_run: (holder.entries(Kind::Qos).find_map(|qos| qos.least_run))
+                    .unwrap_or(yielding.least_run),
+            },
             queue_started: queue.started,
             user: ledger.open(vec![(Kind::User, who.user.clone())]),
             accounts: accounts.unique().collect(),
@@ -172,6 +185,18 @@ impl Terms {
 
     pub fn has(&self, flag: Flag) -> bool {
         self.flags.contains(&flag)
+    }
+
+    /// Whether it was checkpointed for another job, and so is owed its place.
+    pub fn is_owed(&self) -> bool {
+        self.wishes.restart.as_ref().is_some_and(|restart| restart.was_preempted)
+    }
+
+    pub fn pinned(&self) -> Option<&[Share]> {
+        match &self.wishes.restart.as_ref()?.site {
+            RestartSite::Pinned(shares) => Some(shares),
+            RestartSite::Among(_) => None,
+        }
     }
 
     pub fn needs_reservation(&self) -> bool {

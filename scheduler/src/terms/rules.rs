@@ -74,18 +74,23 @@ pub(super) fn collect(
 }
 
 fn from_qmgr(limits: RunLimits, name: impl Fn(&str) -> String) -> impl Iterator<Item = Limit> {
+    let jobs = |most: Option<u32>| (Measure::Jobs, most.map(u64::from));
+    let megabytes = limits.most_memory.map(|bytes| bytes >> 20);
     let all = [
-        ("max_running", None, limits.max_running),
-        ("max_user_run", Some(Kind::User), limits.max_user_run),
-        ("max_group_run", Some(Kind::Group), limits.max_group_run),
+        ("max_running", None, jobs(limits.max_running)),
+        ("max_user_run", Some(Kind::User), jobs(limits.max_user_run)),
+        ("max_group_run", Some(Kind::Group), jobs(limits.max_group_run)),
+        ("resources_available.nodect", None, (Measure::Nodes, limits.most_nodes)),
+        ("resources_available.procct", None, (Measure::Cores, limits.most_cores)),
+        ("resources_available.mem", None, (Measure::Megabytes, megabytes)),
     ];
-    all.into_iter().filter_map(move |(setting, per, most)| {
+    all.into_iter().filter_map(move |(setting, per, (measure, most))| {
         Some(Limit {
-            soft: most?.into(),
-            hard: most?.into(),
+            soft: most?,
+            hard: most?,
             setting: name(setting).into(),
             stage: Stage::Running,
-            measure: Measure::Jobs,
+            measure,
             per: per.map(|kind| (kind, None)),
         })
     })

@@ -101,7 +101,7 @@ fn a_wide_job_starts_by_its_first_estimate_while_small_ones_keep_coming() {
             cluster.qsub_as("bob", "procs=1,walltime=10");
             for start in cluster.scheduler.plan(now) {
                 assert!(now + 10 <= 95);
-                running.push((start.job.number, now + 10));
+                running.push((start.job().number, now + 10));
             }
         }
         cluster.now = 95;

@@ -58,14 +58,15 @@ fn a_flood_locks_nobody_out_however_long_it_has_waited() {
         {
             let mut cluster = cluster();
             cluster.qsub_array("ann", flood, "1-50000");
-            let mut running: Vec<JobId> = cluster.scheduler.plan(0).iter().map(|s| s.job).collect();
+            let mut running: Vec<JobId> =
+                cluster.scheduler.plan(0).iter().map(|s| s.job()).collect();
             cluster.now = 100 * HOUR;
             let bobs = cluster.qsub_as("bob", request);
             let mut ends = 0;
             while !running.iter().any(|id| id.number == bobs) {
                 cluster.now += 1;
                 cluster.scheduler.ended(running.remove(0), cluster.now);
-                running.extend(cluster.scheduler.plan(cluster.now).iter().map(|start| start.job));
+                running.extend(cluster.scheduler.plan(cluster.now).iter().map(|start| start.job()));
                 ends += 1;
                 assert!(ends <= 16, "{request} behind {flood}");
             }

@@ -82,16 +82,16 @@ fn an_array_that_is_held_and_released_is_seen_whole_and_runs_whole() {
     let members = Some("1-50".parse().unwrap());
     let array = Candidate { members: members.clone(), ..candidate("ann", "walltime=10", 0) };
     let number = cluster.submit(array.clone());
-    cluster.scheduler.set_candidate(number, None);
+    cluster.scheduler.set_candidates(number, None);
     assert_eq!(cluster.scheduler.waiting_jobs(0), []);
-    cluster.scheduler.set_candidate(number, Some(array));
+    cluster.scheduler.set_candidates(number, Some(array));
     assert_eq!(cluster.scheduler.waiting_jobs(0)[0].members, members);
 
     cluster.finish(filler);
     let mut ran = Vec::new();
     while let starts @ [_, ..] = cluster.scheduler.plan(0).as_slice() {
-        starts.iter().for_each(|start| cluster.scheduler.ended(start.job, 0));
-        ran.extend(starts.iter().filter_map(|start| start.job.index));
+        starts.iter().for_each(|start| cluster.scheduler.ended(start.job(), 0));
+        ran.extend(starts.iter().filter_map(|start| start.job().index));
     }
     assert!(ran.into_iter().eq(1..=50));
 }
@@ -114,7 +114,10 @@ fn a_claim_from_before_a_restart_counts_like_a_start() {
     let mut cluster = Scenario::new(1, "USERCFG[ann] MAXJOB=1");
     let Candidate { who, wishes, request, .. } = candidate("ann", "procs=6", 0);
     let shares = cluster.scheduler.place_now(&request, &[]).unwrap().shares().to_vec();
-    cluster.scheduler.started(job(99), Claim { who, shares, since: 0, until: Some(50), wishes });
+    cluster.scheduler.started(
+        job(99),
+        Claim { who, request, queued: 0, shares, since: 0, until: Some(50), wishes },
+    );
     let (anns, bobs) = (cluster.qsub("procs=1"), cluster.qsub_as("bob", "procs=3"));
     assert_eq!(cluster.schedule(), "");
     assert_eq!(cluster.why(anns), "USERCFG[ann] MAXJOB allows 1 running");

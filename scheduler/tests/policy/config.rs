@@ -154,8 +154,12 @@ fn under_a_real_sites_file_a_request_starts_whole_or_not_at_all() {
     cluster.qsub("procs=11,walltime=1000");
     let exact = cluster.qsub("procs=60,pmem=700mb,walltime=100");
     cluster.qsub("procs=50-60,pmem=700mb,walltime=100");
-    let started =
-        cluster.scheduler.plan(0).iter().map(|s| (s.job.number, s.placement.cores())).collect_vec();
+    let started = cluster
+        .scheduler
+        .plan(0)
+        .iter()
+        .map(|s| (s.job().number, s.placement().unwrap().cores()))
+        .collect_vec();
     assert_eq!((started, cluster.showstart(exact)), (vec![(1, 11), (3, 53)], Some(1000)));
 }
 

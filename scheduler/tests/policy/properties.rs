@@ -136,7 +136,13 @@ impl World {
         let node = |id| {
             let capacity =
                 Amount { cores: random.choice([4, 8, 8]).unwrap(), gpus: 0, memory: 16 << 30 };
-            Node { name: format!("n{id}").into(), properties: vec![], capacity, available: true }
+            Node {
+                name: format!("n{id}").into(),
+                properties: vec![],
+                capacity,
+                available: true,
+                can_checkpoint: false,
+            }
         };
         let nodes = (0..4).map(node).collect_vec();
         let mut cluster = Scenario::new(0, &rules.text);
@@ -210,7 +216,7 @@ impl World {
         if let Some(&JobId { number, .. }) =
             random.choice(self.waiting.keys()).filter(|_| random.u8(..10) == 0)
         {
-            self.cluster.scheduler.set_candidate(number, None);
+            self.cluster.scheduler.set_candidates(number, None);
             self.waiting.retain(|id, _| id.number != number);
         }
     }
@@ -218,9 +224,9 @@ impl World {
     fn pass(&mut self, random: &mut Rng, mode: Mode) {
         let now = self.cluster.now;
         for start in self.cluster.scheduler.plan(now) {
-            let job = self.waiting.remove(&start.job).expect("only a waiting job starts");
+            let job = self.waiting.remove(&start.job()).expect("only a waiting job starts");
             let walltime = job.request.walltime.unwrap() as i64;
-            let shares = start.placement.shares().to_vec();
+            let shares = start.placement().unwrap().shares().to_vec();
             assert!(shares.iter().all(|share| self.nodes[share.node.0 as usize].available));
             let intrudes = &*job.who.user != "ann" && now < 400 && now + walltime > 200;
             assert!(
@@ -229,19 +235,19 @@ impl World {
             let is_alike = |other: &Candidate| {
                 (&other.who, &other.request, &other.wishes) == (&job.who, &job.request, &job.wishes)
             };
-            let passed = self.waiting.range(..start.job).find(|(_, other)| is_alike(other));
-            assert!(passed.is_none() || self.rules.is_firm, "{} passed its like", start.job);
-            if let Some(promised) = self.promised.remove(&start.job) {
+            let passed = self.waiting.range(..start.job()).find(|(_, other)| is_alike(other));
+            assert!(passed.is_none() || self.rules.is_firm, "{} passed its like", start.job());
+            if let Some(promised) = self.promised.remove(&start.job()) {
                 assert!(
                     now <= promised,
                     "{} was booked for {promised} and starts at {now}",
-                    start.job
+                    start.job()
                 );
                 self.promises_kept += 1;
             }
             let longest = if mode == Mode::Anything { walltime + 5 } else { walltime };
             let ran = if random.bool() { longest } else { random.i64(1..=longest) };
-            self.running.insert(start.job, Active { job, shares, ends: now + ran });
+            self.running.insert(start.job(), Active { job, shares, ends: now + ran });
         }
         self.check_commitments();
         self.check_that_no_job_waits_in_vain();

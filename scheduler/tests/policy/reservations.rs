@@ -153,7 +153,7 @@ fn two_hours_are_7200_seconds_even_when_the_clock_changes() {
             (cluster.schedule().as_str(), cluster.showstart(bobs)),
             ("", Some(start + 7200))
         );
-        cluster.scheduler.set_candidate(bobs, None);
+        cluster.scheduler.set_candidates(bobs, None);
     }
 }
 

@@ -9,8 +9,8 @@ use torsion_proto::{
     wire::batch::Setting,
 };
 use torsion_scheduler::{
-    Amount, Candidate, Credentials, Node, NodeId, Policy, Queue, Scheduler, Wishes, config,
-    reports::Estimate,
+    Amount, Candidate, Credentials, Decision, Node, NodeId, Policy, Queue, Scheduler, Wishes,
+    config, reports::Estimate,
 };
 
 pub struct Scenario {
@@ -41,6 +41,7 @@ pub fn candidate(who: &str, resources: &str, since: Timestamp) -> Candidate {
         request: Arc::new(Request::from_resources(&list).unwrap()),
         members: None,
         since,
+        place: 0,
         wishes: Wishes::from_resources(&list, "").unwrap(),
     }
 }
@@ -63,13 +64,19 @@ impl Scenario {
 
     pub fn set_node(&mut self, id: u32, available: bool) {
         let capacity = Amount { cores: 8, gpus: 0, memory: 16 << 30 };
-        let node = Node { name: format!("n{id}").into(), properties: vec![], capacity, available };
+        let node = Node {
+            name: format!("n{id}").into(),
+            properties: vec![],
+            capacity,
+            available,
+            can_checkpoint: id == 2,
+        };
         self.scheduler.set_node(NodeId(id), node);
     }
 
     pub fn submit(&mut self, candidate: Candidate) -> JobNumber {
         self.submitted += 1;
-        self.scheduler.set_candidate(self.submitted, Some(candidate));
+        self.scheduler.set_candidates(self.submitted, Some(candidate));
         self.submitted
     }
 
@@ -104,12 +111,8 @@ impl Scenario {
     }
 
     pub fn schedule(&mut self) -> String {
-        let starts = self.scheduler.plan(self.now).into_iter().map(|start| {
-            let shares = start.placement.shares().iter();
-            let hosts = shares.map(|share| format!("n{}:{}", share.node.0, share.amount.cores));
-            format!("{} on {}", start.job, hosts.format("+"))
-        });
-        starts.format(", ").to_string()
+        let decisions = self.scheduler.plan(self.now);
+        decisions.iter().map(describe).join(", ")
     }
 
     pub fn why(&self, number: JobNumber) -> String {
@@ -136,4 +139,13 @@ impl Scenario {
             .map(|booked| format!("{} at {}", booked.job, booked.start.unwrap()))
             .join(", ")
     }
+}
+
+pub fn describe(decision: &Decision) -> String {
+    let Some(placement) = decision.placement() else { return format!("resume {}", decision.job()) };
+    let hosts = placement.shares().iter().map(|s| format!("n{}:{}", s.node.0, s.amount.cores));
+    let start = format!("{} on {}", decision.job(), hosts.format("+"));
+    let Decision::Preempt(preemption) = decision else { return start };
+    let victims = preemption.victims.iter().map(|(id, method)| format!("{method} {id}"));
+    format!("{} for {start}", victims.format(" and ")).to_lowercase()
 }
