@@ -80,6 +80,14 @@ impl Request {
         }
     }
 
+    /// For `PBS_NUM_PPN`.
+    pub fn cores_per_node(&self) -> u32 {
+        match &self.shape {
+            Shape::Parts(parts) => parts.first().map_or(1, |part| part.cores),
+            Shape::Procs { .. } => 1,
+        }
+    }
+
     /// The bytes set aside with each core, if the job starts on `cores`.
     pub fn memory_per_core(&self, cores: u32) -> u64 {
         self.core_memory.max(self.job_memory / u64::from(cores.max(1)))
