@@ -59,6 +59,7 @@ pub struct Job {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum JobState {
     Running,
+    Suspended,
     Idle,
     Hold,
     Deferred,
@@ -70,6 +71,10 @@ pub struct Run {
     pub started: Timestamp,
     pub ended: Option<Timestamp>,
     pub attempt: u32,
+    /// For how long it has worked, which leaves out suspensions and counts earlier checkpointed runs.
+    pub seconds: u64,
+    #[serde(skip)]
+    pub(crate) is_suspended: bool,
     pub cpu_seconds: f64,
     /// Not set once its first node has been deleted.
     pub partition: Option<Name>,

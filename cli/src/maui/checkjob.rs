@@ -82,7 +82,7 @@ fn describe(out: Out, check: &JobCheck, is_verbose: bool) -> io::Result<()> {
     let qos = printable(job.qos.as_deref().unwrap_or("DEFAULT"));
     writeln!(out, "Creds:  user:{user}  group:{group}  {account}class:{class}  qos:{qos}")?;
     let run = job.run.as_ref();
-    let used = run.map_or(0, |run| run.ended.unwrap_or(*now) - run.started);
+    let used = run.map_or(0, |run| run.seconds as i64);
     writeln!(out, "WallTime: {} of {}", span(used), span(walltime(job.walltime)))?;
     let until = run.map_or(*now, |run| run.started);
     let [total, eligible] =

@@ -67,7 +67,7 @@ impl<'a> Sections<'a> {
             };
             let ids = indices.map(|index| JobId { number: job.number, index }.to_string());
             let section = match (job.state, &job.blocked) {
-                (JobState::Running, _) => &mut all.active,
+                (JobState::Running | JobState::Suspended, _) => &mut all.active,
                 (_, None) => &mut all.idle,
                 (_, Some(_)) => &mut all.blocked,
             };
@@ -100,8 +100,10 @@ impl Row<'_> {
         self.job.run.as_ref().map_or(self.job.submitted, |run| run.started)
     }
 
-    fn remaining(&self, now: Timestamp) -> String {
-        span(self.started().saturating_add(walltime(self.job.walltime)) - now)
+    fn remaining(&self) -> String {
+        span(
+            walltime(self.job.walltime) - self.job.run.as_ref().map_or(0, |run| run.seconds as i64),
+        )
     }
 
     fn expansion(&self, until: Timestamp) -> f64 {
@@ -133,7 +135,7 @@ fn overview(out: Out, all: &Sections) -> io::Result<()> {
         )?;
         for row @ Row { id, job } in rows {
             let length = match job.run {
-                Some(_) => row.remaining(all.now),
+                Some(_) => row.remaining(),
                 None => span(walltime(job.walltime)),
             };
             let (user, state, procs, time) =
@@ -169,12 +171,11 @@ fn running_in_detail(out: Out, all: &Sections) -> io::Result<()> {
     )?;
     for row @ Row { id, job: Job { user, group, procs, run, .. } } in &all.active {
         let Some(run) = run else { continue };
-        let efficiency =
-            100.0 * ratio(run.cpu_seconds, (all.now - run.started) as f64 * *procs as f64);
+        let efficiency = 100.0 * ratio(run.cpu_seconds, run.seconds as f64 * *procs as f64);
         let (expansion, qos) = (row.expansion(run.started), row.short_qos(2));
         let host = run.nodes.first().map_or("", |share| &share.node);
         let partition = head(run.partition.as_deref().unwrap_or("DEFAULT"), 3);
-        let (left, start) = (row.remaining(all.now), date(run.started));
+        let (left, start) = (row.remaining(), date(run.started));
         writeln!(
             out,
             "{id:>18}  R {partition:>3} {efficiency:>6.2} {expansion:>8.1} {qos:>2} {user:>9} {group:>8} {host:>8} {procs:>5} {left:>11}  {start}"

@@ -31,6 +31,7 @@ pub enum Kind {
     Ended = b'E',
     Deleted = b'D',
     Requeued = b'R',
+    Checkpointed = b'C',
 }
 
 /// Ends in a space, as Torque's does.

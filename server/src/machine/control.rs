@@ -130,7 +130,8 @@ impl Machine {
             Action::Hold(holds) => {
                 let role = caller.role(&self.state);
                 let letters = hold_letters(&holds.types, |hold| role >= hold.access());
-                self.alter_holds(caller, job, &letters, |held| held.add(&target.members))?
+                self.alter_holds(caller, job, &letters, |held| held.add(&target.members))?;
+                self.checkpoint_held(caller, active);
             }
             Action::Release(holds) => {
                 let is_set = |hold| !(&job.holds[hold as usize] & &target.members).is_empty();
@@ -150,7 +151,7 @@ impl Machine {
                 return Err(Code::Unsupported.into());
             }
             Action::Rerun(_) | Action::Signal(_) | Action::Remark(_) | Action::Checkpoint(_) => {
-                return Err(Code::Unsupported.into());
+                self.act_on_runs(caller, action, target.number, &pending, active)?;
             }
             Action::Qos(qos) => {
                 check_waits_as_a_whole(&job, &target.members, &pending)?;
@@ -177,6 +178,7 @@ impl Machine {
     /// Deletes members that have not started: however many they are, it is one write.
     fn cancel(&mut self, caller: &Caller, job: &Job, members: Indices) {
         let Some(first) = members.first() else { return };
+        self.forget_progress(job.number, &members);
         let requestor = caller.requestor();
         match members.len() {
             1 => self.account(
@@ -201,10 +203,10 @@ impl Machine {
     fn delete_run(&mut self, caller: &Caller, run: Run, kill_delay: u32) -> Option<String> {
         let (id, node) = (run.id.job, run.first_node().to_owned());
         let requestor = caller.requestor();
-        if run.stopping().is_none() {
+        if run.stopping().is_none_or(|stopping| stopping.requeues) {
             self.account(accounting::Kind::Deleted, id, format!("requestor={requestor}"));
         }
-        self.stop(run, Stopping { requestor, kill_delay });
+        self.stop(run, Stopping { requestor, kill_delay, ..Stopping::default() });
         self.session_of(&node).is_none().then(|| {
             let id = self.state.full_id(id);
             format!("node {node} cannot be reached; job {id} will be deleted when it is back")
@@ -249,6 +251,9 @@ impl Machine {
         }
         let member =
             pending.first().ok_or_else(|| Code::BadState.because("job already running"))?;
+        if !self.state.continuations_in(job.number, members).is_empty() {
+            return Err(Code::BadState.because("only the scheduler places a checkpointed job"));
+        }
         let named = hosts
             .split('+')
             .filter_map(|host| host.split([':', '/']).next().filter(|h| !h.is_empty()));

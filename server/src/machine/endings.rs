@@ -3,14 +3,14 @@
 
 use itertools::Itertools;
 use torsion_proto::{
-    JobId, exit_status,
+    Indices, JobId, exit_status,
     wire::node::{End, OnNodeFailure, Usage},
 };
 
-use super::{Machine, timers::Alarm};
+use super::{Machine, fitness::STARTS_ALLOWED, timers::Alarm};
 use crate::{
     accounting,
-    model::{Phase, Run, deleted_by},
+    model::{Hold, Phase, Run, Share, stopping_reason},
     state::{Part, Write},
 };
 
@@ -19,6 +19,8 @@ impl Machine {
     pub(super) fn settle(&mut self, job: JobId) {
         self.sum_usage(job);
         self.enforce_memory(job);
+        self.settle_suspension(job);
+        self.take_next_step(job);
         let Some(end) = self.verdict(job) else { return };
         let (Some((entry, run)), Some(parts)) =
             (self.state.run_of(job), self.state.parts.get(&job))
@@ -65,14 +67,17 @@ impl Machine {
         let mut end = match end_of(first) {
             // The first node gives up when a sister cannot start; the sister knows whether for good.
             Some(end) if end.exit_status == exit_status::RETRY => {
-                return Some(sister_with(exit_status::START_FAILED).unwrap_or(end).clone());
+                let held = sisters.iter().filter_map(end_of).find(|end| end.holds_job);
+                return Some(
+                    sister_with(exit_status::START_FAILED).or(held).unwrap_or(end).clone(),
+                );
             }
             Some(end) => end.clone(),
             None if self.is_lost(run.first_node()) => {
-                let limit = self.state.time_allowed(&entry.job);
+                let (limit, began) = (self.state.time_allowed(run), run.origin_of_time(self.now));
                 let grace = self.state.kill_delay(&entry.job.who().queue).into();
-                let due = limit
-                    .map(|limit| run.started.saturating_add_unsigned(limit.saturating_add(grace)));
+                let due =
+                    limit.map(|limit| began.saturating_add_unsigned(limit.saturating_add(grace)));
                 // Without a lease or a witness, the job may be alive and well behind a broken link.
                 let has_stopped = run.active()?.on_node_failure == OnNodeFailure::Requeue
                     || self.is_witnessed(run, parts)
@@ -108,7 +113,7 @@ impl Machine {
         ends.peek().is_some() && ends.all(|end| end.is_some())
     }
 
-    fn is_lost(&self, node: &str) -> bool {
+    pub(super) fn is_lost(&self, node: &str) -> bool {
         self.state.nodes.named(node).is_none_or(|entry| entry.is_lost)
     }
 
@@ -122,51 +127,104 @@ impl Machine {
         {
             run.usage.wall_millis = (end.time - run.started).unsigned_abs() * 1000;
         }
-        let is_rerun = end.exit_status == exit_status::LOST
-            && run.active().is_some_and(|active| active.on_node_failure == OnNodeFailure::Requeue);
-        let nodes: Vec<_> = run
-            .shares
-            .iter()
-            .map(|share| self.state.nodes.named(&share.node).map(|e| e.node.id))
-            .collect();
-
-        if run.stopping().is_none() && (never_began || is_rerun) {
-            if is_rerun {
-                end.comment = end.comment.replacen("Job killed", "Job requeued", 1);
-                run.earlier.clone_from(&end.comment);
-            }
-            self.account(
-                accounting::Kind::Requeued,
-                id.job,
-                accounting::lost_field(&end).unwrap_or_default(),
-            );
-            run.phase = Phase::Requeued(end);
-        } else {
-            if let Some(stopping) = run.stopping() {
-                let rest = if never_began || end.comment.is_empty() {
-                    String::new()
-                } else {
-                    format!("; {}", end.comment)
-                };
-                end.comment = deleted_by(&stopping.requestor) + &rest;
-            }
-            if never_began {
-                end.exit_status = exit_status::TERMINATED;
-            }
-            if let Some(entry) = self.state.jobs.get(&id.job.number) {
-                self.account(
-                    accounting::Kind::Ended,
-                    id.job,
-                    accounting::end_fields(&entry.job, &run, &end),
-                );
-            }
-            run.phase = Phase::Ended(end);
+        let named = |share: &Share| self.state.nodes.named(&share.node).map(|entry| entry.node.id);
+        let nodes: Vec<_> = run.shares.iter().map(named).collect();
+        match self.runs_again(&run, &end) {
+            true => self.requeue(run, end),
+            false => self.complete(run, end),
         }
-        self.write(Write::Run(run));
         for (node, part) in nodes.into_iter().zip(&parts) {
             if let Some(node) = node {
                 self.dispose_of_stray(node, id, part.state.end.is_some());
             }
+        }
+    }
+
+    fn runs_again(&self, run: &Run, end: &End) -> bool {
+        let is_lost = end.exit_status == exit_status::LOST;
+        let is_saved = run.origin().is_some_and(|image| image.attempt == run.id.attempt);
+        match run.stopping() {
+            Some(stopping) if !stopping.requeues => false,
+            _ if end.exit_status == exit_status::RETRY || run.is_restoring() => true,
+            // Without `has_yielded`, it may have finished just before it was told to stop.
+            Some(_) => {
+                let is_dumped = run.conduct().is_some_and(|conduct| conduct.step.is_some());
+                end.has_yielded || is_lost || (is_saved && is_dumped)
+            }
+            None => {
+                is_lost && run.active().is_some_and(|a| a.on_node_failure == OnNodeFailure::Requeue)
+            }
+        }
+    }
+
+    fn requeue(&mut self, mut run: Run, mut end: End) {
+        let id = run.id.job;
+        let has_begun = end.exit_status != exit_status::RETRY && !run.is_restoring();
+        let stopping = run.stopping().cloned();
+        end.comment = match &stopping {
+            Some(stopping) => stopping.reason.clone(),
+            None => end.comment.replacen("Job killed", "Job requeued", 1),
+        };
+        if has_begun {
+            run.earlier.clone_from(&end.comment);
+        }
+        let (was_preempted, worked) =
+            (self.state.preemption_with(&run).is_some(), run.usage.wall_millis);
+        let past = run.past.get_or_insert_default();
+        past.failed_starts =
+            if has_begun { 0 } else { past.failed_starts + u32::from(stopping.is_none()) };
+        past.was_preempted = was_preempted || (past.was_preempted && !has_begun);
+        if let Some(saved) = past.images.last() {
+            past.progress_millis = saved.progress_millis;
+        } else if has_begun && stopping.is_some_and(|stopping| stopping.keeps_progress) {
+            past.progress_millis += worked;
+        }
+        let is_hopeless = past.failed_starts >= STARTS_ALLOWED;
+        if is_hopeless {
+            past.failed_starts = 0;
+            end.comment = format!("Job held after {STARTS_ALLOWED} failed starts: {}", end.comment);
+        }
+        let is_held = is_hopeless || end.holds_job;
+        self.account(
+            accounting::Kind::Requeued,
+            id,
+            accounting::lost_field(&end).unwrap_or_default(),
+        );
+        run.phase = Phase::Requeued(end);
+        if is_held {
+            self.hold_for_owner(id);
+        }
+        self.discard_unwanted_images(&run);
+        self.write(Write::Run(run));
+    }
+
+    fn complete(&mut self, run: Run, mut end: End) {
+        let never_began = end.exit_status == exit_status::RETRY;
+        if let Some(stopping) = run.stopping().filter(|stopping| !stopping.requeues) {
+            let rest = Some(&end.comment).filter(|comment| !never_began && !comment.is_empty());
+            end.comment = [stopping_reason(stopping)].into_iter().chain(rest.cloned()).join("; ");
+        }
+        if never_began {
+            end.exit_status = exit_status::TERMINATED;
+        }
+        let mut run = Run { usage: run.total_usage(), past: None, ..run };
+        if let Some(job) = self.state.job_of(run.id.job) {
+            self.account(
+                accounting::Kind::Ended,
+                run.id.job,
+                accounting::end_fields(job, &run, &end),
+            );
+        }
+        run.phase = Phase::Ended(end);
+        self.discard_unwanted_images(&run);
+        self.write(Write::Run(run));
+    }
+
+    /// With a user hold, which the owner can release to have it tried again.
+    pub(super) fn hold_for_owner(&mut self, id: JobId) {
+        if let Some(mut job) = self.state.jobs.get(&id.number).map(|entry| entry.job.clone()) {
+            job.holds[Hold::User as usize].add(&Indices::one(id.index.unwrap_or(0)));
+            self.write(Write::Job(job.touched(self.now)));
         }
     }
 }

@@ -3,12 +3,16 @@
 
 pub(crate) mod access;
 mod admission;
+mod checkpoints;
+mod conduct;
 mod control;
 mod endings;
+mod fitness;
 mod manage;
 pub(crate) mod membership;
 mod moms;
 mod policy;
+mod preemption;
 mod runs;
 mod steer;
 mod submit;
@@ -39,6 +43,8 @@ pub struct Machine {
     step: Step,
     now: Timestamp,
     alarms: timers::Alarms,
+    /// The server stops once its checkpoints are taken, and starts nothing more.
+    is_halting: bool,
 }
 
 #[derive(Default)]
@@ -69,7 +75,13 @@ pub enum Parcel {
 
 impl Machine {
     pub fn new(state: State, host: &str, now: Timestamp) -> Self {
-        let mut machine = Self { state, step: Step::default(), now, alarms: Default::default() };
+        let mut machine = Self {
+            state,
+            step: Step::default(),
+            now,
+            alarms: Default::default(),
+            is_halting: false,
+        };
         if machine.state.server.get(ServerAttribute::Name).is_none() {
             let mut settings = machine.state.server.clone();
             settings.set(ServerAttribute::Name, Value::Text(host.into()));

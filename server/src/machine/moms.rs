@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 
 use torsion_proto::{
-    Code, JobId, PROTOCOL, Refusal, RunId, Timestamp, exit_status,
+    Code, JobId, PROTOCOL, Refusal, RunId, exit_status,
     silence::NodeTimeout,
     wire::{
         node::{End, Health, Hello, Lease, RunState, order},
@@ -15,12 +15,9 @@ use torsion_scheduler::NodeId;
 
 use super::{Dispatch, Machine, Parcel, timers::Alarm};
 use crate::{
-    model::{Node, Run},
-    state::{Link, SessionId, Write},
+    model::Run,
+    state::{Link, SessionId},
 };
-
-/// Keeps a node that cannot start jobs from taking the same one over and over.
-const REST_SECONDS: Timestamp = 10;
 
 impl Machine {
     /// The edge has checked the name against the MOM's certificate.
@@ -47,6 +44,8 @@ impl Machine {
             heard: self.now,
             draining: hello.draining,
             is_resting: false,
+            is_unfit: false,
+            trouble: None,
         };
         if let Some(entry) = self.state.nodes.get_mut(id) {
             (entry.link, entry.is_lost) = (Some(link), false);
@@ -59,9 +58,15 @@ impl Machine {
             self.mom_run(id, session, state);
         }
         // After the orders to stop: a lease thaws what the node has frozen.
-        self.mom_health(id, session, hello.health.unwrap_or_default());
+        let mut health = hello.health.unwrap_or_default();
+        let imaged = health.checkpoints.as_mut().map(|ability| std::mem::take(&mut ability.jobs));
+        self.mom_health(id, session, health);
+        self.review_images(session, imaged.unwrap_or_default());
         for job in self.jobs_on(id) {
             self.catch_up(job, &hello.name, &hello.incarnation, &known);
+        }
+        if hello.draining {
+            self.checkpoint_for_shutdown(self.jobs_on(id), &format!("node {}", hello.name));
         }
         Ok(id)
     }
@@ -75,16 +80,18 @@ impl Machine {
         known: &HashSet<RunId>,
     ) -> Option<()> {
         let run = self.state.run_of(job)?.1;
-        let (id, place, session) = (run.id, run.place_of(node)?, self.session_of(node)?);
+        let (id, place) = (run.id, run.place_of(node)?);
         let has_forgotten = run.active()?.contacts.get(place)?.incarnation != incarnation;
-        let kill_delay = run.stopping().map(|stopping| stopping.kill_delay);
+        let is_stopping = run.stopping().is_some();
         let parts = self.state.parts.get_mut(&job)?;
-        let is_ending = kill_delay.is_some() || parts.first()?.state.end.is_some();
+        let is_ending = is_stopping || parts.first()?.state.end.is_some();
         let part = parts.get_mut(place)?;
         part.is_stopped = false;
         if known.contains(&id) {
-            if let (0, Some(kill_delay)) = (place, kill_delay) {
-                self.send_stop(session, id, kill_delay);
+            self.send_course(job, place);
+            if place == 0 {
+                self.send_stop(job);
+                self.plan_periodic_checkpoint(job);
             }
         } else if has_forgotten {
             // It may have begun, so it must not simply be started again.
@@ -112,15 +119,11 @@ impl Machine {
     }
 
     pub fn mom_health(&mut self, id: NodeId, session: SessionId, health: Health) {
-        let Some(entry) = self.state.nodes.get_mut(id) else { return };
-        let Some(link) = entry.link.as_mut().filter(|link| link.session == session) else { return };
-        let (sent_at, held) = (health.sent_at, NodeTimeout(health.node_timeout));
-        let memory = Some(health.memory_bytes).filter(|&bytes| bytes > 0);
-        (link.health, link.heard) = (health, self.now);
-        if memory.is_some() && memory != entry.node.memory {
-            let node = Node { memory, ..entry.node.clone() };
-            self.write(Write::Node(node));
+        if !self.is_current(id, session) {
+            return;
         }
+        let (sent_at, held) = (health.sent_at, NodeTimeout(health.node_timeout));
+        self.take_health(id, health);
         self.state.load_changed(id);
         // This lease may not arrive, and the node would then go by the one that it has.
         let timeout = self.state.node_timeout();
@@ -150,17 +153,25 @@ impl Machine {
             return;
         }
         let is_asked = is_stopping || part.is_stopped;
-        let failed_start =
-            state.end.clone().filter(|end| end.exit_status == exit_status::RETRY && !is_asked);
+        let end = state.end.clone();
+        let failure = end.filter(|end| end.exit_status == exit_status::RETRY && !end.holds_job);
+        let has_begun =
+            state.end.as_ref().map_or(state.usage.is_some_and(|u| u.session > 0), |end| {
+                end.exit_status != exit_status::RETRY
+            });
         part.state = state;
-        if let Some(end) = failed_start {
+        if let Some(end) = failure.filter(|_| !is_asked) {
             tracing::warn!("job {} goes back to its queue: {:?}", id.job, end.comment);
-            let blamed = end
-                .lost_nodes
+            let named = |name: &String| Some(self.state.nodes.named(name)?.node.id);
+            let missed: Vec<_> = end.lost_nodes.iter().filter_map(named).collect();
+            missed
                 .iter()
-                .filter_map(|name| Some(self.state.nodes.named(name)?.node.id));
-            let blamed: Vec<_> = blamed.chain(end.lost_nodes.is_empty().then_some(node)).collect();
-            blamed.into_iter().for_each(|node| self.rest(node));
+                .for_each(|&missed| self.failed_start(missed, id.job, &end.comment, false));
+            if end.lost_nodes.is_empty() {
+                self.failed_start(node, id.job, &end.comment, true);
+            }
+        } else if has_begun {
+            self.job_began(node);
         }
         self.settle(id.job);
     }
@@ -216,16 +227,6 @@ impl Machine {
 
     fn jobs_on(&self, id: NodeId) -> Vec<JobId> {
         self.state.nodes.get(id).into_iter().flat_map(|entry| &entry.jobs).copied().collect()
-    }
-
-    fn rest(&mut self, id: NodeId) {
-        let until = self.now + REST_SECONDS;
-        self.alarms.set(Alarm::Rested(id), until);
-        self.alter_link(id, |link| link.iter_mut().for_each(|link| link.is_resting = true));
-    }
-
-    pub(super) fn end_rest(&mut self, id: NodeId) {
-        self.alter_link(id, |link| link.iter_mut().for_each(|link| link.is_resting = false));
     }
 
     pub(super) fn dismiss(&mut self, id: NodeId, why: &'static str) {

@@ -74,7 +74,7 @@ impl Machine {
             let (used, asked) = (Size::roughly(used), Size::roughly(asked));
             let requestor = format!("RESOURCELIMITPOLICY: it used {used} of memory, not {asked}");
             let kill_delay = self.state.kill_delay(&entry.job.who().queue);
-            self.stop(run.clone(), Stopping { requestor, kill_delay });
+            self.stop(run.clone(), Stopping { requestor, kill_delay, ..Stopping::default() });
             self.account(accounting::Kind::Deleted, id, "requestor=RESOURCELIMITPOLICY".into());
         }
         Some(())

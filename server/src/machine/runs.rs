@@ -2,16 +2,16 @@
 
 use itertools::Itertools;
 use torsion_proto::{
-    Indices, JobId, RunId,
+    JobId, RunId,
     attributes::{JobAttribute as J, QueueAttribute, ServerAttribute},
-    resources::Shape,
     wire::{
         batch::Variable,
-        node::{self, OnNodeFailure, Order, Usage, order, start},
-        store::run::{Contact, Stopping},
+        checkpoint::{Step, step},
+        node::{self, Grant, OnNodeFailure, Order, Usage, order, start},
+        store::run::{Conduct, Contact, Past, Stopping},
     },
 };
-use torsion_scheduler::Placement;
+use torsion_scheduler::{Decision, Placement};
 
 use super::{Dispatch, Machine, Parcel};
 use crate::{
@@ -22,13 +22,19 @@ use crate::{
 
 impl Machine {
     pub(super) fn start_jobs(&mut self) {
+        self.review_preemptions();
         self.state.update_candidates();
-        if self.state.server.is_on(ServerAttribute::Scheduling) {
-            for start in self.state.scheduler.plan(self.now) {
-                self.start(start.job, &start.placement);
-            }
-            self.state.update_candidates();
+        if !self.state.server.is_on(ServerAttribute::Scheduling) || self.is_halting {
+            return;
         }
+        for decision in self.state.scheduler.plan(self.now) {
+            match decision {
+                Decision::Start(start) => self.start(start.job, &start.placement),
+                Decision::Resume(job) => drop(self.resume(job)),
+                Decision::Preempt(preemption) => self.preempt(preemption),
+            }
+        }
+        self.state.update_candidates();
     }
 
     pub(super) fn start(&mut self, id: JobId, placement: &Placement) {
@@ -38,11 +44,12 @@ impl Machine {
             self.state.scheduler.withdraw(id);
             return;
         };
-        if let Some(entry) = self.state.jobs.get(&id.number) {
-            self.account(accounting::Kind::Started, id, accounting::start_fields(&entry.job, &run));
+        if let Some(job) = self.state.job_of(id) {
+            self.account(accounting::Kind::Started, id, accounting::start_fields(job, &run));
         }
         self.write(Write::Run(run));
         (0..placement.shares().len()).for_each(|place| self.send_start(id, place));
+        self.plan_periodic_checkpoint(id);
     }
 
     /// Picks slots and GPUs; `None` if the job does not wait, or a node has not what was placed.
@@ -50,23 +57,23 @@ impl Machine {
         let member = id.index.unwrap_or(0);
         let entry =
             self.state.jobs.get(&id.number).filter(|entry| entry.pending.contains(member))?;
-        let pick = |all: u32, used: &Indices, count: u32| {
-            Some((&Indices::from(0..all) - used).lowest(count.into()))
-                .filter(|got| got.len() == u64::from(count))
-        };
         let shares = placement.shares().iter().map(|share| {
             let host = self.state.nodes.get(share.node)?;
             Some(Share {
                 node: host.node.name.clone(),
-                slots: pick(host.node.slots(), &host.used_slots, share.amount.cores)?,
-                gpus: pick(host.node.gpus(), &host.used_gpus, share.amount.gpus)?,
+                slots: host.pick_slots(share.amount.cores.into())?,
+                gpus: host.pick_gpus(share.amount.gpus.into())?,
                 memory: share.amount.memory,
             })
         });
         let contact = |share: &torsion_scheduler::Share| {
             Some(self.state.nodes.get(share.node)?.link.as_ref()?.contact.clone())
         };
-        let last = entry.runs.get(&member);
+        let (job, last) = (entry.job_of(member), entry.runs.get(&member));
+        let restore = last.and_then(|last| last.origin()).map(|image| {
+            let step = Step { kind: step::Kind::Lock.into(), image: Some(image) };
+            Box::new(Conduct { serial: 1, step: Some(step), ..Conduct::default() })
+        });
         Some(Run {
             id: RunId { job: id, attempt: last.map_or(1, |last| last.id.attempt + 1) },
             started: self.now,
@@ -74,10 +81,15 @@ impl Machine {
             usage: Usage::default(),
             phase: Phase::Active(Active {
                 contacts: placement.shares().iter().map(contact).collect::<Option<_>>()?,
-                on_node_failure: self.on_node_failure(&entry.job),
+                on_node_failure: self.on_node_failure(job),
                 stopping: None,
+                conduct: restore,
             }),
             earlier: last.map(|last| last.earlier.clone()).unwrap_or_default(),
+            past: last.and_then(|last| {
+                let usage = job.checkpoints().map(|_| last.total_usage());
+                Some(Box::new(Past { usage, ..(**last.past.as_ref()?).clone() }))
+            }),
         })
     }
 
@@ -89,9 +101,7 @@ impl Machine {
             .or(self.state.server.text(ServerAttribute::OnNodeFailure));
         match named {
             Some("continue") => OnNodeFailure::Continue,
-            Some("requeue") if job.settings.flag(J::Rerunnable) != Some(false) => {
-                OnNodeFailure::Requeue
-            }
+            Some("requeue") if job.is_rerunnable() => OnNodeFailure::Requeue,
             _ => OnNodeFailure::Kill,
         }
     }
@@ -101,14 +111,26 @@ impl Machine {
         let Some((entry, run)) = self.state.run_of(id) else { return };
         let session = run.shares.get(place).and_then(|share| self.session_of(&share.node));
         let Some((session, active)) = session.zip(run.active()) else { return };
+        let job = entry.job_of(run.member());
         let start = Box::new(node::Start {
             own_node: place as u32,
-            ..self.start_order(&entry.job, run, active)
+            grant: self.grant(&run.shares[place]),
+            ..self.start_order(job, run, active)
         });
-        let (script, variables) = ((place == 0).then_some(entry.job.script), entry.job.variables);
-        self.step
-            .dispatches
-            .push(Dispatch { session, parcel: Parcel::Start { start, script, variables } });
+        let (script, variables) = ((place == 0).then_some(job.script), job.variables);
+        let parcel = Parcel::Start { start, script, variables };
+        self.step.dispatches.push(Dispatch { session, parcel });
+        self.send_course(id, place);
+    }
+
+    fn grant(&self, share: &Share) -> Option<Grant> {
+        let node = &self.state.nodes.named(&share.node)?.node;
+        Some(Grant {
+            slots: share.slots.iter().collect(),
+            node_slots: node.slots(),
+            memory_bytes: share.memory,
+            node_gpus: node.gpus(),
+        })
     }
 
     fn start_order(&self, job: &Job, run: &Run, active: &Active) -> node::Start {
@@ -134,11 +156,8 @@ impl Machine {
             user: who.user.to_string(),
             group: who.group.to_string(),
             hosts: run.shares.iter().zip(&active.contacts).map(host).collect(),
-            cores_per_node: match &job.needs.request.shape {
-                Shape::Parts(parts) => parts.first().map_or(1, |part| part.cores),
-                Shape::Procs { .. } => 1,
-            },
-            walltime: job.needs.request.walltime,
+            cores_per_node: job.needs.request.cores_per_node(),
+            walltime: job.needs.request.walltime.map(|limit| run.part_of(limit)),
             overrun: self.state.scheduler.policy().overrun(&who.queue),
             kill_delay: self.state.kill_delay(&who.queue),
             script: Default::default(),
@@ -158,26 +177,34 @@ impl Machine {
             umask: job.settings.count(J::Umask),
             output: Some(job.destination_of(joined.unwrap_or(Stream::Output), index)),
             error: joined.is_none().then(|| job.destination_of(Stream::Error, index)),
-            ..Default::default()
+            grant: None,
+            stage_in: job.settings.list(J::StageIn).to_vec(),
+            stage_out: job.settings.list(J::StageOut).to_vec(),
+            is_interactive: job.settings.is_on(J::Interactive),
+            account: job.settings.text(J::Account).unwrap_or_default().into(),
+            checkpoints: self.plan_for(job, run),
+            root_directory: job.origin.variable("PBS_O_ROOTDIR").unwrap_or_default().into(),
+            job_type: job.settings.text(J::JobType).unwrap_or_default().into(),
         }
     }
 
     /// Remembers that the run is to end, and tells its first node, which tells the others.
     pub(super) fn stop(&mut self, mut run: Run, request: Stopping) {
-        if let Some(session) = self.session_of(run.first_node()) {
-            self.send_stop(session, run.id, request.kill_delay);
-        }
+        let id = run.id.job;
         if let Phase::Active(active) = &mut run.phase {
-            active.stopping = Some(request);
+            active.stopping = Some(Box::new(request));
         }
         self.write(Write::Run(run));
+        self.send_stop(id);
     }
 
-    pub(super) fn send_stop(&mut self, session: SessionId, id: RunId, kill_delay: u32) {
-        self.send(
-            session,
-            order::Kind::Stop(node::Stop { id: Some(id.into()), kill_delay, ..Default::default() }),
-        );
+    pub(super) fn send_stop(&mut self, id: JobId) -> Option<()> {
+        let run = self.state.run_of(id)?.1;
+        let &Stopping { kill_delay, signal, requeues, .. } = run.stopping()?;
+        let (id, is_requeue) = (Some(run.id.into()), requeues);
+        let stop = node::Stop { id, kill_delay, signal, is_requeue, ..Default::default() };
+        self.send(self.session_of(run.first_node())?, order::Kind::Stop(stop));
+        Some(())
     }
 
     /// As `send_stop`, for a node whose fellows have ended or are lost.

@@ -22,6 +22,7 @@ pub(super) enum Alarm {
     Silent(NodeId),
     /// The walltime has ended of a job whose first node is lost.
     Overdue(JobId),
+    Checkpoint(JobId),
 }
 
 /// None is stored: a new server sets them afresh.
@@ -80,6 +81,7 @@ impl Machine {
                 Alarm::Rested(node) => self.end_rest(node),
                 Alarm::Silent(node) => self.give_up_node(node),
                 Alarm::Overdue(job) => self.settle(job),
+                Alarm::Checkpoint(job) => self.take_periodic_checkpoint(job),
             }
         }
         for _ in 0..MOST_AT_ONCE {

@@ -1,14 +1,17 @@
 //! The things that the server stores.
 
+mod checkpoints;
 mod job;
 mod output;
+mod preemption;
 mod run;
 
 use std::sync::Arc;
 
 pub use job::{Cancellation, Hold, Job, Needs, Origin, system_priority, wishes_in};
 pub use output::Stream;
-pub use run::{Active, Phase, Run, Share};
+pub use preemption::{Preemption, method_of};
+pub use run::{Active, Phase, Run, Share, stopping_reason};
 use torsion_proto::{
     Timestamp,
     attributes::{NodeAttribute, QueueAttribute, Settings},

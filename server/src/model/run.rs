@@ -6,8 +6,9 @@ use itertools::Itertools;
 use torsion_proto::{
     Indices, RunId, Timestamp,
     wire::{
+        checkpoint::{Image, step},
         node::{End, OnNodeFailure, Usage},
-        store::run::{Contact, Stopping},
+        store::run::{Conduct, Contact, Past, Stopping, conduct::Suspension, past::Saved},
     },
 };
 
@@ -22,6 +23,7 @@ pub struct Run {
     pub phase: Phase,
     /// What ended an earlier run that had begun; empty if none had.
     pub earlier: String,
+    pub past: Option<Box<Past>>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -37,7 +39,8 @@ pub struct Active {
     /// One for each share.
     pub contacts: Vec<Contact>,
     pub on_node_failure: OnNodeFailure,
-    pub stopping: Option<Stopping>,
+    pub stopping: Option<Box<Stopping>>,
+    pub conduct: Option<Box<Conduct>>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -77,7 +80,69 @@ impl Run {
     }
 
     pub fn stopping(&self) -> Option<&Stopping> {
-        self.active()?.stopping.as_ref()
+        self.active()?.stopping.as_deref()
+    }
+
+    pub fn conduct(&self) -> Option<&Conduct> {
+        self.active()?.conduct.as_deref()
+    }
+
+    pub fn suspension(&self) -> Option<&Suspension> {
+        self.conduct()?.suspension.as_ref()
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        self.suspension().is_some_and(|suspension| suspension.is_settled)
+    }
+
+    /// Nothing of it has run yet, since its image is still being restored.
+    pub fn is_restoring(&self) -> bool {
+        let step = self.conduct().filter(|conduct| conduct.dumps == 0).and_then(|c| c.step);
+        step.is_some_and(|step| step.kind() != step::Kind::Thaw)
+    }
+
+    /// When it would have started, had it never been suspended.
+    pub fn origin_of_time(&self, now: Timestamp) -> Timestamp {
+        let earlier = self.conduct().map_or(0, |conduct| conduct.stopped_seconds);
+        let present = self.suspension().map_or(0, |held| now.saturating_sub(held.since).max(0));
+        self.started.saturating_add_unsigned(earlier).saturating_add(present)
+    }
+
+    pub fn images(&self) -> &[Saved] {
+        self.past.as_ref().map_or(&[], |past| &past.images)
+    }
+
+    /// The image that the job would go on from.
+    pub fn origin(&self) -> Option<Image> {
+        self.images().last()?.image
+    }
+
+    /// It is over, and the job's next run goes on from where it left off.
+    pub fn is_continued(&self) -> bool {
+        matches!(self.phase, Phase::Requeued(_))
+            && (self.progress_before() > 0 || self.origin().is_some())
+    }
+
+    pub fn progress_before(&self) -> u64 {
+        self.past.as_ref().map_or(0, |past| past.progress_millis)
+    }
+
+    /// What is left of the job's `walltime` after its checkpointed runs; never nothing.
+    pub fn part_of(&self, walltime: u64) -> u64 {
+        walltime.saturating_sub(self.progress_before() / 1000).max(1)
+    }
+
+    /// Over this run and all before it. Only this run's wall time is as its nodes last said.
+    pub fn total_usage(&self) -> Usage {
+        let (own, past) = (self.usage, self.past.as_ref().and_then(|past| past.usage));
+        let past = past.unwrap_or_default();
+        Usage {
+            session: own.session,
+            wall_millis: own.wall_millis.saturating_add(past.wall_millis),
+            cpu_millis: own.cpu_millis.saturating_add(past.cpu_millis),
+            memory_bytes: own.memory_bytes.max(past.memory_bytes),
+            virtual_bytes: own.virtual_bytes.max(past.virtual_bytes),
+        }
     }
 
     pub fn slot_count(&self) -> u64 {
@@ -94,5 +159,13 @@ impl Run {
         let gpus = self.shares.iter().flat_map(|s| s.gpus.iter().map(move |gpu| (&s.node, gpu)));
         Some(gpus.map(|(node, gpu)| format!("{node}-gpu/{gpu}")).join("+"))
             .filter(|s| !s.is_empty())
+    }
+}
+
+/// For the job's comment.
+pub fn stopping_reason(stopping: &Stopping) -> String {
+    match stopping.reason.is_empty() {
+        true => super::deleted_by(&stopping.requestor),
+        false => stopping.reason.clone(),
     }
 }

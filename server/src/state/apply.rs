@@ -4,16 +4,14 @@ use std::{collections::hash_map, sync::Arc};
 
 use prost::Message;
 use torsion_proto::{
-    JobNumber, Timestamp,
+    JobId, JobNumber, Timestamp,
     attributes::{QueueAttribute, ServerAttribute, Settings},
     wire::membership,
 };
-use torsion_scheduler::{
-    Amount, Claim, History, Name, NodeId, RunLimits, reservations::Reservation,
-};
+use torsion_scheduler::{History, Name, NodeId, RunLimits, reservations::Reservation};
 
-use super::{Counts, Entry, JobState, Part, QueueEntry, State};
-use crate::model::{Cancellation, ChangeId, Job, Node, Queue, Receipt, Run};
+use super::{Counts, Entry, JobState, QueueEntry, State};
+use crate::model::{Cancellation, ChangeId, Job, Node, Preemption, Queue, Receipt, Run};
 
 /// Each puts or removes one whole record.
 #[derive(Debug, Clone, PartialEq)]
@@ -27,6 +25,8 @@ pub enum Write {
     Job(Job),
     Run(Run),
     Cancellation(Cancellation),
+    Preemption(Preemption),
+    RemovePreemption(JobId),
     /// Only for a job with nothing left to run; its runs go with it.
     RemoveJob(JobNumber),
     Receipt(Receipt),
@@ -65,6 +65,8 @@ impl State {
             Write::Cancellation(cancellation) => {
                 self.alter_entry(cancellation.number, |entry| entry.cancel(cancellation));
             }
+            Write::Preemption(preemption) => self.put_preemption(preemption),
+            Write::RemovePreemption(beneficiary) => self.remove_preemption(beneficiary),
             Write::RemoveJob(number) => self.remove_job(number),
             Write::Receipt(Receipt { change, time, done }) => {
                 self.receipts.insert(change, done.encode_to_vec().into());
@@ -93,7 +95,8 @@ impl State {
     pub fn update_candidates(&mut self) {
         while let Some(number) = self.changed_jobs.pop_first() {
             let candidate = self.jobs.get(&number).and_then(|entry| entry.candidate());
-            self.scheduler.set_candidate(number, candidate);
+            let candidates = self.with_continuations(number, candidate);
+            self.scheduler.set_candidates(number, candidates);
         }
     }
 
@@ -102,6 +105,7 @@ impl State {
             max_running: settings.count(ServerAttribute::MaxRunning),
             max_user_run: settings.count(ServerAttribute::MaxUserRun),
             max_group_run: settings.count(ServerAttribute::MaxGroupRun),
+            ..RunLimits::default()
         });
         self.server = settings;
         for id in self.nodes.iter().map(|entry| entry.node.id).collect::<Vec<_>>() {
@@ -118,6 +122,7 @@ impl State {
                 max_running: settings.count(QueueAttribute::MaxRunning),
                 max_user_run: settings.count(QueueAttribute::MaxUserRun),
                 max_group_run: settings.count(QueueAttribute::MaxGroupRun),
+                ..RunLimits::default()
             },
         };
         self.scheduler.set_queue(queue.name.clone(), policy);
@@ -146,16 +151,9 @@ impl State {
     }
 
     fn put_run(&mut self, run: Run) {
-        let (id, is_active) = (run.id.job, run.is_active());
-        let ended = run.end().map_or(run.started, |end| end.time);
-        let was_active = self.run_of(id).is_some_and(|(_, run)| run.is_active());
-        self.scheduling.is_ledger_behind |= is_active != was_active;
-        if is_active && !was_active {
-            self.occupy(&run);
-        }
-        let replaced = self.alter_entry(id.number, |entry| entry.set_run(run)).flatten();
-        if let Some(replaced) = replaced.filter(|_| was_active && !is_active) {
-            self.vacate(&replaced, ended);
+        let id = run.id.job;
+        if let Some(replaced) = self.alter_entry(id.number, |entry| entry.set_run(run)) {
+            self.follow_run(id, replaced.as_deref());
         }
     }
 
@@ -180,45 +178,6 @@ impl State {
                 }
             }
         }
-    }
-
-    fn occupy(&mut self, run: &Run) {
-        let Some(Entry { job, .. }) = self.jobs.get(&run.id.job.number).map(Box::as_ref) else {
-            return;
-        };
-        let shares = run.shares.iter().filter_map(|share| {
-            let entry = self.nodes.named_mut(&share.node)?;
-            debug_assert!((&entry.used_slots & &share.slots).is_empty(), "a slot given twice");
-            entry.used_slots.add(&share.slots);
-            entry.used_gpus.add(&share.gpus);
-            entry.jobs.insert(run.id.job);
-            let (cores, gpus) = (share.slots.len() as u32, share.gpus.len() as u32);
-            let amount = Amount { cores, gpus, memory: share.memory };
-            Some(torsion_scheduler::Share { node: entry.node.id, amount })
-        });
-        let until =
-            job.needs.request.walltime.map(|limit| run.started.saturating_add_unsigned(limit));
-        let claim = Claim {
-            who: job.who().clone(),
-            shares: shares.collect(),
-            since: run.started,
-            until,
-            wishes: job.needs.wishes.clone(),
-        };
-        self.scheduler.started(run.id.job, claim);
-        self.parts.insert(run.id.job, vec![Part::default(); run.shares.len()]);
-    }
-
-    fn vacate(&mut self, run: &Run, ended: Timestamp) {
-        for share in &run.shares {
-            if let Some(entry) = self.nodes.named_mut(&share.node) {
-                entry.used_slots.remove(&share.slots);
-                entry.used_gpus.remove(&share.gpus);
-                entry.jobs.remove(&run.id.job);
-            }
-        }
-        self.scheduler.ended(run.id.job, ended);
-        self.parts.remove(&run.id.job);
     }
 
     /// A job is taken out of every count and index before it changes, and put back after.

@@ -204,7 +204,8 @@ impl Entry {
             request: self.job.needs.request.clone(),
             members: self.job.array().map(|_| ready),
             since: self.job.eligible.unwrap_or(self.job.created),
-            wishes: self.job.needs.wishes.clone(),
+            place: self.job.number,
+            wishes: self.job.wishes(),
         })
     }
 }

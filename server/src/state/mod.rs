@@ -5,7 +5,9 @@ mod apply;
 mod entry;
 mod membership;
 mod nodes;
+mod running;
 mod scheduling;
+mod slots;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
@@ -15,7 +17,7 @@ use std::{
 pub use apply::Write;
 pub use entry::{Counts, Entry, JobState};
 pub use membership::Membership;
-pub use nodes::{Link, NodeEntry, Nodes, SessionId};
+pub use nodes::{Link, NodeEntry, Nodes, SessionId, Trouble};
 pub use scheduling::{POLICY_FILE, Scheduling};
 use torsion_proto::{
     Code, JobId, JobName, JobNumber, Refusal, Timestamp,
@@ -26,7 +28,7 @@ use torsion_proto::{
 };
 use torsion_scheduler::Scheduler;
 
-use crate::model::{BlobId, ChangeId, Queue, Run};
+use crate::model::{BlobId, ChangeId, Preemption, Queue, Run};
 
 const DEFAULT_KILL_DELAY: u32 = 2;
 const DEFAULT_KEEP_COMPLETED: u32 = 300;
@@ -44,6 +46,10 @@ pub struct State {
     /// For each active run, the last word from each of its nodes. Not stored: a node keeps the end
     /// of its part, and says it again, until the whole run has ended.
     pub parts: HashMap<JobId, Vec<Part>>,
+    /// By beneficiary.
+    pub preemptions: BTreeMap<JobId, Preemption>,
+    /// Members that wait to go on from where an earlier run left off.
+    continuations: BTreeSet<JobId>,
     /// Jobs whose `Execution_Time` is still to come, by that time.
     pub deferred: BTreeSet<(Timestamp, JobNumber)>,
     /// How many jobs in memory have each blob.

@@ -9,11 +9,12 @@ use torsion_proto::{
     Code, Indices, JobId, Refusal, RunId, Timestamp,
     attributes::NodeAttribute,
     host,
-    wire::{node::Health, store::run::Contact},
+    wire::{checkpoint, node::Health, store::run::Contact},
 };
 use torsion_scheduler::{Amount, NodeId};
 
-use crate::model::Node;
+use super::slots;
+use crate::model::{Node, Run};
 
 /// Names one connection from a MOM, so that nothing meant for it reaches a later one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -22,7 +23,10 @@ pub struct SessionId(pub u64);
 #[derive(Debug)]
 pub struct NodeEntry {
     pub node: Node,
+    /// Not those of suspended jobs.
     pub used_slots: Indices,
+    /// What each suspended job would like back.
+    pub lent_slots: BTreeMap<JobId, Indices>,
     pub used_gpus: Indices,
     pub jobs: BTreeSet<JobId>,
     /// Not stored: a new server knows of no node that is up.
@@ -40,8 +44,47 @@ pub struct Link {
     pub health: Health,
     pub heard: Timestamp,
     pub draining: bool,
+    /// Its checks have found a fault that takes it out.
+    pub is_unfit: bool,
     /// It has just failed to start a job, and gets no more for a while.
     pub is_resting: bool,
+    pub trouble: Option<Trouble>,
+}
+
+/// A node's failures to start jobs, since it last started one.
+#[derive(Debug)]
+pub struct Trouble {
+    pub why: String,
+    pub rounds: u32,
+    pub first_job: JobId,
+    /// So the fault is not just that job's.
+    pub has_struck_others: bool,
+}
+
+impl Trouble {
+    pub fn with(first_job: JobId) -> Self {
+        Self { why: String::new(), rounds: 0, first_job, has_struck_others: false }
+    }
+}
+
+impl Link {
+    /// What the node's own checks have found.
+    pub fn fault(&self) -> Option<&str> {
+        Some(self.health.fitness.as_ref()?.fault.as_str()).filter(|fault| !fault.is_empty())
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.health.fitness.as_ref().is_some_and(|fitness| fitness.is_busy)
+    }
+
+    pub fn checkpoint_method(&self) -> Option<checkpoint::Method> {
+        let ability = self.health.checkpoints.as_ref()?;
+        ability.method.map(|_| ability.method())
+    }
+
+    pub fn shares_images_as(&self) -> &str {
+        self.health.checkpoints.as_ref().map_or("", |ability| &ability.shared_as)
+    }
 }
 
 #[derive(Debug, Default)]
@@ -52,7 +95,29 @@ pub struct Nodes {
 
 impl NodeEntry {
     pub fn is_up(&self) -> bool {
-        self.link.as_ref().is_some_and(|link| !link.draining && !link.is_resting)
+        self.link.as_ref().is_some_and(|link| !link.draining && !link.is_resting && !link.is_unfit)
+    }
+
+    /// Of the slots that no job works on; a suspended job's come last.
+    pub fn pick_slots(&self, count: u64) -> Option<Indices> {
+        let hardware = self.link.as_ref().and_then(|link| link.health.hardware.as_ref());
+        let domains = hardware.map_or(&[][..], |hardware| &hardware.domain_cores);
+        let free = &Indices::from(0..self.node.slots()) - &self.used_slots;
+        let unlent = self.lent_slots.values().fold(free.clone(), |rest, lent| &rest - lent);
+        slots::pick(&unlent, count, domains).or_else(|| slots::pick(&free, count, domains))
+    }
+
+    pub fn pick_gpus(&self, count: u64) -> Option<Indices> {
+        slots::pick(&(&Indices::from(0..self.node.gpus()) - &self.used_gpus), count, &[])
+    }
+
+    /// For a job that is resumed. If an admin has shrunk the node, some lie beyond its end.
+    pub fn slots_again(&self, own: &Indices) -> Indices {
+        if (own & &self.used_slots).is_empty() {
+            return own.clone();
+        }
+        let beyond = || (&Indices::from(0..u32::MAX) - &self.used_slots).lowest(own.len());
+        self.pick_slots(own.len()).unwrap_or_else(beyond)
     }
 
     pub(super) fn for_scheduler(&self) -> torsion_scheduler::Node {
@@ -62,10 +127,11 @@ impl NodeEntry {
         torsion_scheduler::Node {
             name: node.name.clone(),
             properties: node.settings.list(NodeAttribute::Properties).to_vec(),
+            can_checkpoint: self.link.iter().any(|link| link.checkpoint_method().is_some()),
             capacity: Amount { cores: node.slots(), gpus: node.gpus(), memory },
             available: self.is_up()
                 && !node.is_offline()
-                && self.link.iter().all(|link| link.strays.is_empty()),
+                && self.link.iter().all(|link| link.strays.is_empty() && !link.is_busy()),
         }
     }
 }
@@ -83,7 +149,7 @@ impl Nodes {
         self.get(*self.ids.get(name)?)
     }
 
-    pub(super) fn named_mut(&mut self, name: &str) -> Option<&mut NodeEntry> {
+    fn named_mut(&mut self, name: &str) -> Option<&mut NodeEntry> {
         self.get_mut(*self.ids.get(name)?)
     }
 
@@ -107,12 +173,45 @@ impl Nodes {
         match self.by_id.get_mut(&node.id) {
             Some(entry) => entry.node = node,
             None => {
-                let (used_slots, used_gpus, jobs) = Default::default();
+                let (used_slots, lent_slots, used_gpus, jobs) = Default::default();
                 self.by_id.insert(
                     node.id,
-                    NodeEntry { node, used_slots, used_gpus, jobs, link: None, is_lost: false },
+                    NodeEntry {
+                        node,
+                        used_slots,
+                        lent_slots,
+                        used_gpus,
+                        jobs,
+                        link: None,
+                        is_lost: false,
+                    },
                 );
             }
+        }
+    }
+
+    pub(super) fn occupy(&mut self, run: &Run) {
+        for share in &run.shares {
+            let Some(entry) = self.named_mut(&share.node) else { continue };
+            if run.is_suspended() {
+                entry.lent_slots.insert(run.id.job, share.slots.clone());
+            } else {
+                debug_assert!((&entry.used_slots & &share.slots).is_empty(), "a slot given twice");
+                entry.used_slots.add(&share.slots);
+            }
+            entry.used_gpus.add(&share.gpus);
+            entry.jobs.insert(run.id.job);
+        }
+    }
+
+    pub(super) fn vacate(&mut self, run: &Run) {
+        for share in &run.shares {
+            let Some(entry) = self.named_mut(&share.node) else { continue };
+            if entry.lent_slots.remove(&run.id.job).is_none() {
+                entry.used_slots.remove(&share.slots);
+            }
+            entry.used_gpus.remove(&share.gpus);
+            entry.jobs.remove(&run.id.job);
         }
     }
 

@@ -10,7 +10,6 @@ use torsion_scheduler::{
 };
 
 use super::State;
-use crate::model::Job;
 
 pub const POLICY_FILE: &str = "maui.cfg";
 
@@ -48,12 +47,6 @@ impl Scheduling {
 }
 
 impl State {
-    /// For how long a job may run: its walltime and JOBMAXOVERRUN.
-    pub fn time_allowed(&self, job: &Job) -> Option<u64> {
-        let overrun = self.scheduler.policy().overrun(&job.who().queue);
-        job.needs.request.walltime.map(|walltime| walltime.saturating_add(overrun))
-    }
-
     /// To be called when a node has reported its health.
     pub fn load_changed(&mut self, id: NodeId) {
         let link = self.nodes.get(id).and_then(|entry| entry.link.as_ref());

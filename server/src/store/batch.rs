@@ -88,6 +88,10 @@ impl Batch {
                 );
             }
             Write::RemoveReceipt(time, change) => self.delete(Key::Receipt(*time, *change)),
+            Write::Preemption(record) => {
+                self.put(Key::Preemption(record.beneficiary), &store::Preemption::from(record))
+            }
+            Write::RemovePreemption(beneficiary) => self.delete(Key::Preemption(*beneficiary)),
             Write::Policy(text) => self.put(Key::Policy, &store::Policy { text: text.clone() }),
             Write::Reservation(reservation) => {
                 let key = Key::Reservation(reservation.name.clone());

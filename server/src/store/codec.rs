@@ -42,6 +42,7 @@ pub fn decode(key: &[u8], value: Bytes) -> Result<Write> {
             Write::Reservation(scheduling::decode_reservation(Message::decode(value)?)?)
         }
         [tag::MEMBERSHIP, ..] => Write::Membership(Message::decode(value)?),
+        [tag::PREEMPTION, ..] => Write::Preemption(store::Preemption::decode(value)?.try_into()?),
         [tag::LEDGER] => Write::Ledger(scheduling::decode_ledger(Message::decode(value)?)?),
         _ => bail!("no such kind of record"),
     })
@@ -174,12 +175,17 @@ impl From<&Run> for store::Run {
             shares: run.shares.iter().map(share).collect(),
             usage: Some(run.usage),
             earlier: run.earlier.clone(),
+            past: run.past.as_deref().cloned(),
             ..Self::default()
         };
         match run.phase.clone() {
-            Phase::Active(Active { contacts, on_node_failure, stopping }) => {
-                Self { contacts, on_node_failure: on_node_failure.into(), stopping, ..record }
-            }
+            Phase::Active(Active { contacts, on_node_failure, stopping, conduct }) => Self {
+                contacts,
+                on_node_failure: on_node_failure.into(),
+                stopping: stopping.map(|stopping| *stopping),
+                conduct: conduct.map(|conduct| *conduct),
+                ..record
+            },
             Phase::Requeued(end) => Self { end: Some(end), requeued: true, ..record },
             Phase::Ended(end) => Self { end: Some(end), ..record },
         }
@@ -199,6 +205,7 @@ impl TryFrom<store::Run> for Run {
         let on_node_failure = run.on_node_failure();
         Ok(Self {
             earlier: run.earlier,
+            past: run.past.map(Box::new),
             id: run.id.context("a run has no id")?.into(),
             started: run.started,
             shares: run.shares.into_iter().map(share).collect(),
@@ -207,7 +214,8 @@ impl TryFrom<store::Run> for Run {
                 None => Phase::Active(Active {
                     contacts: run.contacts,
                     on_node_failure,
-                    stopping: run.stopping,
+                    stopping: run.stopping.map(Box::new),
+                    conduct: run.conduct.map(Box::new),
                 }),
                 Some(end) if run.requeued => Phase::Requeued(end),
                 Some(end) => Phase::Ended(end),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use torsion_proto::{JobNumber, Timestamp};
+use torsion_proto::{JobId, JobNumber, Timestamp};
 use torsion_scheduler::NodeId;
 
 use crate::model::{BlobId, ChangeId};
@@ -19,6 +19,7 @@ pub mod tag {
     pub const QUEUE: u8 = b'Q';
     pub const RESERVATION: u8 = b'R';
     pub const SERVER: u8 = b'S';
+    pub const PREEMPTION: u8 = b'V';
     pub const BLOB: u8 = b'b';
     pub const HISTORY: u8 = b'h';
     pub const JOB: u8 = b'j';
@@ -48,6 +49,8 @@ pub enum Key {
     Policy,
     Reservation(Arc<str>),
     Ledger,
+    /// By its beneficiary.
+    Preemption(JobId),
     Membership(Vec<u8>),
     Blob(BlobId),
     Job(Shelf, JobNumber),
@@ -73,6 +76,9 @@ impl Key {
             Self::Reservation(name) => key(tag::RESERVATION, &[name.as_bytes(), &[0]]),
             Self::Ledger => key(tag::LEDGER, &[]),
             Self::Membership(place) => key(tag::MEMBERSHIP, &[place]),
+            Self::Preemption(JobId { number, index }) => {
+                key(tag::PREEMPTION, &[&number.to_be_bytes(), &index.unwrap_or(0).to_be_bytes()])
+            }
             Self::Blob(id) => key(tag::BLOB, &[&id.0]),
             Self::Job(shelf, number) => key(shelf.tag(), &[&number.to_be_bytes(), &[JOB_PART]]),
             Self::Run(shelf, number, member) => {

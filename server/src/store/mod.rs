@@ -9,6 +9,7 @@ mod batch;
 mod chunks;
 mod codec;
 mod key;
+mod preemption;
 mod scheduling;
 
 use std::{
@@ -96,6 +97,7 @@ impl Store {
             tag::NODE,
             tag::RESERVATION,
             tag::JOB,
+            tag::PREEMPTION,
             tag::LEDGER,
             tag::RECEIPT,
         ] {

@@ -46,7 +46,7 @@ impl Scope<'_> {
         };
         let is_waiting = entry.pending.contains(member);
         if let Some(run) = entry.runs.get(&member).filter(|_| !is_waiting) {
-            let run = run_facts(state, run);
+            let run = run_facts(state, run, now);
             (check.start, check.partition) = (Start::Started(run.started), run.partition.clone());
             check.job = facts.run_row(member, run);
             if let Some(running) = state.scheduler.running_job(id) {

@@ -66,7 +66,11 @@ impl Facts {
     }
 
     pub fn run_row(&self, member: u32, run: answers::Run) -> answers::Job {
-        let state = if run.ended.is_some() { JobState::Completed } else { JobState::Running };
+        let state = match (run.ended, run.is_suspended) {
+            (Some(_), _) => JobState::Completed,
+            (None, true) => JobState::Suspended,
+            (None, false) => JobState::Running,
+        };
         answers::Job {
             procs: run.nodes.iter().map(|share| share.procs).sum(),
             has_reservation: run.ended.is_none(),
@@ -112,6 +116,7 @@ impl Facts {
             request: self.needs.request.clone(),
             members: id.index.map(Indices::one),
             since,
+            place: self.number,
             wishes: self.needs.wishes.clone(),
         }
     }
@@ -140,7 +145,7 @@ fn stalls(entry: &Entry) -> Vec<(Indices, Stall)> {
     groups.into_iter().map(|(members, holds)| (members, stall(holds))).collect()
 }
 
-pub fn run_facts(state: &State, run: &Run) -> answers::Run {
+pub fn run_facts(state: &State, run: &Run, now: Timestamp) -> answers::Run {
     let first = state.nodes.named(run.first_node());
     let shares = run.shares.iter();
     answers::Run {
@@ -148,6 +153,8 @@ pub fn run_facts(state: &State, run: &Run) -> answers::Run {
         ended: run.end().map(|end| end.time),
         partition: first.and_then(|entry| state.scheduler.partition_of(entry.node.id)),
         attempt: run.id.attempt,
+        seconds: crate::view::walltime_used(run, now),
+        is_suspended: run.is_suspended(),
         cpu_seconds: run.usage.cpu_millis as f64 / 1000.0,
         nodes: shares
             .map(|share| answers::Share { node: share.node.clone(), procs: share.slots.len() })

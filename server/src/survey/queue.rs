@@ -19,8 +19,10 @@ impl Scope<'_> {
         let unfinished = state.jobs.values().filter(|e| e.state() != state::JobState::Complete);
         let facts: Vec<_> =
             unfinished.filter(|e| self.sees(&e.job)).map(|e| Facts::of(e)).collect();
-        let runs =
-            state.parts.keys().filter_map(|&id| Some((id, run_facts(state, state.run_of(id)?.1))));
+        let runs = state
+            .parts
+            .keys()
+            .filter_map(|&id| Some((id, run_facts(state, state.run_of(id)?.1, now))));
         let (mut runs, scheduler): (HashMap<_, _>, _) = (runs.collect(), state.scheduler.clone());
         move || {
             let facts_of =

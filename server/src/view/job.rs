@@ -10,7 +10,7 @@ use torsion_proto::{
     wire::{batch::Variable, node::End},
 };
 
-use super::{Sink, show_resources, show_value};
+use super::{Sink, run, show_resources, show_value};
 use crate::{
     model::{Hold, Origin, Phase, Run, Stream, deleted_by},
     state::{Entry, JobState, State},
@@ -32,6 +32,11 @@ impl JobView<'_> {
         self.member.map_or(self.entry.job.whole(), |member| JobName::One(self.entry.job.id(member)))
     }
 
+    pub fn letter(&self) -> &'static str {
+        let active = self.latest_run().filter(|run| run.is_active());
+        active.map_or(self.job_state.letter(), |active| run::letter(self.state, active))
+    }
+
     pub fn show(&self, attribute: JobAttribute, sink: Sink) {
         use JobAttribute::*;
         let job = self.member.map_or(&self.entry.job, |member| self.entry.job_of(member));
@@ -45,7 +50,7 @@ impl JobView<'_> {
                 index => put(&job.member_name(index)),
             },
             JobOwner => put(&job.origin.owner()),
-            State => put(&self.job_state.letter()),
+            State => put(&self.letter()),
             Queue => put(&job.who().queue),
             Server => put(&self.state.server_name()),
             Checkpoint => put(or(&"u")),
@@ -94,11 +99,19 @@ impl JobView<'_> {
             Walltime => {
                 let active = self.run().filter(|run| run.is_active());
                 if let Some((run, limit)) = active.zip(job.needs.request.walltime) {
-                    sink("Remaining", &limit.saturating_sub(self.walltime_used(run)));
+                    sink("Remaining", &run::walltime_left(run, limit, self.now));
                 }
             }
             Array if self.member.is_some() => {}
-            CheckpointDirectory | CheckpointName | CheckpointTime | RestartStatus => {}
+            CheckpointDirectory => maybe(job.images().and_then(|c| c.directory.as_ref()), sink),
+            CheckpointName => {
+                let image = self.latest_run().and_then(Run::origin);
+                maybe(image.map(|image| format!("{}.{}", image.attempt, image.sequence)), sink);
+            }
+            CheckpointTime => {
+                maybe(self.latest_run().and_then(|run| Some(run.images().last()?.time)), sink)
+            }
+            RestartStatus => {}
             SubmitArguments | Arguments | ForwardX11 | InteractiveCommand if !self.is_trusted => {}
             Array | SubmitArguments | Arguments | Account | ExecutionTime | GroupList
             | MailUsers | Shells | UserList | Umask | OnNodeFailure | Extension | NodeExclusive
@@ -150,20 +163,15 @@ impl JobView<'_> {
         }
     }
 
-    fn walltime_used(&self, run: &Run) -> u64 {
-        match run.is_active() {
-            true => self.now.saturating_sub(run.started).max(0) as u64,
-            false => run.usage.wall_millis / 1000,
-        }
-    }
-
     fn show_usage(&self, sink: Sink) {
-        let Some(run) = self.run() else { return };
-        sink("cput", &Span(run.usage.cpu_millis / 1000));
+        let continued = || self.latest_run().filter(|run| run.is_continued());
+        let Some(run) = self.run().or_else(continued) else { return };
+        let usage = run.total_usage();
+        sink("cput", &Span(usage.cpu_millis / 1000));
         sink("energy_used", &0);
-        sink("mem", &Size::in_kilobytes(run.usage.memory_bytes));
-        sink("vmem", &Size::in_kilobytes(run.usage.virtual_bytes));
-        sink("walltime", &Span(self.walltime_used(run)));
+        sink("mem", &Size::in_kilobytes(usage.memory_bytes));
+        sink("vmem", &Size::in_kilobytes(usage.virtual_bytes));
+        sink("walltime", &Span(run::walltime_used(run, self.now)));
     }
 
     fn holds(&self) -> String {
@@ -193,10 +201,7 @@ impl JobView<'_> {
                 let why = self.state.scheduler.why_waiting(self.entry.job.number, self.now);
                 why.iter().map(|why| format!("Not Running: {why}")).collect()
             }
-            JobState::Running => {
-                let deleted = run?.stopping().map(|stop| deleted_by(&stop.requestor));
-                deleted.into_iter().chain(self.absent_nodes(run?)).collect()
-            }
+            JobState::Running => run::remarks(run?).chain(self.absent_nodes(run?)).collect(),
             JobState::Complete => self
                 .entry
                 .cancellation_of(self.member?)

@@ -162,7 +162,7 @@ impl Filler<'_> {
 
     fn add_row(&mut self, view: &JobView) {
         let (states, page) = (&self.listing.request.states, &mut self.page);
-        if !states.is_empty() && !states.contains(view.job_state.letter()) {
+        if !states.is_empty() && !states.contains(view.letter()) {
             return;
         }
         if self.listing.columns.is_empty() {

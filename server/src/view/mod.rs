@@ -3,11 +3,13 @@
 mod job;
 mod listing;
 mod objects;
+mod run;
 
 use std::fmt::Display;
 
 pub use listing::{Listing, Page, Position};
 pub use objects::describe;
+pub use run::walltime_used;
 use torsion_proto::{
     attributes::{Attribute, Value},
     resources::ResourceList,

@@ -109,6 +109,10 @@ fn node(state: &State, entry: &NodeEntry) -> Status {
             });
             sink("", &shares.format(","));
         }
+        (GpuStatus, Some(link)) => {
+            let found = link.health.hardware.iter().filter(|found| !found.gpu_status.is_empty());
+            found.for_each(|found| sink("", &found.gpu_status));
+        }
         (Status, Some(link)) => sink("", &health(state, entry, link)),
         _ => show_value(node.settings.get(attribute), sink),
     })
@@ -120,21 +124,34 @@ fn node_state(entry: &NodeEntry) -> String {
         ("down", !entry.is_up()),
         ("offline", entry.node.is_offline()),
         ("job-exclusive", is_full),
+        ("busy", entry.link.as_ref().is_some_and(Link::is_busy)),
     ];
     let text = states.into_iter().filter(|(_, holds)| *holds).map(|(name, _)| name).join(",");
     if text.is_empty() { "free".into() } else { text }
 }
 
-fn health(state: &State, entry: &NodeEntry, Link { health, heard, .. }: &Link) -> String {
+fn health(state: &State, entry: &NodeEntry, link: &Link) -> String {
+    let (health, heard) = (&link.health, link.heard);
+    let trouble = link.trouble.as_ref().map(|trouble| format!("ERROR {}", trouble.why));
+    let checkpoint = health.checkpoints.as_ref().map(|ability| match link.checkpoint_method() {
+        Some(method) => method.as_str_name().to_lowercase(),
+        None => format!("none ({})", ability.obstacle),
+    });
+    let remarks =
+        [("message", link.fault().map(String::from).or(trouble)), ("checkpoint", checkpoint)];
+    let remarks = remarks.into_iter().filter_map(|(name, text)| {
+        Some(format!("{name}={},", text?.replace(|c: char| c == ',' || c.is_control(), " ")))
+    });
     format!(
         "opsys=linux,uname={},totmem={},availmem={},physmem={},ncpus={},loadave={:.2},state=free,\
-         version={},rectime={heard},jobs={}",
+         {}version={},rectime={heard},jobs={}",
         health.uname.replace(',', " "),
         Size::in_kilobytes(health.memory_bytes.saturating_add(health.swap_bytes)),
         Size::in_kilobytes(health.available_memory_bytes),
         Size::in_kilobytes(health.memory_bytes),
         health.cpus,
         health.load,
+        remarks.format(""),
         health.version,
         entry.jobs.iter().map(|id| state.full_id(id)).format(" "),
     )

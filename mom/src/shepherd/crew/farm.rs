@@ -55,6 +55,7 @@ impl Farms {
                     properties: Vec::new(),
                     capacity,
                     available: true,
+                    can_checkpoint: false,
                 });
                 self.free_slots.extend(
                     (!lost.contains(&node)).then(|| (node, slots.on_node(node).rev().collect())),
