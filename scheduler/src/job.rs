@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use torsion_proto::{
     Indices, Timestamp,
-    resources::{Request, Resource, ResourceList},
+    resources::{Request, Resource, ResourceList, wants_whole_nodes},
 };
 
 use crate::{Name, NodeId, Share, Sharing};
@@ -33,6 +33,8 @@ pub struct Wishes {
     /// As `resources`, but a name that the policy does not count is no mistake.
     pub software: Vec<(Name, u32)>,
     pub sharing: Sharing,
+    /// Its nodes must each have a feature of one and the same of these lists.
+    pub node_sets: Box<[Vec<String>]>,
     pub system_priority: Option<SystemPriority>,
     /// From `qsub -p`.
     pub user_priority: i16,
@@ -85,13 +87,16 @@ impl Wishes {
     /// Extensions that are not the scheduler's are passed over.
     pub fn from_resources(list: &ResourceList, extension: &str) -> Result<Self, String> {
         use Resource::*;
-        let listed = [Qos, Partition, Advres, Gres, Software, NodeAccessPolicy, Flags]
+        let listed = [Qos, Partition, Advres, Gres, Software, NodeAccessPolicy, NodeSet, Flags]
             .into_iter()
             .filter_map(|resource| Some((resource.to_string(), list.text(resource)?)));
         let extended = items_of(extension).filter_map(name_and_value);
         let mut wishes = Self::default();
         for (name, value) in listed.chain(extended) {
             wishes.set(&name, value)?;
+        }
+        if wants_whole_nodes(list) {
+            wishes.sharing = wishes.sharing.max(Sharing::SingleJob);
         }
         Ok(wishes)
     }
@@ -110,6 +115,7 @@ impl Wishes {
             "gres" => self.resources = counted_names(value)?,
             "software" => self.software = counted_names(value).unwrap_or_default(),
             "naccesspolicy" => self.sharing = crate::config::choice(value)?,
+            "nodeset" => self.node_sets = node_sets(value)?,
             "flags" => match name_and_value(value) {
                 Some((flag, value)) if flag == "advres" => self.set(&flag, value)?,
                 _ => {}
@@ -118,6 +124,23 @@ impl Wishes {
         }
         Ok(())
     }
+}
+
+/// `ONEOF:FEATURE:fast:slow`
+fn node_sets(text: &str) -> Result<Box<[Vec<String>]>, String> {
+    let words: Vec<_> = text.split([':', ',']).collect();
+    if let [choice, attribute, features @ ..] = &words[..]
+        && attribute.eq_ignore_ascii_case("FEATURE")
+        && !features.is_empty()
+    {
+        let features = features.iter().map(ToString::to_string);
+        match choice.to_uppercase().as_str() {
+            "ONEOF" | "FIRSTOF" => return Ok(features.map(|feature| vec![feature]).collect()),
+            "ANYOF" => return Ok([features.collect()].into()),
+            _ => {}
+        }
+    }
+    Err(format!("{text:?} is neither ONEOF:FEATURE:NAME... nor ANYOF:FEATURE:NAME..."))
 }
 
 fn items_of(extension: &str) -> impl Iterator<Item = &str> {

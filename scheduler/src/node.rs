@@ -70,6 +70,21 @@ impl Amount {
         }
     }
 
+    pub fn times(self, count: u32) -> Self {
+        Self {
+            cores: self.cores.saturating_mul(count),
+            gpus: self.gpus.saturating_mul(count),
+            memory: self.memory.saturating_mul(count.into()),
+        }
+    }
+
+    /// How many times it covers `need`.
+    pub fn holds(self, need: Self) -> u32 {
+        let memory = self.memory.checked_div(need.memory).and_then(|count| count.try_into().ok());
+        let counts = [self.cores.checked_div(need.cores), self.gpus.checked_div(need.gpus), memory];
+        counts.into_iter().flatten().min().unwrap_or(u32::MAX)
+    }
+
     pub fn least(self, other: Self) -> Self {
         Self {
             cores: self.cores.min(other.cores),

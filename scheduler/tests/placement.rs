@@ -5,7 +5,7 @@
 use fastrand::Rng;
 use itertools::Itertools;
 use torsion_proto::resources::{Part, Request, Shape};
-use torsion_scheduler::{Amount, Node, NodeId, Offer, Placement, place};
+use torsion_scheduler::{Amount, Node, NodeId, Offer, Placement, Share, place};
 
 const CASES: u64 = 20_000;
 const LABELS: [&str; 4] = ["fast", "big", "n0", "n1"];
@@ -31,6 +31,13 @@ fn random_request(random: &mut Rng) -> String {
         let least = random.u32(1..20);
         let feature = label(random).map(|label| format!(",feature={label}")).unwrap_or_default();
         format!("procs={least}-{}{feature}", least + random.u32(..10))
+    } else if random.u8(..3) == 0 {
+        let chunks = (0..random.u8(1..4)).map(|_| {
+            let label = label(random).map(|label| format!(":{label}=true")).unwrap_or_default();
+            let (count, gpus, memory) = (random.u8(1..3), random.u8(..5) / 4, random.u8(..3) * 6);
+            format!("{count}:ncpus={}:ngpus={gpus}:mem={memory}{label}", random.u8(1..5))
+        });
+        format!("select={}", chunks.format("+"))
     } else {
         let parts = (0..random.u8(1..5)).map(|_| {
             let label = label(random).map(|label| format!(":{label}")).unwrap_or_default();
@@ -59,6 +66,23 @@ fn one_per_node(parts: &[Part]) -> Vec<&Part> {
     parts.iter().flat_map(|part| vec![part; part.nodes as usize]).collect()
 }
 
+fn need_of(request: &Request, part: &Part) -> Amount {
+    let memory = memory_for(request, part.cores, request.cores().most).max(part.memory);
+    Amount { cores: part.cores, gpus: part.gpus, memory }
+}
+
+fn can_pack(request: &Request, chunks: &[&Part], nodes: &mut [Node]) -> bool {
+    let Some((chunk, others)) = chunks.split_first() else { return true };
+    (0..nodes.len()).any(|index| {
+        let (before, need) = (nodes[index].capacity, need_of(request, chunk));
+        nodes[index].capacity = before.minus(need);
+        let fits = before.covers(need) && is_labelled(&nodes[index], &chunk.labels);
+        let is_packed = fits && can_pack(request, others, nodes);
+        nodes[index].capacity = before;
+        is_packed
+    })
+}
+
 /// The most cores that the request can be given, by trying everything.
 fn brute_force(request: &Request, nodes: &[Node]) -> Option<u32> {
     match &request.shape {
@@ -69,10 +93,16 @@ fn brute_force(request: &Request, nodes: &[Node]) -> Option<u32> {
                 is_labelled(node, &part.labels)
                     && node.capacity.cores >= part.cores
                     && node.capacity.gpus >= part.gpus
-                    && node.capacity.memory >= memory_for(request, part.cores, total)
+                    && node.capacity.memory
+                        >= memory_for(request, part.cores, total).max(part.memory)
             };
             let mut orders = nodes.iter().permutations(parts.len());
             orders.any(|order| parts.iter().zip(order).all(|(p, n)| fits(p, n))).then_some(total)
+        }
+        Shape::Chunks(parts) => {
+            let (chunks, total) = (one_per_node(parts), request.cores().most);
+            let mut nodes = nodes.to_vec();
+            can_pack(request, &chunks, &mut nodes).then_some(total)
         }
         Shape::Procs { range, labels } => (range.least..=range.most).rev().find(|&total| {
             let most_on = |node: &Node| {
@@ -91,13 +121,27 @@ fn assert_whole(request: &Request, nodes: &[Node], placement: &Placement, total:
     for (position, share) in shares.iter().enumerate() {
         let node = &nodes[share.node.0 as usize];
         assert!(node.capacity.covers(share.amount));
-        assert_eq!(share.amount.memory, memory_for(request, share.amount.cores, total));
         match &request.shape {
-            Shape::Procs { labels, .. } => assert!(is_labelled(node, labels)),
+            Shape::Procs { labels, .. } => {
+                assert!(is_labelled(node, labels));
+                assert_eq!(share.amount.memory, memory_for(request, share.amount.cores, total));
+            }
+            Shape::Chunks(parts) => {
+                let given = |share: &Share| Node {
+                    capacity: share.amount,
+                    ..nodes[share.node.0 as usize].clone()
+                };
+                assert!(can_pack(
+                    request,
+                    &one_per_node(parts),
+                    &mut shares.iter().map(given).collect_vec()
+                ));
+                assert!(position > 0 || is_labelled(node, &parts[0].labels));
+            }
             Shape::Parts(parts) => {
                 let part = one_per_node(parts)[position];
                 assert!(is_labelled(node, &part.labels));
-                assert_eq!((share.amount.cores, share.amount.gpus), (part.cores, part.gpus));
+                assert_eq!(share.amount, need_of(request, part));
             }
         }
     }
@@ -141,7 +185,9 @@ fn a_shortfall_says_what_is_missing() {
         ("nodes=1:gpus=1", "1 node with 1 core and 1 GPU, found 0"),
         ("nodes=n7", "1 node with 1 core and the host name or property n7, found 0"),
         ("mem=17gb", "1 node with 1 core and 17gb of memory, found 0"),
-        ("nodes=n1+n1", "2 different nodes, and its parts compete for fewer"),
+        ("select=5:ncpus=3", "5 chunks with 3 cores each, found 4"),
+        ("select=2:ncpus=5+1:ncpus=4", "room for all of its chunks together, found too little"),
+        ("nodes=1:n1+1:n1", "2 different nodes, and its parts compete for fewer"),
         ("procs=17", "17 cores, found 16"),
         ("procs=16,pmem=3gb", "16 cores with 3gb of memory each, found 10"),
     ] {

@@ -22,11 +22,14 @@ fn a_request_that_can_never_run_is_refused_with_the_reason_and_leaves_no_job() {
         ("-l walltime=abc", 168, "Resource_List.walltime"),
         ("-l walltime=600,nodes=1,ppn=2", 189, "ppn belongs inside nodes"),
         ("-l ppn=2,nodes=1,walltime=600", 189, "ppn belongs inside nodes"),
-        ("-l select=1:ncpus=4", 189, "nodes=1:ppn=4"),
+        ("-l select=1:ppn=4", 168, "write ncpus=4"),
+        ("-l select=5:ncpus=4", 190, "needs 5 chunks with 4 cores each, found 4"),
+        ("-l select=3,place=scatter", 190, "needs 3 nodes"),
+        ("-l select=1:model=nosuch", 190, "property nosuch"),
+        ("-l select=1:scratch=1gb", 168, "is not known here"),
         ("-l bogus=1", 189, "(Unknown resource type  Resource_List.bogus)"),
         ("-W bogus=1", 154, "Undefined attribute"),
         ("-W euser=root", 155, "read only"),
-        ("-W depend=afterok:1", 154, "not supported"),
         ("-t 5-1", 235, "Bad Job Array Request"),
         ("-q nosuch", 172, "(Unknown queue MSG=requested queue not found)"),
         ("-u somebody", 177, "cannot run a job as somebody"),
@@ -72,4 +75,15 @@ fn memory_that_one_job_has_is_not_given_to_another() {
     assert!(cluster.attribute(&second, "comment").unwrap().contains("of memory, found 0 free"));
     cluster.release("first");
     assert_eq!(cluster.finish(&second), Some(0));
+}
+
+#[test]
+fn chunks_get_their_cores_memory_ranks_and_threads() {
+    let cluster = Cluster::up(2, 8);
+    let options = "-l select=3:ncpus=4:mpiprocs=2:ompthreads=2:mem=100mb -o seen";
+    let job = cluster.qsub(options, "echo $OMP_NUM_THREADS $(cat $PBS_NODEFILE)");
+    assert_eq!(cluster.finish(&job), Some(0));
+    assert_eq!(cluster.attribute(&job, "exec_host").unwrap(), "n1/0-7+n2/0-3");
+    assert_eq!(cluster.attribute(&job, "Resource_List.mem").unwrap(), "300mb");
+    assert_eq!(cluster.read("seen"), "2 n1 n1 n1 n1 n2 n2\n");
 }

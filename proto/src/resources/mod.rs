@@ -1,12 +1,15 @@
 //! The request language of `qsub -l`. It is parsed here and nowhere else: the server, the
 //! scheduler and every listing work from the same [`Request`].
 
+mod chunks;
 mod nodes;
 mod request;
+mod shape;
 mod units;
 
 pub use nodes::{NodeSpec, Part, is_label};
 pub use request::{ProcRange, Request, Shape};
+pub use shape::{add_up_chunks, threads, wants_whole_nodes};
 pub use units::{Size, Span};
 
 use crate::attributes::{Access::*, Kind, Settings, table};
@@ -18,10 +21,17 @@ table! {
     pub enum Resource {
         Nodes = "nodes", Kind::Nodes, Owner, "Parts joined by `+`, each on nodes of its own: a count or a host, then `:ppn=N`, `:gpus=N` and `:PROPERTY`";
         Procs = "procs", Kind::Procs, Owner, "`N` cores anywhere, or `N-M` for as many as are free within that range";
+        Select = "select", Kind::Text, Owner, "PBS Pro's chunks, joined by `+`: a count, then `:ncpus=`, `:mem=`, `:ngpus=`, `:mpiprocs=`, `:ompthreads=`, `:host=` and `:PROPERTY=true`";
+        Place = "place", Kind::Word, Owner, "`free`, `pack` or `scatter`: how chunks share nodes; with `:excl`, no other job shares them";
+        Tasks = "tasks", Kind::Text, Owner, "What `qsub -L` asks for: `tasks=N`, then `:lprocs=`, `:memory=`, `:gpus=` and `:feature=`";
+        Tpn = "tpn", Kind::POSITIVE, Owner, "With `procs`: so many of its cores on each node";
         Ncpus = "ncpus", Kind::POSITIVE, Owner, "Cores on one node, where neither `nodes` nor `procs` is given";
-        Gpus = "gpus", Kind::COUNT, Owner, "GPUs on each node whose part names none";
+        Gpus = "gpus", Kind::COUNT, Owner, "GPUs on each node whose part names none; with `procs`, in all";
+        Ngpus = "ngpus", Kind::COUNT, Owner, "PBS Pro's name for `gpus`";
+        Mics = "mics", Kind::COUNT, Owner, "Only 0: Xeon Phi cards are not scheduled";
         Feature = "feature", Kind::Word, Owner, "Properties that every node must have, joined by `:`";
         Host = "host", Kind::Word, Owner, "The node to run on";
+        HostList = "hostlist", Kind::Text, Owner, "A host for each of the job's nodes, joined by `+`";
         Mem = "mem", Kind::Size, Owner, "Memory for the whole job, set aside evenly over its cores";
         Pmem = "pmem", Kind::Size, Owner, "Memory set aside for each core";
         Walltime = "walltime", Kind::Span, Owner, "The job is ended after running this long";
@@ -48,6 +58,7 @@ table! {
         Advres = "advres", Kind::Word, Owner, "The job runs only inside the reservation of this name";
         Partition = "partition", Kind::Word, Owner, "Partitions that it may run in, joined by `:`";
         NodeAccessPolicy = "naccesspolicy", Kind::Word, Owner, "`shared`, `singleuser`, `singlejob` or `singletask`: who may share its nodes";
+        NodeSet = "nodeset", Kind::Word, Owner, "`ONEOF:FEATURE:a:b` for nodes that all have `a` or all have `b`; `ANYOF` lets them mix";
         Flags = "flags", Kind::Word, Owner, "`ADVRES:NAME` is the same as `advres`; others are only recorded";
     }
     unknown: UnknownResource, hint: spelling_hint
@@ -57,11 +68,19 @@ table! {
 pub const RECORDED: &str = "Recorded and shown; not acted on";
 
 fn spelling_hint(name: &str) -> Option<&'static str> {
-    match name {
-        "ppn" => Some("ppn belongs inside nodes, after a colon: -l nodes=1:ppn=2"),
-        "select" | "place" => {
-            Some("this is PBS Pro's spelling; ask with -l nodes=1:ppn=4,mem=2gb or -l procs=4")
+    Some(match name.to_ascii_lowercase().as_str() {
+        "ppn" => "ppn belongs inside nodes, after a colon: -l nodes=1:ppn=2",
+        "mpiprocs" | "ompthreads" | "vnode" => {
+            "it belongs inside select, after a colon: -l select=2:ncpus=4:mpiprocs=4"
         }
-        _ => None,
-    }
+        "lprocs" => "it belongs inside -L, after a colon: -L tasks=2:lprocs=4",
+        "memory" => "did you mean mem?",
+        "cpus" | "cores" | "size" | "mppwidth" | "mppnppn" | "mppdepth" | "trl" => {
+            "ask for cores with -l nodes=1:ppn=4 or -l procs=4"
+        }
+        "excludenodes" | "reqattr" => "choose nodes by a property, with -l feature=",
+        "signal" => "no signal is sent ahead of the walltime; the job gets SIGTERM at its end",
+        "depend" => "dependencies are given with -W depend=",
+        _ => return None,
+    })
 }

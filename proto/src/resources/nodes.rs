@@ -2,11 +2,13 @@
 
 use std::{fmt, str::FromStr};
 
+use itertools::Itertools;
+
 use super::Resource;
 use crate::{attributes::Attribute, id::digits, limits};
 
 /// Torque's words for how a GPU is shared. They are no properties, and a job has its GPUs to itself.
-const GPU_MODES: [&str; 6] =
+pub(super) const GPU_MODES: [&str; 6] =
     ["default", "shared", "exclusive", "exclusive_process", "exclusive_thread", "reseterr"];
 
 /// Some nodes that are all asked for in the same way.
@@ -17,11 +19,37 @@ pub struct Part {
     pub gpus: u32,
     /// Each must be the node's name or one of its properties; Torque does not tell the two apart.
     pub labels: Vec<String>,
+    /// Bytes on each node; 0 leaves it to `mem` and `pmem`.
+    pub memory: u64,
+    /// `mpiprocs`: its lines in the node file, where that is not one for each core.
+    pub ranks: Option<u32>,
 }
 
 impl Part {
     pub fn one_node(cores: u32) -> Self {
-        Self { nodes: 1, cores, gpus: 0, labels: Vec::new() }
+        Self { nodes: 1, cores, gpus: 0, labels: Vec::new(), memory: 0, ranks: None }
+    }
+
+    /// The bytes on each of its nodes, for a job that needs so many with each core.
+    pub fn memory_with(&self, per_core: u64) -> u64 {
+        self.memory.max(per_core.saturating_mul(self.cores.into()))
+    }
+
+    /// All of these on one node.
+    pub(super) fn together(parts: &[Self]) -> Self {
+        let add =
+            |sum: u32, each: u32, part: &Self| sum.saturating_add(each.saturating_mul(part.nodes));
+        let mut all = Self::one_node(0);
+        for part in parts {
+            (all.cores, all.gpus) =
+                (add(all.cores, part.cores, part), add(all.gpus, part.gpus, part));
+            all.memory = all.memory.saturating_add(part.memory.saturating_mul(part.nodes.into()));
+            all.ranks = part.ranks.map(|ranks| add(all.ranks.unwrap_or(0), ranks, part));
+        }
+        Self {
+            labels: parts.iter().flat_map(|part| &part.labels).unique().cloned().collect(),
+            ..all
+        }
     }
 }
 
@@ -36,6 +64,10 @@ impl NodeSpec {
         &self.parts
     }
 
+    pub(super) fn is_exclusive(&self) -> bool {
+        self.text.split('#').skip(1).any(|word| word == "excl")
+    }
+
     pub fn node_count(&self) -> u64 {
         self.parts.iter().map(|part| u64::from(part.nodes)).sum()
     }
@@ -45,15 +77,45 @@ impl FromStr for NodeSpec {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        if text.split('+').count() > limits::REQUEST_PARTS {
-            return Err(format!("nodes= takes at most {} parts", limits::REQUEST_PARTS));
+        let mut sections = text.split('#');
+        let texts = split_parts("nodes=", sections.next().unwrap_or_default())?;
+        let mut parts: Vec<Part> = texts.iter().map(|text| parse_part(text)).try_collect()?;
+        check_total(text, &parts)?;
+        // What follows a # holds for every part.
+        for word in sections.filter(|word| !matches!(*word, "excl" | "shared")) {
+            let label = label(word)?;
+            parts.iter_mut().for_each(|part| part.labels.push(label.clone()));
         }
-        let parts: Vec<Part> = text.split('+').map(parse_part).collect::<Result<_, _>>()?;
-        let cores = parts.iter().map(|part| u128::from(part.nodes) * u128::from(part.cores));
-        if cores.sum::<u128>() > u32::MAX.into() {
-            return Err(format!("nodes={text} is more cores than any cluster has"));
+        Ok(Self { text: text.into(), parts: join_by_host(&texts, parts) })
+    }
+}
+
+/// A part that begins with a name is on that host, so `n1+n1` is two cores of `n1`.
+fn join_by_host(texts: &[&str], parts: Vec<Part>) -> Vec<Part> {
+    let mut joined: Vec<(Option<&str>, Part)> = Vec::with_capacity(parts.len());
+    for (text, part) in texts.iter().zip(parts) {
+        let host = text.split(':').next().filter(|&first| part.labels.iter().any(|l| l == first));
+        let host = host.filter(|host| digits::<u32>(host).is_none());
+        match host.and_then(|_| joined.iter_mut().find(|(other, _)| *other == host)) {
+            Some((_, earlier)) => *earlier = Part::together(&[earlier.clone(), part]),
+            None => joined.push((host, part)),
         }
-        Ok(Self { text: text.into(), parts })
+    }
+    joined.into_iter().map(|(_, part)| part).collect()
+}
+
+pub(super) fn split_parts<'a>(what: &str, text: &'a str) -> Result<Vec<&'a str>, String> {
+    match text.split('+').count() {
+        count if count <= limits::REQUEST_PARTS => Ok(text.split('+').collect()),
+        _ => Err(format!("{what} takes at most {} parts", limits::REQUEST_PARTS)),
+    }
+}
+
+pub(super) fn check_total(text: &str, parts: &[Part]) -> Result<(), String> {
+    let cores = parts.iter().map(|part| u128::from(part.nodes) * u128::from(part.cores));
+    match cores.sum::<u128>() > u32::MAX.into() {
+        true => Err(format!("{text} is more cores than any cluster has")),
+        false => Ok(()),
     }
 }
 
@@ -65,15 +127,14 @@ fn parse_part(text: &str) -> Result<Part, String> {
     let (mut cores, mut gpus, mut labels) = (None, None, Vec::new());
     for item in items {
         let Some((key, value)) = item.split_once('=') else {
-            if gpus.is_none() || !GPU_MODES.contains(&item) {
-                labels.push(label(item)?);
-            }
+            labels.push(label(item)?);
             continue;
         };
         let earlier = match key.to_ascii_lowercase().as_str() {
             "ppn" => cores.replace(number("ppn", value, 1)?),
             "gpus" => gpus.replace(number("gpus", value, 0)?),
             "ncpus" | "procs" => return Err(format!("inside nodes=, write ppn={value}")),
+            "ngpus" => return Err(format!("inside nodes=, write gpus={value}")),
             other if Resource::named(other).is_some() => {
                 return Err(format!("{key} is a resource of its own: put a comma before {item}"));
             }
@@ -83,10 +144,11 @@ fn parse_part(text: &str) -> Result<Part, String> {
             return Err(format!("{key} is given twice in {text:?}"));
         }
     }
-    Ok(Part { nodes, cores: cores.unwrap_or(1), gpus: gpus.unwrap_or(0), labels })
+    labels.retain(|label| gpus.is_none() || !GPU_MODES.contains(&label.as_str()));
+    Ok(Part { nodes, gpus: gpus.unwrap_or(0), labels, ..Part::one_node(cores.unwrap_or(1)) })
 }
 
-fn number(what: &str, text: &str, least: u32) -> Result<u32, String> {
+pub(super) fn number(what: &str, text: &str, least: u32) -> Result<u32, String> {
     let number = digits(text).filter(|&number| number >= least);
     number.ok_or_else(|| format!("{what} must be a whole number from {least} up, not {text:?}"))
 }
@@ -124,8 +186,6 @@ impl fmt::Display for Part {
 
 #[cfg(test)]
 mod tests {
-    use itertools::Itertools;
-
     use super::*;
 
     #[test]
@@ -137,6 +197,10 @@ mod tests {
             ("1:r641:PPN=32", "1:ppn=32:r641"),
             ("1:ppn=12:gpus=1:exclusive_process", "1:ppn=12:gpus=1"),
             ("2:shared", "2:ppn=1:shared"),
+            ("1:exclusive_process:gpus=1", "1:ppn=1:gpus=1"),
+            ("n1+n2+n1:ppn=2", "1:ppn=3:n1 1:ppn=1:n2"),
+            ("1:fast+1:fast", "1:ppn=1:fast 1:ppn=1:fast"),
+            ("2+1:ppn=2#fast#excl", "2:ppn=1:fast 1:ppn=2:fast"),
             ("ppn=4", "1:ppn=4"),
         ] {
             assert_eq!(text.parse::<NodeSpec>().unwrap().parts().iter().join(" "), parts);

@@ -2,8 +2,8 @@
 
 use std::{fmt, str::FromStr};
 
-use super::{Part, Resource, ResourceList, Span};
-use crate::{Code, Refusal, attributes::Value, id::digits};
+use super::{Part, Resource, ResourceList, Span, shape::shape};
+use crate::{Code, Refusal, id::digits};
 
 /// `procs=N` or `procs=N-M`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -39,6 +39,8 @@ impl fmt::Display for ProcRange {
 pub enum Shape {
     /// Every node of every part is a different host.
     Parts(Vec<Part>),
+    /// Each "node" of a part is a chunk, and several chunks may be on one host.
+    Chunks(Vec<Part>),
     /// Cores on any nodes that have these labels.
     Procs { range: ProcRange, labels: Vec<String> },
 }
@@ -61,9 +63,13 @@ impl Request {
             return Err(nonsense(Resource::Walltime, "a job needs at least one second"));
         }
         let bytes = |resource| list.size(resource).map_or(0, |size| size.bytes());
+        let shape = shape(list)?;
+        // Where chunks have their own memory, `mem` is only their sum.
+        let is_summed = matches!(&shape, Shape::Parts(parts) | Shape::Chunks(parts)
+            if parts.iter().any(|part| part.memory > 0));
         Ok(Self {
-            shape: shape(list)?,
-            job_memory: bytes(Resource::Mem),
+            shape,
+            job_memory: if is_summed { 0 } else { bytes(Resource::Mem) },
             core_memory: bytes(Resource::Pmem),
             walltime,
         })
@@ -73,7 +79,7 @@ impl Request {
     pub fn cores(&self) -> ProcRange {
         match &self.shape {
             Shape::Procs { range, .. } => *range,
-            Shape::Parts(parts) => {
+            Shape::Parts(parts) | Shape::Chunks(parts) => {
                 let cores = parts.iter().map(|part| part.nodes * part.cores).sum();
                 ProcRange { least: cores, most: cores }
             }
@@ -83,8 +89,22 @@ impl Request {
     /// For `PBS_NUM_PPN`.
     pub fn cores_per_node(&self) -> u32 {
         match &self.shape {
-            Shape::Parts(parts) => parts.first().map_or(1, |part| part.cores),
+            Shape::Parts(parts) | Shape::Chunks(parts) => {
+                parts.first().map_or(1, |part| part.cores)
+            }
             Shape::Procs { .. } => 1,
+        }
+    }
+
+    /// The bytes set aside in all, if the job starts on `cores`.
+    pub fn memory(&self, cores: u32) -> u64 {
+        let per_core = self.memory_per_core(cores);
+        let of_part = |part: &Part| part.memory_with(per_core).saturating_mul(part.nodes.into());
+        match &self.shape {
+            Shape::Procs { .. } => per_core.saturating_mul(cores.into()),
+            Shape::Parts(parts) | Shape::Chunks(parts) => {
+                parts.iter().map(of_part).fold(0, u64::saturating_add)
+            }
         }
     }
 
@@ -94,40 +114,7 @@ impl Request {
     }
 }
 
-fn shape(list: &ResourceList) -> Result<Shape, Refusal> {
-    let labels: Vec<String> = [Resource::Feature, Resource::NeedNodes, Resource::Host]
-        .into_iter()
-        .filter_map(|resource| list.text(resource))
-        .flat_map(|labels| labels.split(':').map(String::from))
-        .collect();
-    let gpus = list.count(Resource::Gpus).unwrap_or(0);
-    let ncpus = list.count(Resource::Ncpus);
-    let mut parts = match (list.get(Resource::Nodes), list.get(Resource::Procs)) {
-        (Some(_), Some(_)) => {
-            return Err(nonsense(Resource::Procs, "give either nodes or procs, not both"));
-        }
-        (Some(Value::Nodes(spec)), _) => spec.parts().to_vec(),
-        (_, Some(&Value::Procs(range))) if gpus == 0 => return Ok(Shape::Procs { range, labels }),
-        (_, Some(&Value::Procs(range))) if range.most > 1 => {
-            let advice = format!("say where the GPUs go: nodes=1:ppn={}:gpus={gpus}", range.most);
-            return Err(nonsense(Resource::Gpus, advice));
-        }
-        _ => vec![Part::one_node(1)],
-    };
-    // `nodes=1,ncpus=4` is an old way to write `nodes=1:ppn=4`.
-    if let ([only @ Part { nodes: 1, cores: 1, .. }], Some(ncpus)) = (parts.as_mut_slice(), ncpus) {
-        only.cores = ncpus;
-    }
-    for part in &mut parts {
-        part.labels.extend_from_slice(&labels);
-        if part.gpus == 0 {
-            part.gpus = gpus;
-        }
-    }
-    Ok(Shape::Parts(parts))
-}
-
-fn nonsense(resource: Resource, why: impl Into<String>) -> Refusal {
+pub(super) fn nonsense(resource: Resource, why: impl Into<String>) -> Refusal {
     Code::BadValue.because(why).about(format!("Resource_List.{resource}"))
 }
 
@@ -163,6 +150,18 @@ mod tests {
             ("nodes=2+1:gpus=2,gpus=1", "nodes=2:gpus=1+1:gpus=2"),
             ("nodes=2:ppn=2,feature=fast:big", "nodes=2:ppn=2:fast:big"),
             ("host=n1", "nodes=n1"),
+            ("ncpus=4,ngpus=1", "nodes=1:ppn=4:gpus=1"),
+            ("procs=7,tpn=2", "nodes=3:ppn=2+1"),
+            ("procs=6,tpn=2,gpus=4", "nodes=1:ppn=2:gpus=2+2:ppn=2:gpus=1"),
+            ("procs=4,place=pack", "nodes=1:ppn=4"),
+            ("hostlist=n1+n2", "nodes=n1+n2"),
+            ("nodes=2:ppn=4,hostlist=n1+n2", "nodes=n1:ppn=4+n2:ppn=4"),
+            ("select=1,ncpus=4", "select=ncpus=4"),
+            ("select=2:ncpus=2:mem=1gb,place=pack:shared", "select=1:ncpus=4:mem=2gb:mpiprocs=2"),
+            ("select=1:model=haswell:big=True", "select=1,feature=haswell:big"),
+            ("select=1:mem=2gb,mem=1gb", "select=1:mem=2gb"),
+            ("tasks=tasks=2:lprocs=4:usecores:maxtpn=1", "nodes=2:ppn=4"),
+            ("tasks=tasks=1:gpus=1:exclusive_process+tasks=3", "procs=4,gpus=1"),
         ] {
             assert_eq!(request(text), request(same), "{text}");
         }
@@ -180,10 +179,26 @@ mod tests {
             ("nodes=2,procs=2", "not both"),
             ("procs=0", "at least one core"),
             ("procs=60-50", "backwards"),
-            ("procs=4,gpus=1", "nodes=1:ppn=4:gpus=1"),
+            ("procs=2-4,gpus=1", "a range of cores"),
             ("walltime=0", "at least one second"),
             ("walltime=600,nodes=1,ppn=2", "ppn belongs inside nodes"),
-            ("select=1:ncpus=4", "nodes=1:ppn=4"),
+            ("select=1,nodes=1", "not both"),
+            ("select=0", "from 1 up"),
+            ("select=1:ppn=4", "write ncpus=4"),
+            ("select=2,ncpus=4", "belongs inside select"),
+            ("select=2,mpiprocs=4", "belongs inside select"),
+            ("select=1:ncpus=2:NCPUS=4", "twice"),
+            ("select=1:walltime=60", "put a comma before walltime=60"),
+            ("select=1:place=scatter", "put a comma before place=scatter"),
+            ("select=1:scratch=420gb", "\"scratch=420gb\" is not known"),
+            ("select=1:fast", "fast=true"),
+            ("select=2,place=pack:scatter", "contradicts"),
+            ("select=2,place=spread", "is not free, pack"),
+            ("tasks=tasks=2:place=socket", "\"place=socket\" cannot be honoured"),
+            ("nodes=2,tpn=2", "write :ppn="),
+            ("nodes=3,hostlist=n1+n2", "3 nodes"),
+            ("mics=1", "not scheduled"),
+            ("signal=USR1@60", "no signal is sent"),
             ("waltime=60", "did you mean walltime?"),
         ] {
             let refusal = text.parse::<Request>().unwrap_err().to_string();
@@ -200,6 +215,11 @@ mod tests {
             "walltime=",
             "ncpus=",
             "ppn=",
+            "select=",
+            "tasks=",
+            "tpn=",
+            "place=pack",
+            "#",
             "gpus=",
             ":",
             "+",

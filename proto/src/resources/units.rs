@@ -34,6 +34,12 @@ impl Size {
         size
     }
 
+    /// In the largest unit that is exact.
+    pub fn exactly(bytes: u64) -> Self {
+        let power = if bytes == 0 { 0 } else { bytes.trailing_zeros() / 10 };
+        Self { amount: bytes >> (10 * power), power: power as u8, in_words: false }
+    }
+
     pub fn bytes(self) -> u64 {
         self.checked_bytes().unwrap_or(u64::MAX)
     }

@@ -160,7 +160,7 @@ impl Cluster {
 
     /// The least that a job would use on so many cores, if it started now.
     pub fn least_usage(&self, job: &Job, cores: u32, now: Timestamp) -> Usage {
-        let memory = job.request.memory_per_core(cores).saturating_mul(cores.into());
+        let memory = job.request.memory(cores);
         let nodes = job.nodes().max(cores.div_ceil(self.widest.max(1)));
         Usage::of(Amount { cores, gpus: 0, memory }, nodes, job.window(now).end, self.capacity)
     }

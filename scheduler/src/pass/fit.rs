@@ -34,9 +34,9 @@ impl Scheduler {
             starved.map_or(Ok(placement), |id| Err(Misfit::Starves(id)))
         };
         match check(self.cluster.place(Ask { job, ..ask })) {
-            // Only placing it shows how many nodes a `procs=` request takes.
+            // Only placing it shows how many nodes `procs=` or chunks take.
             Err(Misfit::Limit(_) | Misfit::Starves(_))
-                if matches!(job.request.shape, Shape::Procs { .. }) =>
+                if !matches!(job.request.shape, Shape::Parts(_)) =>
             {
                 let least = job.on_at_most(job.cores);
                 check(self.cluster.place_on_fewest_nodes(Ask { job: &least, ..ask }))

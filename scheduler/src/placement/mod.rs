@@ -1,6 +1,7 @@
-//! Where a request can run. If there is any way to place all of it, one is found; a part of a
-//! request is never placed.
+//! Where a request can run. If there is any way to place all of it, one is found (`chunks` has
+//! the one exception); a part of a request is never placed.
 
+mod chunks;
 mod parts;
 mod procs;
 mod shortfall;
@@ -37,6 +38,7 @@ pub struct Placement(Vec<Share>);
 pub fn place(request: &Request, offers: &[Offer]) -> Result<Placement, Shortfall> {
     let taken = match &request.shape {
         Shape::Parts(parts) => parts::assign(request, parts, offers)?,
+        Shape::Chunks(parts) => chunks::assign(request, parts, offers)?,
         Shape::Procs { range, labels } => procs::assign(request, *range, labels, offers)?,
     };
     let placement = Placement::checked(request, &taken);
@@ -69,15 +71,36 @@ pub(crate) fn place_lazily<'a>(
 }
 
 /// The most cores that any placement of `request` could take from this offer.
-pub(crate) fn usable_cores(request: &Request, Offer { node, free, .. }: &Offer) -> u32 {
+pub(crate) fn usable_cores(request: &Request, offer @ Offer { node, free, .. }: &Offer) -> u32 {
     let per_core = request.memory_per_core(request.cores().most);
     match &request.shape {
         Shape::Parts(parts) => {
             let suited = parts.iter().filter(|part| suits(part, per_core, node, *free));
             suited.map(|part| part.cores).max().unwrap_or(0)
         }
+        Shape::Chunks(parts) => {
+            let each =
+                parts.iter().map(|part| chunks::room_for(part, per_core, offer) * part.cores);
+            each.sum::<u32>().min(free.cores)
+        }
         Shape::Procs { labels, .. } if node.has_labels(labels) => cores_in(*free, per_core),
         Shape::Procs { .. } => 0,
+    }
+}
+
+/// For a request with `mpiprocs`: how many of its ranks are on each of these shares.
+pub(crate) fn ranks<'a>(
+    request: &Request,
+    shares: impl FnOnce() -> Option<Vec<Offer<'a>>>,
+) -> Option<Vec<u32>> {
+    match &request.shape {
+        Shape::Parts(parts) => {
+            parts.iter().flat_map(|part| (0..part.nodes).map(|_| part.ranks)).collect()
+        }
+        Shape::Chunks(parts) => {
+            chunks::ranks(parts, request.memory_per_core(request.cores().least), shares()?)
+        }
+        Shape::Procs { .. } => None,
     }
 }
 
@@ -102,6 +125,16 @@ impl Placement {
                 each_node.zip(taken).all(|(part, (offer, amount))| {
                     *amount == need_of(part, per_core) && offer.node.has_labels(&part.labels)
                 })
+            }
+            Shape::Chunks(parts) => {
+                let needs = parts.iter().map(|part| need_of(part, per_core).times(part.nodes));
+                needs.reduce(Amount::plus)
+                    == taken.iter().map(|(_, amount)| *amount).reduce(Amount::plus)
+                    && parts.iter().all(|part| {
+                        let shares = taken.iter().map(|&(offer, free)| Offer { free, ..*offer });
+                        let each = shares.map(|share| chunks::room_for(part, per_core, &share));
+                        each.fold(0, u32::saturating_add) >= part.nodes
+                    })
             }
             Shape::Procs { labels, .. } => taken.iter().all(|(offer, amount)| {
                 *amount == cores_with_memory(amount.cores, per_core)
@@ -141,5 +174,5 @@ fn cores_with_memory(cores: u32, per_core: u64) -> Amount {
 }
 
 fn need_of(part: &Part, per_core: u64) -> Amount {
-    Amount { gpus: part.gpus, ..cores_with_memory(part.cores, per_core) }
+    Amount { cores: part.cores, gpus: part.gpus, memory: part.memory_with(per_core) }
 }

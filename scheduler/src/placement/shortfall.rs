@@ -19,6 +19,14 @@ pub enum Shortfall {
     TogetherTooMany {
         wanted: u64,
     },
+    /// As `Nodes` and `TogetherTooMany`, for chunks that may share a node.
+    Chunks {
+        wanted: u32,
+        each: Amount,
+        labels: Vec<String>,
+        found: u32,
+    },
+    ChunksCompete,
     Cores {
         wanted: u32,
         per_core: u64,
@@ -34,8 +42,13 @@ impl fmt::Display for Shortfall {
             Self::TogetherTooMany { wanted } => {
                 return write!(f, "{wanted} different nodes, and its parts compete for fewer");
             }
-            Self::Nodes { wanted, each, labels, found } => {
-                write!(f, "{} with {}", Counted(*wanted, "node"), Counted(each.cores, "core"))?;
+            Self::ChunksCompete => {
+                return f.write_str("room for all of its chunks together, found too little");
+            }
+            Self::Nodes { wanted, each, labels, found }
+            | Self::Chunks { wanted, each, labels, found } => {
+                let noun = if matches!(self, Self::Nodes { .. }) { "node" } else { "chunk" };
+                write!(f, "{} with {}", Counted(*wanted, noun), Counted(each.cores, "core"))?;
                 if each.gpus > 0 {
                     write!(f, " and {}", Counted(each.gpus, "GPU"))?;
                 }

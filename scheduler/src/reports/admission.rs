@@ -6,11 +6,11 @@ use itertools::Itertools;
 use torsion_proto::resources::Request;
 
 use crate::{
-    Credentials, NodeId, Placement, Reason, Scheduler, Shortfall, Stage, Wishes,
+    Credentials, NodeId, Placement, Reason, Scheduler, Share, Shortfall, Stage, Wishes,
     cluster::{Ask, Host},
     ledger::Usage,
     place,
-    placement::place_lazily,
+    placement::{place_lazily, ranks},
     policy::Level,
     terms::Job,
     time::ALL_IDLE,
@@ -57,6 +57,14 @@ impl Scheduler {
         };
         let available = chosen.into_iter().filter(|host| host.node.available);
         place(request, &available.map(|host| host.offering(host.unused())).collect_vec())
+    }
+
+    /// For the node file of a job that asks with `select=`: its MPI ranks on each of its shares.
+    /// Any other job has one for each core.
+    pub fn ranks_on(&self, request: &Request, shares: &[Share]) -> Option<Vec<u32>> {
+        let offer =
+            |share: &Share| Some(self.cluster.hosts.get(&share.node)?.offering(share.amount));
+        ranks(request, || shares.iter().map(offer).collect())
     }
 
     pub(super) fn could_place_on_available(&self, job: &Job) -> Result<(), Shortfall> {

@@ -68,7 +68,7 @@ impl Holder<'_> {
         }
     }
 
-    pub(super) fn zones(&self, asked: &[Name]) -> Result<Vec<Zone>, Reason> {
+    pub(super) fn zones(&self, wishes: &Wishes) -> Result<Vec<Zone>, Reason> {
         let sets = &self.policy.nodes.sets;
         let mut choices = match sets.choice {
             SetChoice::None => Vec::new(),
@@ -78,7 +78,10 @@ impl Holder<'_> {
         if choices.is_empty() || !sets.binding {
             choices.push(Vec::new());
         }
-        let zones = iproduct!(self.partitions(asked)?, choices);
+        if !wishes.node_sets.is_empty() {
+            choices = wishes.node_sets.to_vec();
+        }
+        let zones = iproduct!(self.partitions(&wishes.partitions)?, choices);
         Ok(zones.map(|(partition, features)| Zone { partition, features }).collect())
     }
 

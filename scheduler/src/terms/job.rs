@@ -36,7 +36,7 @@ impl Job {
     pub fn nodes(&self) -> u32 {
         match &self.request.shape {
             Shape::Parts(parts) => parts.iter().map(|part| part.nodes).sum(),
-            Shape::Procs { .. } => 1,
+            Shape::Chunks(_) | Shape::Procs { .. } => 1,
         }
     }
 

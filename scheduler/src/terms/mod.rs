@@ -105,7 +105,7 @@ impl Terms {
         holder.names.extend(account.map(|name| (Kind::Account, name)));
         let qos = holder.qos(wishes.qos.as_ref()).map_err(&mut bar).unwrap_or_default();
         holder.names.push((Kind::Qos, qos.unwrap_or_else(|| DEFAULT.into())));
-        let zones = holder.zones(&wishes.partitions).map_err(&mut bar).unwrap_or_default();
+        let zones = holder.zones(&wishes).map_err(&mut bar).unwrap_or_default();
         let resources = access::resources(policy, &wishes).map_err(&mut bar).unwrap_or_default();
         let (floating, local) =
             resources.into_iter().partition(|(name, _)| policy.nodes.floating.contains_key(name));

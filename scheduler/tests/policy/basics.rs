@@ -137,3 +137,72 @@ fn a_stopped_queue_starts_nothing_until_it_is_started() {
     assert_eq!(cluster.schedule(), "1 on n1:1");
     assert_eq!(cluster.scheduler.next_pass(), None);
 }
+
+#[test]
+fn members_of_one_array_may_ask_for_different_things() {
+    let mut cluster = Scenario::new(1, "");
+    let some = |members: &str, resources| Candidate {
+        members: Some(members.parse().unwrap()),
+        ..candidate("ann", resources, 0)
+    };
+    cluster
+        .scheduler
+        .set_candidates(1, [some("1", "ncpus=3"), some("2", "ncpus=4"), some("3-4", "ncpus=3")]);
+    assert_eq!(cluster.schedule(), "1[1] on n1:3, 1[2] on n1:4");
+    cluster.finish_member(1, 2);
+    assert_eq!(cluster.schedule(), "1[3] on n1:3");
+    cluster.scheduler.set_candidates(1, None);
+    assert_eq!(cluster.scheduler.waiting_jobs(0), []);
+}
+
+#[test]
+fn a_swapped_place_or_a_users_own_priority_changes_the_order() {
+    for (config, place, user_priority, first) in [
+        ("", 9, 0, 2),
+        ("", 0, -5, 1),
+        ("USERPRIOWEIGHT 1\nENABLENEGJOBPRIORITY TRUE", 0, -5, 2),
+        ("USERPRIOWEIGHT 1", 9, 5, 2),
+        ("USERPRIOWEIGHT 1\nENABLEPOSUSERPRIORITY TRUE", 9, 5, 1),
+    ] {
+        let mut cluster = Scenario::new(1, config);
+        let mut early = Candidate { place, ..candidate("ann", "ncpus=8", 0) };
+        early.wishes.user_priority = user_priority;
+        cluster.submit(early);
+        cluster.qsub("ncpus=8");
+        assert_eq!(cluster.schedule(), format!("{first} on n1:8"), "{config}");
+    }
+}
+
+#[test]
+fn chunks_share_nodes_unless_place_says_otherwise() {
+    for (resources, hosts, ranks) in [
+        ("select=3:ncpus=4:mpiprocs=2", "n1:8+n2:4", Some(vec![4, 2])),
+        ("select=1+2:ncpus=8:mpiprocs=4", "n3:1+n1:8+n2:8", Some(vec![1, 4, 4])),
+        ("select=3:mem=6gb", "n1:2+n2:1", Some(vec![2, 1])),
+        ("select=2,place=scatter", "n1:1+n2:1", Some(vec![1, 1])),
+        ("select=2:ncpus=3:host=n3,place=pack", "n3:6", Some(vec![2])),
+        ("tasks=tasks=3:lprocs=3", "n1:6+n2:3", None),
+        ("nodes=n2+n2", "n2:2", None),
+    ] {
+        let mut cluster = Scenario::new(3, "");
+        cluster.qsub(resources);
+        assert_eq!(cluster.schedule(), format!("1 on {hosts}"));
+        let shares = cluster.scheduler.running_job(job(1)).unwrap().shares;
+        assert_eq!(cluster.scheduler.ranks_on(&resources.parse().unwrap(), &shares), ranks);
+    }
+    for resources in ["select=1,place=excl", "nodes=1#excl", "tasks=tasks=1:place=node"] {
+        let mut cluster = Scenario::new(2, "");
+        cluster.qsub(resources);
+        cluster.qsub("");
+        assert_eq!(cluster.schedule(), "1 on n1:1, 2 on n2:1");
+    }
+}
+
+#[test]
+fn a_job_may_name_its_own_node_sets() {
+    let mut cluster =
+        Scenario::new(3, "NODECFG[n1] FEATURES=a\nNODECFG[n2] FEATURES=b\nNODECFG[n3] FEATURES=b");
+    cluster.qsub("nodes=2,nodeset=ONEOF:FEATURE:a:b");
+    cluster.qsub("nodes=2,nodeset=ANYOF:FEATURE:a:b");
+    assert_eq!(cluster.schedule(), "1 on n2:1+n3:1, 2 on n1:1+n2:1");
+}

@@ -9,6 +9,8 @@ mod basics;
 mod config;
 mod limits;
 mod nodes;
+mod preemption;
+mod preemption_properties;
 mod priority;
 mod properties;
 mod replay;

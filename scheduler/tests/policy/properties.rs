@@ -351,7 +351,7 @@ impl World {
 }
 
 /// Says which case failed.
-struct Context(String);
+pub struct Context(pub String);
 
 impl Drop for Context {
     fn drop(&mut self) {
