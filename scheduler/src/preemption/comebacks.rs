@@ -77,7 +77,9 @@ impl Scheduler {
             return;
         }
         let due = self.cluster.lift_comebacks(|comeback| comeback.due == Some(now));
+        // Each was booked before all that follows it, so none of that may stand in its way now.
         let bookings = self.cluster.lift(|_| !due.is_empty());
+        let others = self.cluster.lift_comebacks(|_| !due.is_empty());
         for Comeback { id, .. } in due {
             if self.running.contains_key(&id) {
                 self.resume(id, now);
@@ -87,6 +89,7 @@ impl Scheduler {
             }
         }
         bookings.into_iter().for_each(|booking| self.cluster.hold(booking));
+        others.into_iter().for_each(|comeback| self.cluster.hold_comeback(comeback));
         self.waiting.sweep();
         self.agenda.held_back = true;
         let later = self.cluster.comebacks.iter().filter_map(|comeback| comeback.due);

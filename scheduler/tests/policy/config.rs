@@ -38,7 +38,7 @@ fn spacing_case_and_line_ends_do_not_matter() {
 fn a_setting_with_no_effect_is_named_with_its_line_and_the_file_loads() {
     for (text, finding) in [
         ("\n# x\nLOGLEVEL 3", "f:3: LOGLEVEL has no effect: it is about Maui's own daemon"),
-        ("PREEMPTPOLICY SUSPEND", "f:1: PREEMPTPOLICY has no effect: no job is preempted as yet"),
+        ("PREEMPTPOLICY SUSPEND", "f:1: PREEMPTPOLICY has no effect: no QFLAGS or JOBFLAGS makes"),
         (
             "QUEUETIMEWIEGHT 2",
             "f:1: QUEUETIMEWIEGHT has no effect: it is unknown; did you mean QUEUETIMEWEIGHT?",

@@ -114,7 +114,10 @@ impl World {
             self.pass(random);
         }
         if let Some((&number, job)) = self.waiting.first_key_value() {
-            panic!("{number} never starts: {:?}\n{job:?}", self.scheduler.why_waiting(number, self.now));
+            panic!(
+                "{number} never starts: {:?}\n{job:?}",
+                self.scheduler.why_waiting(number, self.now)
+            );
         }
     }
 
