@@ -37,6 +37,8 @@ struct World {
     /// Nothing is booked or remembered from pass to pass but what the server stores.
     is_plain: bool,
     is_dedicated: bool,
+    /// As it was before any job.
+    blank: Scheduler,
     scheduler: Scheduler,
     now: Timestamp,
     waiting: BTreeMap<JobNumber, Candidate>,
@@ -89,7 +91,14 @@ impl World {
         );
         let (is_plain, is_dedicated) = (variation.ends_with("NEVER"), variation.ends_with("JOB"));
         let scheduler = Scenario::new(NODES, &text).scheduler;
-        Self { text, is_plain, is_dedicated, scheduler, ..Self::default() }
+        Self {
+            text,
+            is_plain,
+            is_dedicated,
+            blank: scheduler.clone(),
+            scheduler,
+            ..Self::default()
+        }
     }
 
     fn run(&mut self, random: &mut Rng) {
@@ -176,7 +185,7 @@ impl World {
     }
 
     fn rebuilt(&self) -> Scheduler {
-        let mut scheduler = Scenario::new(NODES, &self.text).scheduler;
+        let mut scheduler = self.blank.clone();
         for (&number, Pending { job: candidate, claim, victims }) in &self.pending {
             let victims = victims.iter().map(|&(victim, method)| (job(victim), method)).collect();
             scheduler.preempting(job(number), claim.clone(), victims);
