@@ -39,11 +39,11 @@ table! {
         ProcCount = "procct", Kind::COUNT, Manager, "How many cores the request comes to, for a queue's limits";
         NeedNodes = "neednodes", Kind::Word, Manager, "As a queue's default: properties that its jobs' nodes must have";
         Cput = "cput", Kind::Span, Owner, "The job is ended after using this much CPU time in all";
-        Pcput = "pcput", Kind::Span, Owner, "The most CPU time for each of its processes";
-        Vmem = "vmem", Kind::Size, Owner, "The most memory and swap for the whole job";
+        Pcput = "pcput", Kind::Span, Owner, "The job is ended when one of its processes has used this much CPU time";
+        Vmem = "vmem", Kind::Size, Owner, "Memory and swap for the whole job: a limit, not set aside";
         Pvmem = "pvmem", Kind::Size, Owner, "The most address space for each of its processes";
         File = "file", Kind::Size, Owner, "The largest file that it may write";
-        Nice = "nice", Kind::Number(-20, 19), Owner, "The niceness of its processes";
+        Nice = "nice", Kind::Number(-20, 19), Owner, "The niceness of its processes; below 0 counts as 0";
         Prologue = "prologue", Kind::Word, Owner, "The owner's own script, run before the job's";
         Epilogue = "epilogue", Kind::Word, Owner, "The owner's own script, run after the job's";
         JobType = "jobtype", Kind::Word, Owner, RECORDED;

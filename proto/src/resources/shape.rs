@@ -50,14 +50,12 @@ pub(super) fn shape(list: &ResourceList) -> Result<Shape, Refusal> {
         },
     };
     // `nodes=1,ncpus=4` is an old way to write `nodes=1:ppn=4`.
-    match (parts.as_mut_slice(), list.count(Resource::Ncpus)) {
-        ([only @ Part { nodes: 1, cores: 1, .. }], Some(ncpus)) => only.cores = ncpus,
-        (parts, Some(ncpus)) if list.get(Resource::Select).is_some() => {
-            if parts.iter().map(|part| part.nodes * part.cores).sum::<u32>() != ncpus {
-                return Err(nonsense(Resource::Ncpus, "it belongs inside select, after a colon"));
-            }
-        }
-        _ => {}
+    let ncpus = list.count(Resource::Ncpus);
+    let cores: u32 = parts.iter().map(|part| part.nodes * part.cores).sum();
+    if let ([only @ Part { nodes: 1, cores: 1, .. }], Some(ncpus)) = (parts.as_mut_slice(), ncpus) {
+        only.cores = ncpus;
+    } else if list.get(Resource::Select).is_some() && ncpus.is_some_and(|ncpus| ncpus != cores) {
+        return Err(nonsense(Resource::Ncpus, "it belongs inside select, after a colon"));
     }
     let gpus_each = if list.get(Resource::Procs).is_some() { 0 } else { gpus };
     for part in &mut parts {

@@ -60,11 +60,12 @@ impl Scheduler {
     }
 
     /// For the node file of a job that asks with `select=`: its MPI ranks on each of its shares.
-    /// Any other job has one for each core.
+    /// Any other job has one for each core. Every node has at least one, so that tasks reach it.
     pub fn ranks_on(&self, request: &Request, shares: &[Share]) -> Option<Vec<u32>> {
         let offer =
             |share: &Share| Some(self.cluster.hosts.get(&share.node)?.offering(share.amount));
-        ranks(request, || shares.iter().map(offer).collect())
+        let ranks = ranks(request, || shares.iter().map(offer).collect())?;
+        Some(ranks.into_iter().map(|ranks| ranks.max(1)).collect())
     }
 
     pub(super) fn could_place_on_available(&self, job: &Job) -> Result<(), Shortfall> {
