@@ -6,6 +6,7 @@ mod accounting;
 pub mod answers;
 mod edge;
 mod machine;
+mod mail;
 mod model;
 mod nodes_file;
 mod state;

@@ -7,17 +7,23 @@ use itertools::Itertools;
 use torsion_proto::{
     attributes::{Attribute, NodeAttribute, Settings},
     host::files::setting_lines,
+    node_names,
     wire::batch::{Setting, setting::Operation},
 };
 
 use crate::model::Node;
 
 /// What the file says of a node. The rest, such as its note, is only in the store.
-pub const ATTRIBUTES: [NodeAttribute; 5] = [
+pub const ATTRIBUTES: [NodeAttribute; 10] = [
     NodeAttribute::Slots,
     NodeAttribute::Gpus,
     NodeAttribute::ServicePort,
     NodeAttribute::ManagerPort,
+    NodeAttribute::NumNodeBoards,
+    NodeAttribute::NumaBoardStr,
+    NodeAttribute::NumaGpuNodeStr,
+    NodeAttribute::Mics,
+    NodeAttribute::TimeToLive,
     NodeAttribute::Properties,
 ];
 
@@ -28,22 +34,32 @@ pub struct Line {
 }
 
 pub fn parse(text: &str) -> Result<Vec<Line>, String> {
-    let mut names = HashSet::new();
-    let lines = setting_lines(text).map(|(number, text)| {
-        let line = parse_line(text).and_then(|line| match names.insert(line.name.to_lowercase()) {
-            true => Ok(line),
-            false => Err(format!("node {} is listed twice", line.name)),
-        });
-        line.map_err(|why| format!("line {number}: {why}"))
-    });
-    lines.collect()
+    let (mut seen, mut lines, mut typed) = (HashSet::new(), Vec::new(), setting_lines(text));
+    while let Some((number, text)) = typed.next() {
+        let mut text = text.to_owned();
+        while text.ends_with('\\') {
+            text.pop();
+            text.extend(typed.next().iter().flat_map(|(_, more)| [" ", more]));
+        }
+        let (names, settings) = parse_line(&text).map_err(|why| format!("line {number}: {why}"))?;
+        for name in names {
+            if !seen.insert(name.to_lowercase()) {
+                return Err(format!("line {number}: node {name} is listed twice"));
+            }
+            lines.push(Line { name, settings: settings.clone() });
+        }
+    }
+    Ok(lines)
 }
 
-fn parse_line(text: &str) -> Result<Line, String> {
+/// A line may name a range of nodes, such as `n[01-16]`.
+fn parse_line(text: &str) -> Result<(Vec<String>, Settings<NodeAttribute>), String> {
     let text = text.split('=').map(str::trim).join("=");
     let mut words = text.split_whitespace();
-    let name = words.next().unwrap_or_default();
-    check_name(name)?;
+    let first = words.next().unwrap_or_default();
+    // Torque's mark of a time-shared node.
+    let names = node_names::expand(first.strip_suffix(":ts").unwrap_or(first))?;
+    names.iter().try_for_each(|name| check_name(name))?;
     let mut settings = Settings::default();
     for word in words {
         let setting = match word.split_once('=') {
@@ -60,7 +76,7 @@ fn parse_line(text: &str) -> Result<Line, String> {
         settings.change(&setting).map_err(|refusal| refusal.to_string())?;
     }
     check_properties(&settings)?;
-    Ok(Line { name: name.into(), settings })
+    Ok((names, settings))
 }
 
 pub fn check_name(name: &str) -> Result<(), String> {
@@ -107,6 +123,8 @@ mod tests {
     fn a_file_as_people_type_it_means_the_same_as_a_clean_one() {
         let typed = "# rack 1\r\n\r\nn1\tfast  NP = 8 big # new\r\n  n2.example.org gpus=2\r\nn3";
         assert_eq!(tidied(typed), "n1 np=8 fast big\nn2.example.org gpus=2\nn3\n");
+        let ranged = "n[09-10] np=2 \\\r\n  num_node_boards=1\nold:ts";
+        assert_eq!(tidied(ranged), "n09 np=2 num_node_boards=1\nn10 np=2 num_node_boards=1\nold\n");
     }
 
     #[test]

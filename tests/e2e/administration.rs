@@ -121,3 +121,52 @@ fn the_nodes_file_follows_qmgr_and_is_read_at_a_start() {
         "n1 np = 6 properties = big note = kept n2 np = 2"
     );
 }
+
+#[test]
+fn a_queue_refuses_the_types_that_it_disallows_and_jobs_without_its_features() {
+    let cluster = Cluster::up(1, 1);
+    let qsub = |options: &str| cluster.sh(&format!("qsub -h {options} </dev/null"));
+    cluster.admin("qmgr -c 'set queue batch disallowed_types = big'").fails(2, "big is not one of");
+    cluster.qmgr("set queue batch disallowed_types = \"job_array,nonrerunable\"");
+    qsub("-t 1-2").fails(241, "does not allow job arrays");
+    qsub("-r n").fails(233, "does not allow nonrerunable jobs");
+    qsub("").ok();
+    cluster.sh("qalter -r n 0").fails(233, "nonrerunable");
+    cluster.qmgr("set queue batch features_required = fast; set node n1 properties = fast");
+    qsub("").fails(190, "requires -l feature=fast");
+    qsub("-l feature=fast").ok();
+}
+
+#[test]
+fn running_jobs_together_stay_within_resources_available() {
+    let cluster = Cluster::up(1, 4);
+    cluster.qmgr("set queue batch resources_available.ncpus = 3");
+    let jobs = [2, 2, 1].map(|cores| cluster.qsub_gated(&format!("-l procs={cores}"), "gate"));
+    assert_eq!(jobs.each_ref().map(|job| cluster.state(job)), ["R", "Q", "R"]);
+    cluster.release("gate");
+    assert_eq!(cluster.finish(&jobs[1]), Some(3));
+}
+
+#[test]
+fn ids_end_as_the_server_is_told() {
+    let cluster = Cluster::up(1, 1);
+    cluster.qmgr("set server display_job_server_suffix = false");
+    assert_eq!(cluster.qsub("-h", "true"), "0");
+    cluster.qmgr("set server job_suffix_alias = hpc");
+    let job = cluster.qsub("-W depend=afterany:0.hpc", "echo $PBS_JOBID");
+    assert_eq!(cluster.sh("qselect; qdel 0.hpc").ok(), "0.hpc\n1.hpc");
+    cluster.finish(&job);
+    assert_eq!(cluster.read("STDIN.o1"), "1.hpc\n");
+}
+
+#[test]
+fn exit_statuses_can_stand_for_deletion_and_ask_for_a_requeue() {
+    let cluster = Cluster::up(1, 2);
+    cluster.qmgr("set server exit_code_canceled_job = 143, automatic_requeue_exit_code = 99");
+    let again = cluster.qsub("", "mkdir $PBS_O_WORKDIR/once && exit 99; exit 5");
+    let deleted = [cluster.qsub("-h", "true"), cluster.qsub_gated("", "never")];
+    cluster.wait_at("never");
+    cluster.sh("qdel 1 2").ok();
+    assert_eq!(deleted.map(|job| cluster.finish(&job)), [Some(143); 2]);
+    assert_eq!(cluster.finish(&again), Some(5));
+}

@@ -74,3 +74,12 @@ fn members_named_one_by_one_are_deleted_in_one_change() {
     assert_eq!(["0[1]", "0[2]", "0[19999]"].map(|member| cluster.state(member)), ["C", "H", "C"]);
     assert_eq!(cluster.accounting().len(), 2);
 }
+
+#[test]
+fn an_idle_slot_limit_holds_all_but_so_many_waiting_members() {
+    let cluster = Cluster::up(1, 3);
+    let array = cluster.qsub_gated("-t 1-7 -i 2", "gate");
+    wait_until("the cores to fill", || states(&cluster, &array) == "RRRQQHH");
+    cluster.release("gate");
+    cluster.finish(&array);
+}

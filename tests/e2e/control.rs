@@ -21,7 +21,7 @@ fn qdel_ends_a_job_in_any_state_and_says_who_did() {
     let (running, queued) = (cluster.qsub_gated("", "gate"), cluster.qsub("", "true"));
     cluster.wait_at("gate");
     cluster.sh("qdel 1 999 0").fails(153, "qdel: nonexistent job id: 999\n");
-    assert_eq!((cluster.finish(&running), cluster.finish(&queued)), (Some(271), None));
+    assert_eq!((cluster.finish(&running), cluster.finish(&queued)), (Some(271), Some(271)));
     for job in [&running, &queued] {
         let comment = cluster.attribute(job, "comment").unwrap();
         assert!(

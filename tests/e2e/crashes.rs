@@ -319,5 +319,6 @@ fn the_accounting_directory_can_be_moved_away_under_the_server() {
     let cluster = Cluster::up(1, 1);
     cluster.admin("mv $PBS_SERVER_HOME/server_priv/accounting old").ok();
     let job = cluster.qsub("-h", "true");
-    assert_eq!(cluster.accounting(), [format!("Q;{job};queue=batch")]);
+    let log = cluster.accounting();
+    assert!(log.len() == 1 && log[0].starts_with(&format!("Q;{job};queue=batch ")), "{log:?}");
 }

@@ -183,7 +183,7 @@ fn usage_is_the_same_in_qstat_and_in_the_one_end_record() {
     let [queued, started, ended] = &cluster.accounting()[..] else {
         panic!("{:?}", cluster.accounting())
     };
-    assert_eq!(*queued, format!("Q;{job};queue=batch"));
+    assert!(queued.starts_with(&format!("Q;{job};queue=batch user=")), "{queued}");
     assert!(
         started.starts_with(&format!("S;{job};user={user} group="))
             && started.contains(" account=lab jobname=burn queue=batch ctime=")

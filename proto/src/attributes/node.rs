@@ -5,7 +5,7 @@ table! {
     /// What pbsnodes and qmgr show and set on a node.
     pub enum NodeAttribute {
         State = "state", Kind::List, Operator, "`free`, `job-exclusive`, `offline`, `down`; only `offline` can be set, and `free` clears it";
-        PowerState = "power_state", Kind::Word, ReadOnly, "Always `Running`";
+        PowerState = "power_state", Kind::Choice(&["Running"]), Manager, "Always `Running`";
         Slots = "np", Kind::Number(1, NODE_SLOTS as i64), Manager, "Cores to hand out; by default 1";
         Properties = "properties", Kind::List, Manager, "Names that requests can ask for";
         Type = "ntype", Kind::Choice(&["cluster"]), Manager, "Always `cluster`";

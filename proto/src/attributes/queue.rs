@@ -33,7 +33,7 @@ table! {
         RendezvousRetry = "rendezvous_retry", Kind::COUNT, Manager, NO_EFFECT;
         ReservedExpedite = "reserved_expedite", Kind::COUNT, Manager, NO_EFFECT;
         ReservedSync = "reserved_sync", Kind::COUNT, Manager, NO_EFFECT;
-        ResourcesAvailable = "resources_available", Kind::Resources, Manager, "`nodect`, `procct` and `mem` that its running jobs may hold together";
+        ResourcesAvailable = "resources_available", Kind::Resources, Manager, "Cores (`ncpus`, `procs` or `procct`) and `mem` that its running jobs may hold together; others, such as `nodect`, have no effect";
         ResourcesAssigned = "resources_assigned", Kind::Resources, ReadOnly, "`nodect` and `mem` of its running jobs";
         KillDelay = "kill_delay", Kind::COUNT, Operator, "In place of the server's";
         MaxUserRun = "max_user_run", Kind::COUNT, Operator, "Most running jobs of one user";

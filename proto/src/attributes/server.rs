@@ -20,10 +20,10 @@ table! {
         Managers = "managers", Kind::List, Manager, "`USER@HOST`; whoever runs the server is always one";
         Operators = "operators", Kind::List, Manager, "`USER@HOST`; they may act on any job, and on nodes' states";
         DefaultQueue = "default_queue", Kind::Word, Operator, "For jobs that name none";
-        LogEvents = "log_events", Kind::COUNT, Operator, "0 turns `server_logs` off";
+        LogEvents = "log_events", Kind::COUNT, Operator, "If set and not 0, jobs' events are also written to `server_logs/YYYYMMDD`";
         MailFrom = "mail_from", Kind::Word, Manager, "The sender of mail about jobs, by default `adm`; `never` for no mail at all";
         QueryOtherJobs = "query_other_jobs", Kind::Flag, Manager, "Users may list each other's jobs";
-        ResourcesAvailable = "resources_available", Kind::Resources, Manager, "`nodect`, `procct` and `mem` that all running jobs may hold together";
+        ResourcesAvailable = "resources_available", Kind::Resources, Manager, "As a queue's, for all running jobs";
         ResourcesDefault = "resources_default", Kind::Resources, Manager, "Where neither the job nor its queue says";
         ResourcesMax = "resources_max", Kind::Resources, Manager, "Where the queue sets no limit";
         ResourcesAssigned = "resources_assigned", Kind::Resources, ReadOnly, "`nodect` and `mem` of the running jobs";
@@ -126,7 +126,7 @@ table! {
         CgroupPerTask = "cgroup_per_task", Kind::Flag, Manager, NO_EFFECT;
         IdleSlotLimit = "idle_slot_limit", Kind::POSITIVE, Manager, "The default and the most for an array's `idle_slot_limit`";
         DefaultGpuMode = "default_gpu_mode", Kind::Text, Manager, NO_EFFECT;
-        SendmailPath = "sendmail_path", Kind::Text, Manager, "The program that takes mail; by default `/usr/sbin/sendmail`. Only whoever runs the server may set it";
+        SendmailPath = "sendmail_path", Kind::Text, Manager, "The program that takes mail; by default `sendmail`, on PATH or in `/usr/sbin`. Only whoever runs the server may set it";
     }
     unknown: UnknownAttribute, hint: |_| None
 }

@@ -4,8 +4,7 @@
 //! agree. Nothing of that step has been acknowledged, and commands ask again.
 
 use std::{
-    collections::HashMap,
-    path::PathBuf,
+    collections::{HashMap, HashSet},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -13,14 +12,15 @@ use std::{
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use torsion_proto::{
-    host::files,
+    host::{ServerHome, files},
     wire::node::{Order, order},
 };
 
 use super::hub::{Hub, Work};
 use crate::{
-    accounting,
+    accounting::{self, ServerLog},
     machine::{Dispatch, Parcel, Step},
+    mail::Postman,
     store::{Batch, Store},
 };
 
@@ -33,20 +33,25 @@ pub struct Committer {
     pub hub: Arc<Hub>,
     pub store: Store,
     pub log: accounting::Log,
-    pub nodes_file: PathBuf,
+    pub home: ServerHome,
 }
 
 impl Committer {
     pub fn run(mut self) -> Result<()> {
         let mut synced = Instant::now();
+        let postman = Postman::on(&tokio::runtime::Handle::current());
+        let logs = self.home.log().with_file_name("");
+        let mut server_log = ServerLog::new(logs, self.home.accounting());
         loop {
             let patience =
                 (self.log.pending() > 0).then(|| ACCOUNTING_SYNC.saturating_sub(synced.elapsed()));
-            let Work { step, waiters, is_last } = self.hub.next_work(patience);
-            let Step { mut batch, accounting, dispatches, nodes_file } = step;
+            let Work { step, waiters, keeping, is_last } = self.hub.next_work(patience);
+            let Step { mut batch, accounting, dispatches, nodes_file, letters, changed_jobs } =
+                step;
+            let events = if keeping.has_server_log { accounting.clone() } else { Vec::new() };
             // The file is read again at the next start, so it must never be older than the store.
             if let Some(text) = nodes_file {
-                files::replace(&self.nodes_file, text, 0o644)?;
+                files::replace(&self.home.nodes(), text, 0o644)?;
             }
             if self.log.pending() == 0 {
                 synced = Instant::now();
@@ -60,6 +65,9 @@ impl Committer {
                 // Its command may have gone.
                 let _ = waiter.send(());
             }
+            self.hub.announce(&changed_jobs);
+            postman.post(letters);
+            server_log.follow(&events, keeping);
             let is_due = is_last || synced.elapsed() >= ACCOUNTING_SYNC;
             if self.log.pending() >= if is_due { 1 } else { ACCOUNTING_COMMITS } {
                 let mut batch = Batch::default();
@@ -99,7 +107,12 @@ impl Committer {
                         continue;
                     };
                     start.script = script;
-                    start.variables.extend(variables);
+                    // Those that qalter has given are there already, and win.
+                    let given: HashSet<_> =
+                        start.variables.iter().map(|v| v.name.clone()).collect();
+                    start
+                        .variables
+                        .extend(variables.into_iter().filter(|v| !given.contains(&v.name)));
                     Ok(Order { kind: Some(order::Kind::Start(start)) })
                 }
             };

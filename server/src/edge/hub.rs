@@ -6,10 +6,11 @@ use std::{
 };
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use tokio::sync::{mpsc, oneshot};
-use torsion_proto::{Timestamp, host, wire::node::Order};
+use tokio::sync::{mpsc, oneshot, watch};
+use torsion_proto::{JobNumber, Timestamp, host, wire::node::Order};
 
 use crate::{
+    accounting::Keeping,
     machine::{Machine, Step},
     state::{SessionId, State},
     store::Reader,
@@ -25,6 +26,7 @@ pub struct Hub {
     work: Condvar,
     pub sessions: Mutex<HashMap<SessionId, Outbox>>,
     pub store: Reader,
+    watched: Mutex<HashMap<JobNumber, watch::Sender<()>>>,
 }
 
 struct Inner {
@@ -43,7 +45,24 @@ pub struct Stopping;
 pub struct Work {
     pub step: Step,
     pub waiters: Vec<oneshot::Sender<()>>,
+    pub keeping: Keeping,
     pub is_last: bool,
+}
+
+/// Hears of each change to one job, once it is durable.
+pub struct Watch<'a> {
+    hub: &'a Hub,
+    number: JobNumber,
+    pub changes: watch::Receiver<()>,
+}
+
+impl Drop for Watch<'_> {
+    fn drop(&mut self) {
+        let mut watched = self.hub.watched.lock();
+        if watched.get(&self.number).is_some_and(|sender| sender.receiver_count() == 1) {
+            watched.remove(&self.number);
+        }
+    }
 }
 
 impl Hub {
@@ -55,7 +74,13 @@ impl Hub {
             is_committing: false,
             is_closed: false,
         };
-        Self { inner: Mutex::new(inner), work: Condvar::new(), sessions: Mutex::default(), store }
+        Self {
+            inner: Mutex::new(inner),
+            work: Condvar::new(),
+            sessions: Mutex::default(),
+            store,
+            watched: Mutex::default(),
+        }
     }
 
     /// An event whose answer, if any, says nothing about what is stored.
@@ -94,6 +119,19 @@ impl Hub {
         look(self.inner.lock().machine.state())
     }
 
+    pub fn watch(&self, number: JobNumber) -> Watch<'_> {
+        let changes = self.watched.lock().entry(number).or_default().subscribe();
+        Watch { hub: self, number, changes }
+    }
+
+    pub fn announce(&self, changed: &[JobNumber]) {
+        let watched = self.watched.lock();
+        changed
+            .iter()
+            .filter_map(|number| watched.get(number))
+            .for_each(|job| job.send_replace(()));
+    }
+
     pub fn close(&self) {
         let mut inner = self.inner.lock();
         inner.is_closed = true;
@@ -116,7 +154,13 @@ impl Hub {
         let step = inner.machine.at(host::now()).conclude();
         inner.has_events = false;
         inner.is_committing = !step.batch.is_empty();
-        Work { step, waiters: std::mem::take(&mut inner.waiters), is_last: inner.is_closed }
+        let keeping = Keeping::of(&inner.machine.state().server);
+        Work {
+            step,
+            waiters: std::mem::take(&mut inner.waiters),
+            keeping,
+            is_last: inner.is_closed,
+        }
     }
 
     pub fn committed(&self) {

@@ -65,7 +65,7 @@ pub fn run(home: &ServerHome) -> Result<()> {
     drop(entered);
 
     let hub = Arc::new(Hub::new(machine, store.reader().clone()));
-    let committer = Committer { hub: hub.clone(), store, log, nodes_file: home.nodes() };
+    let committer = Committer { hub: hub.clone(), store, log, home: home.clone() };
     let outcome = runtime.block_on(async {
         let mut committing = tokio::task::spawn_blocking(|| committer.run());
         let served = tokio::select! {

@@ -107,7 +107,7 @@ impl Machine {
             let why = format!("job {} not rerunnable", self.state.full_id(id));
             return Err(Code::NotRerunnable.because(why));
         }
-        let kill_delay = self.state.kill_delay(&job.who().queue);
+        let kill_delay = self.state.kill_delay_of(job);
         let reason = format!("Job requeued at request of {}", caller.requestor());
         if run.stopping().is_some_and(|stopping| !stopping.requeues) {
             return Err(Code::BadState.because("the job is being deleted"));
@@ -158,7 +158,6 @@ impl Machine {
     }
 
     /// To be called once a running job has been given another walltime.
-    #[allow(dead_code)]
     pub(super) fn walltime_changed(&mut self, id: JobId) {
         if let Some((_, run)) = self.state.run_of(id).filter(|(_, run)| run.is_active()) {
             self.alter_conduct(run.clone(), |_| {});

@@ -1,10 +1,11 @@
-//! `qdel`, `qhold`, `qrls` and `qrun`, and those of Maui's commands that act on jobs.
+//! `qdel`, `qhold`, `qrls` and `qrun`, and finding the jobs that any command acts on.
 
 use indexmap::IndexMap;
 use itertools::Itertools;
+use prost::Message;
 use torsion_proto::{
     Code, Indices, JobNumber, Refusal,
-    attributes::Access,
+    attributes::{Access, Kind, ServerAttribute},
     exit_status,
     wire::{
         batch::{
@@ -12,16 +13,21 @@ use torsion_proto::{
             control::{Action, Delete},
         },
         node::End,
-        store::run::Stopping,
+        store::{event, run::Stopping},
     },
 };
 
-use super::{Caller, Machine};
+use super::{Caller, Lookups, Machine};
 use crate::{
     accounting,
     model::{Cancellation, Hold, Job, Run},
     state::{Entry, JobState, Write},
 };
+
+pub const MOST_IDS: usize = 500_000;
+/// Jobs times bytes of settings, which bounds the work of one qalter.
+const MOST_ALTERED_BYTES: usize = 64 << 20;
+const MESSAGE_BYTES: usize = 1024;
 
 /// Some members of one job.
 struct Target {
@@ -30,8 +36,24 @@ struct Target {
 }
 
 impl Machine {
-    pub(super) fn control(&mut self, caller: &Caller, control: Control) -> Result<Done, Refusal> {
+    pub(super) fn control(
+        &mut self,
+        caller: &Caller,
+        control: Control,
+        lookups: &Lookups,
+    ) -> Result<Done, Refusal> {
         let action = control.action.ok_or_else(|| Code::Protocol.because("no action"))?;
+        if control.jobs.len() > MOST_IDS {
+            return Err(Code::InvalidRequest.because(format!("at most {MOST_IDS} ids at once")));
+        }
+        match &action {
+            Action::Swap(_) => return self.swap_named(caller, &action, &control.jobs),
+            Action::Delete(Delete { purge: true, .. }) if control.jobs == ["completed"] => {
+                return self.archive_completed(caller);
+            }
+            Action::Delete(delete) => check_message(&delete.message)?,
+            _ => {}
+        }
         let chosen = (!control.members.is_empty()).then(|| control.members.parse::<Indices>());
         let chosen = chosen.transpose().map_err(|why| Code::BadArray.because(why))?;
         let mut done = Done::default();
@@ -49,10 +71,15 @@ impl Machine {
                 Err(refusal) => done.refusals.push(self.name_target(refusal, id)),
             }
         }
+        if let Action::Alter(alter) = &action
+            && targets.len().saturating_mul(alter.encoded_len()) > MOST_ALTERED_BYTES
+        {
+            return Err(Code::InvalidRequest.because("too much at once; alter fewer jobs"));
+        }
         for ((number, _), (id, members)) in targets {
             let members = members.iter().flat_map(Indices::ranges).collect();
             if let Err(refusal) =
-                self.act(caller, &action, Target { number, members }, &mut done.notices)
+                self.act(caller, &action, Target { number, members }, lookups, &mut done.notices)
             {
                 done.refusals.push(self.name_target(refusal, id));
             }
@@ -60,9 +87,34 @@ impl Machine {
         Ok(done)
     }
 
+    fn swap_named(
+        &mut self,
+        caller: &Caller,
+        action: &Action,
+        ids: &[String],
+    ) -> Result<Done, Refusal> {
+        let [one, other] = ids else { return Err(Code::InvalidRequest.because("name two jobs")) };
+        let number = |id| {
+            let Target { number, members } = self.target(caller, action, id, None)?;
+            self.entry(number)?.job.check_whole(&members).map(|()| number)
+        };
+        let numbers = [number(one)?, number(other)?];
+        self.swap(caller, numbers).map(|()| Done::default())
+    }
+
+    /// `qdel -c`
+    fn archive_completed(&mut self, caller: &Caller) -> Result<Done, Refusal> {
+        caller.require(&self.state, Access::Operator)?;
+        let finished = self.state.queues.values().flat_map(|queue| &queue.finished);
+        for (_, number) in finished.copied().collect_vec() {
+            self.archive(number);
+        }
+        Ok(Done::default())
+    }
+
     fn name_target(&self, refusal: Refusal, id: String) -> Refusal {
         let known = self.state.parse_id(&id).ok().filter(|_| !refusal.is(Code::UnknownJob));
-        refusal.on(known.map_or(id, |name| self.state.full_id(name)))
+        refusal.on(known.map_or_else(|| format!("{id:.256}"), |name| self.state.full_id(name)))
     }
 
     fn unfinished_jobs_for(&self, caller: &Caller) -> Vec<String> {
@@ -100,7 +152,7 @@ impl Machine {
         Ok(Target { number: name.number(), members })
     }
 
-    fn entry(&self, number: JobNumber) -> Result<&Entry, Refusal> {
+    pub(super) fn entry(&self, number: JobNumber) -> Result<&Entry, Refusal> {
         Ok(self.state.jobs.get(&number).ok_or(Code::UnknownJob)?)
     }
 
@@ -109,6 +161,7 @@ impl Machine {
         caller: &Caller,
         action: &Action,
         target: Target,
+        lookups: &Lookups,
         notices: &mut Vec<String>,
     ) -> Result<(), Refusal> {
         let entry = self.entry(target.number)?;
@@ -117,45 +170,59 @@ impl Machine {
         let job = entry.job.clone();
         match action {
             Action::Delete(Delete { purge: true, .. }) => {
-                caller.require(&self.state, Access::Operator)?;
+                if !self.state.server.is_on(ServerAttribute::OwnerPurge) {
+                    caller.require(&self.state, Access::Operator)?;
+                }
                 self.purge(caller, job, &target.members, pending, active);
             }
             Action::Delete(delete) => {
-                let kill_delay = delete.delay.unwrap_or(self.state.kill_delay(&job.who().queue));
-                self.cancel(caller, &job, pending);
-                notices.extend(
-                    active.into_iter().filter_map(|run| self.delete_run(caller, run, kill_delay)),
-                );
+                let requestor = with_message(caller.requestor(), &delete.message);
+                self.cancel(&requestor, job.number, pending);
+                for run in active {
+                    notices.extend(self.delete_run(&requestor, run, delete.delay));
+                }
             }
             Action::Hold(holds) => {
                 let role = caller.role(&self.state);
                 let letters = hold_letters(&holds.types, |hold| role >= hold.access());
-                self.alter_holds(caller, job, &letters, |held| held.add(&target.members))?;
+                self.alter_holds(caller, job, &letters, event::Kind::Held, &target.members)?;
                 self.checkpoint_held(caller, active);
             }
             Action::Release(holds) => {
                 let is_set = |hold| !(&job.holds[hold as usize] & &target.members).is_empty();
                 let letters = hold_letters(&holds.types, is_set);
-                self.alter_holds(caller, job, &letters, |held| held.remove(&target.members))?;
+                // Dependencies show as a system hold, and in Torque go with it.
+                let is_dependency = letters.contains('s') && !is_set(Hold::System);
+                let (members, is_whole) = (&target.members, target.members == job.members());
+                let mut job = job;
+                if is_dependency && is_whole {
+                    job.particulars_mut().expected = 0;
+                }
+                self.alter_holds(caller, job, &letters, event::Kind::Released, members)?;
+                if is_dependency {
+                    self.drop_dependencies(target.number, members, is_whole);
+                }
             }
             Action::Run(run) => {
                 caller.require(&self.state, Access::Operator)?;
-                self.run_by_hand(&job, &target.members, &pending, &run.hosts)?;
+                self.run_by_hand(caller, job, &target.members, &pending, &run.hosts)?;
             }
             Action::SystemPriority(priority) => {
                 caller.require(&self.state, Access::Operator)?;
                 check_waits_as_a_whole(&job, &target.members, &pending)?;
-                self.set_system_priority(job, *priority)?;
+                self.set_system_priority(job.number, *priority)?;
             }
-            Action::Alter(_) | Action::Move(_) | Action::Swap(_) => {
-                return Err(Code::Unsupported.into());
+            Action::Alter(alter) => {
+                self.alter(caller, job.number, &target.members, alter, lookups)?
             }
+            Action::Move(queue) => self.move_job(caller, job.number, &target.members, queue)?,
+            Action::Swap(_) => return Err(Code::InvalidRequest.because("name two jobs")),
             Action::Rerun(_) | Action::Signal(_) | Action::Remark(_) | Action::Checkpoint(_) => {
                 self.act_on_runs(caller, action, target.number, &pending, active)?;
             }
             Action::Qos(qos) => {
                 check_waits_as_a_whole(&job, &target.members, &pending)?;
-                self.set_qos(job, qos)?;
+                self.set_qos(job.number, qos)?;
             }
         }
         Ok(())
@@ -166,45 +233,96 @@ impl Machine {
         caller: &Caller,
         mut job: Job,
         letters: &str,
-        alter: impl Fn(&mut Indices),
+        kind: event::Kind,
+        members: &Indices,
     ) -> Result<(), Refusal> {
-        for hold in self.permitted_holds(caller, if letters.is_empty() { "u" } else { letters })? {
-            alter(&mut job.holds[hold as usize]);
+        let holds = self.permitted_holds(caller, if letters.is_empty() { "u" } else { letters })?;
+        for &hold in &holds {
+            match kind {
+                event::Kind::Held => job.holds[hold as usize].add(members),
+                _ => job.holds[hold as usize].remove(members),
+            }
         }
+        job.note(
+            self.now,
+            kind,
+            &caller.requestor(),
+            holds.into_iter().map(Hold::letter).collect(),
+        );
         self.write(Write::Job(job.touched(self.now)));
         Ok(())
     }
 
-    /// Deletes members that have not started: however many they are, it is one write.
-    fn cancel(&mut self, caller: &Caller, job: &Job, members: Indices) {
-        let Some(first) = members.first() else { return };
-        self.forget_progress(job.number, &members);
-        let requestor = caller.requestor();
-        match members.len() {
-            1 => self.account(
-                accounting::Kind::Deleted,
-                job.id(first),
-                format!("requestor={requestor}"),
-            ),
-            _ => {
-                let fields = format!("requestor={requestor} members={members}");
-                self.account(accounting::Kind::Deleted, job.whole(), fields);
-            }
+    /// For an interactive job whose qsub has gone.
+    #[allow(dead_code)]
+    pub fn delete_unattended(&mut self, number: JobNumber) {
+        let Ok(entry) = self.entry(number) else { return };
+        let requestor = with_message(entry.job.origin.owner(), "its qsub has gone");
+        let first = self.state.parts.get(&entry.job.id(0)).and_then(|parts| parts.first());
+        let is_exiting = first.is_some_and(|first| first.state.is_exiting);
+        let run = entry.runs.get(&0).filter(|run| run.is_active() && run.stopping().is_none());
+        match run.filter(|_| !is_exiting).cloned() {
+            Some(run) => drop(self.delete_run(&requestor, *run, None)),
+            None => self.cancel(&requestor, number, entry.pending.clone()),
         }
-        self.write(Write::Cancellation(Cancellation {
-            number: job.number,
+    }
+
+    fn cancel(&mut self, requestor: &str, number: JobNumber, members: Indices) {
+        let (requestor, exit_status) = (requestor.into(), self.state.canceled_status());
+        let (time, (reason, dependency)) = (self.now, Default::default());
+        self.end_waiting(Cancellation {
+            number,
             members,
-            time: self.now,
+            time,
             requestor,
-        }));
+            reason,
+            dependency,
+            exit_status,
+        });
+    }
+
+    /// Ends waiting members that can never run.
+    pub(super) fn abort(
+        &mut self,
+        number: JobNumber,
+        members: Indices,
+        reason: String,
+        dependency: String,
+    ) {
+        let (time, requestor, exit_status) = (self.now, String::new(), None);
+        self.end_waiting(Cancellation {
+            number,
+            members,
+            time,
+            requestor,
+            reason,
+            dependency,
+            exit_status,
+        });
+    }
+
+    /// However many members they are, it is one write.
+    fn end_waiting(&mut self, cancellation: Cancellation) {
+        let (number, members) = (cancellation.number, cancellation.members.clone());
+        let Some(entry) = self.state.jobs.get(&number).filter(|_| !members.is_empty()) else {
+            return;
+        };
+        let (name, is_last) = (entry.job.name_of(&members), entry.pending == members);
+        let (kind, fields) = accounting::cancellation_fields(&cancellation);
+        self.forget_progress(number, &members);
+        self.account(kind, name, fields);
+        self.write(Write::Cancellation(cancellation));
+        self.drop_dependencies(number, &members, is_last);
     }
 
     /// Returns a notice if the run's node cannot be told now.
-    fn delete_run(&mut self, caller: &Caller, run: Run, kill_delay: u32) -> Option<String> {
+    fn delete_run(&mut self, requestor: &str, run: Run, delay: Option<u32>) -> Option<String> {
         let (id, node) = (run.id.job, run.first_node().to_owned());
-        let requestor = caller.requestor();
+        let job = self.state.jobs.get(&id.number)?.job_of(run.member());
+        let (requestor, kill_delay) =
+            (requestor.to_owned(), delay.unwrap_or(self.state.kill_delay_of(job)));
         if run.stopping().is_none_or(|stopping| stopping.requeues) {
-            self.account(accounting::Kind::Deleted, id, format!("requestor={requestor}"));
+            self.account(accounting::Kind::Deleted, id, accounting::requestor_field(&requestor));
         }
         self.stop(run, Stopping { requestor, kill_delay, ..Stopping::default() });
         self.session_of(&node).is_none().then(|| {
@@ -222,9 +340,9 @@ impl Machine {
         active: Vec<Run>,
     ) {
         let (number, is_whole) = (job.number, *members == job.members());
-        self.cancel(caller, &job, pending);
+        self.cancel(&caller.requestor(), number, pending);
         for run in active {
-            self.delete_run(caller, run.clone(), 0);
+            self.delete_run(&caller.requestor(), run.clone(), Some(0));
             let comment = format!("Job purged at request of {}", caller.requestor());
             self.finish(
                 run,
@@ -232,13 +350,15 @@ impl Machine {
             );
         }
         if is_whole {
+            self.resolve_dependencies();
             self.write(Write::RemoveJob(number));
         }
     }
 
     fn run_by_hand(
         &mut self,
-        job: &Job,
+        caller: &Caller,
+        mut job: Job,
         members: &Indices,
         pending: &Indices,
         hosts: &str,
@@ -254,6 +374,9 @@ impl Machine {
         if !self.state.continuations_in(job.number, members).is_empty() {
             return Err(Code::BadState.because("only the scheduler places a checkpointed job"));
         }
+        if job.particulars().is_en_route {
+            return Err(Code::BadState.because("job waits in a routing queue"));
+        }
         let named = hosts
             .split('+')
             .filter_map(|host| host.split([':', '/']).next().filter(|h| !h.is_empty()));
@@ -262,11 +385,28 @@ impl Machine {
             Err(refusal) => Err(refusal.about(name)),
         };
         let hosts: Vec<_> = named.unique().map(node_id).try_collect()?;
-        let placement = (self.state.scheduler.place_now(&job.needs.request, &hosts))
+        let request = &self.entry(job.number)?.job_of(member).needs.request;
+        let placement = (self.state.scheduler.place_now(request, &hosts))
             .map_err(|shortfall| Code::Unavailable.because(format!("needs {shortfall} free")))?;
-        self.start(job.id(member), &placement);
+        let id = job.id(member);
+        job.note(self.now, event::Kind::Run, &caller.requestor(), id.to_string());
+        self.write(Write::Job(job));
+        self.start(id, &placement);
         Ok(())
     }
+}
+
+fn check_message(message: &str) -> Result<(), Refusal> {
+    if message.len() > MESSAGE_BYTES {
+        return Err(
+            Code::InvalidRequest.because(format!("a message has at most {MESSAGE_BYTES} bytes"))
+        );
+    }
+    Kind::Text.parse(message).map(drop).map_err(|why| why.about("the message"))
+}
+
+fn with_message(requestor: String, message: &str) -> String {
+    if message.is_empty() { requestor } else { format!("{requestor}: {message}") }
 }
 
 /// Spells out `a` as the holds that `is_meant` picks.
@@ -279,9 +419,7 @@ fn hold_letters(types: &str, is_meant: impl Fn(Hold) -> bool) -> String {
 
 /// The members of an array share one QOS and one priority, which matter only while any waits.
 fn check_waits_as_a_whole(job: &Job, members: &Indices, pending: &Indices) -> Result<(), Refusal> {
-    if *members != job.members() {
-        return Err(Code::BadArray.because(format!("name the whole array, {}", job.whole())));
-    }
+    job.check_whole(members)?;
     match pending.is_empty() {
         true => Err(Code::BadState.because("job already running")),
         false => Ok(()),

@@ -34,7 +34,7 @@ impl Machine {
         if open.is_empty() {
             return self.finish(run.clone(), end);
         }
-        let (id, kill_delay) = (run.id, self.state.kill_delay(&entry.job.who().queue));
+        let (id, kill_delay) = (run.id, self.state.kill_delay_of(entry.job_of(run.member())));
         let untold = open.into_iter().filter(|&place| !parts[place].is_stopped);
         let untold: Vec<_> = untold
             .filter_map(|place| Some((place, self.session_of(&run.shares[place].node)?)))
@@ -75,7 +75,7 @@ impl Machine {
             Some(end) => end.clone(),
             None if self.is_lost(run.first_node()) => {
                 let (limit, began) = (self.state.time_allowed(run), run.origin_of_time(self.now));
-                let grace = self.state.kill_delay(&entry.job.who().queue).into();
+                let grace = self.state.kill_delay_of(entry.job_of(run.member())).into();
                 let due =
                     limit.map(|limit| began.saturating_add_unsigned(limit.saturating_add(grace)));
                 // Without a lease or a witness, the job may be alive and well behind a broken link.
@@ -151,10 +151,16 @@ impl Machine {
                 let is_dumped = run.conduct().is_some_and(|conduct| conduct.step.is_some());
                 end.has_yielded || is_lost || (is_saved && is_dumped)
             }
+            None if self.is_asked_again(run, end) => true,
             None => {
                 is_lost && run.active().is_some_and(|a| a.on_node_failure == OnNodeFailure::Requeue)
             }
         }
+    }
+
+    fn is_asked_again(&self, run: &Run, end: &End) -> bool {
+        let job = self.state.job_of(run.id.job);
+        job.is_some_and(|job| self.state.asks_to_requeue(job, end.exit_status))
     }
 
     fn requeue(&mut self, mut run: Run, mut end: End) {
@@ -163,6 +169,9 @@ impl Machine {
         let stopping = run.stopping().cloned();
         end.comment = match &stopping {
             Some(stopping) => stopping.reason.clone(),
+            None if self.is_asked_again(&run, &end) => {
+                format!("Job requeued: it ended with status {}", end.exit_status)
+            }
             None => end.comment.replacen("Job killed", "Job requeued", 1),
         };
         if has_begun {
@@ -206,6 +215,9 @@ impl Machine {
         }
         if never_began {
             end.exit_status = exit_status::TERMINATED;
+        }
+        if run.stopping().is_some_and(|stopping| !stopping.requeues) {
+            end.exit_status = self.state.canceled_status().unwrap_or(end.exit_status);
         }
         let mut run = Run { usage: run.total_usage(), past: None, ..run };
         if let Some(job) = self.state.job_of(run.id.job) {

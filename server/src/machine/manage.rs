@@ -8,15 +8,19 @@ use torsion_proto::{
         Access, Attribute, NodeAttribute, QueueAttribute, ServerAttribute, Settings, Value,
     },
     limits, resources,
-    wire::batch::{Manage, Object, Setting, manage::Verb},
+    wire::batch::{Manage, Object, Setting, manage::Verb, setting::Operation},
 };
 
 use super::{Caller, Machine};
 use crate::{
-    model::{Node, Queue},
+    mail,
+    model::{JobTypes, Node, Queue},
     nodes_file,
     state::Write,
 };
+
+const NODE_STATES: [&str; 8] =
+    ["free", "offline", "down", "busy", "reserve", "job-exclusive", "job-sharing", "state-unknown"];
 
 impl Machine {
     pub(super) fn manage(&mut self, caller: &Caller, manage: Manage) -> Result<(), Refusal> {
@@ -88,6 +92,16 @@ impl Machine {
         changes: &[Setting],
     ) -> Result<(), Refusal> {
         changes.iter().try_for_each(|change| {
+            // It becomes the `dir=` of jobs' `Checkpoint`, which must read back.
+            if change.name.eq_ignore_ascii_case(QueueAttribute::CheckpointDirectory.name())
+                && change.operation() == Operation::Set
+                && (!change.value.starts_with('/')
+                    || change.value.contains(',')
+                    || change.value.len() > 4096)
+            {
+                let why = "it takes an absolute path without commas";
+                return Err(Code::BadValue.because(why).about(&change.name));
+            }
             caller.require_to_set(&self.state, A::find(&change.name)?)?;
             settings.change(change)
         })
@@ -107,6 +121,26 @@ impl Machine {
             && self.state.queues.values().any(|q| q.counts.unfinished() > 0)
         {
             return refuse(ServerAttribute::Name, "it is part of the ids of unfinished jobs");
+        }
+        // It would let a manager run a program as the server's user.
+        let program = ServerAttribute::SendmailPath;
+        if settings.get(program) != self.state.server.get(program) && !caller.runs_server {
+            return Err(
+                Code::Unauthorized.because("only whoever runs the server may set sendmail_path")
+            );
+        }
+        let is_new = |attribute| settings.get(attribute) != self.state.server.get(attribute);
+        for attribute in [ServerAttribute::MailFrom, ServerAttribute::MailDomain] {
+            let address = settings.text(attribute).map(|text| text.trim_start_matches('@'));
+            if is_new(attribute) && address.is_some_and(|address| !mail::is_address(address)) {
+                return refuse(attribute, "it cannot be part of a mail address");
+            }
+        }
+        if settings
+            .text(ServerAttribute::SuffixAlias)
+            .is_some_and(|a| nodes_file::check_name(a).is_err())
+        {
+            return refuse(ServerAttribute::SuffixAlias, "it must be like a host name");
         }
         // A lower number is passed over, not refused, so that saved `print server` output loads.
         if let Some(Value::Number(next)) = settings.unset(ServerAttribute::NextJobNumber) {
@@ -142,7 +176,21 @@ impl Machine {
         mut queue: Queue,
         changes: &[Setting],
     ) -> Result<(), Refusal> {
+        let old_type = queue.settings.text(QueueAttribute::Type).map(|kind| kind == "Route");
         self.change_all(caller, &mut queue.settings, changes)?;
+        let is_route = queue.settings.text(QueueAttribute::Type) == Some("Route");
+        let has_jobs =
+            self.state.queues.get(&queue.name).is_some_and(|old| old.counts.unfinished() > 0);
+        if has_jobs && is_route != old_type.unwrap_or(false) {
+            let why = "it cannot change while the queue has unfinished jobs";
+            return Err(Code::BadValue.because(why).about(QueueAttribute::Type.name()));
+        }
+        let known = JobTypes::ALL.map(|(name, _)| name);
+        let disallowed = queue.settings.list(QueueAttribute::DisallowedTypes);
+        if let Some(name) = disallowed.iter().find(|name| !known.contains(&name.as_str())) {
+            return Err(Code::BadDisallowedType
+                .because(format!("{name} is not one of {}", known.join(", "))));
+        }
         queue.settings.set(QueueAttribute::Modified, Value::Number(self.now));
         self.write(Write::Queue(queue));
         Ok(())
@@ -188,21 +236,15 @@ impl Machine {
             |attribute: NodeAttribute, why| Code::BadValue.because(why).about(attribute.name());
         nodes_file::check_properties(&node.settings)
             .map_err(|why| refuse(NodeAttribute::Properties, why))?;
-        match node
-            .settings
-            .list(NodeAttribute::State)
-            .iter()
-            .map(String::as_str)
-            .collect::<Vec<_>>()[..]
-        {
-            [] | ["offline"] => {}
-            ["free"] | ["offline", "free"] => drop(node.settings.unset(NodeAttribute::State)),
-            _ => {
-                return Err(refuse(
-                    NodeAttribute::State,
-                    "it can be set to offline or free".into(),
-                ));
-            }
+        // A saved `print node` also has the states that only the node itself can bring about.
+        let states = node.settings.list(NodeAttribute::State);
+        if states.iter().any(|state| !NODE_STATES.contains(&state.as_str())) {
+            return Err(refuse(NodeAttribute::State, "it can be set to offline or free".into()));
+        }
+        let has = |name: &str| states.iter().any(|state| state == name);
+        match has("offline") && !has("free") {
+            true => node.settings.set(NodeAttribute::State, Value::List(["offline".into()].into())),
+            false => drop(node.settings.unset(NodeAttribute::State)),
         }
         let old_line = self.state.nodes.get(node.id).map(|entry| nodes_file::line_of(&entry.node));
         let is_file_changed = old_line != Some(nodes_file::line_of(&node));

@@ -3,16 +3,21 @@
 
 pub(crate) mod access;
 mod admission;
+mod alter;
 mod checkpoints;
 mod conduct;
 mod control;
+mod depend;
 mod endings;
 mod fitness;
 mod manage;
 pub(crate) mod membership;
 mod moms;
+mod news;
 mod policy;
 mod preemption;
+mod request;
+mod routing;
 mod runs;
 mod steer;
 mod submit;
@@ -20,10 +25,13 @@ mod submit;
 mod tests;
 mod timers;
 
+use std::collections::VecDeque;
+
 pub use access::Caller;
 use prost::Message;
+pub use request::Lookups;
 use torsion_proto::{
-    Code, Refusal, Timestamp,
+    Code, Indices, JobName, JobNumber, Refusal, Timestamp,
     attributes::{ServerAttribute, Value},
     wire::{
         batch::{Change, Done, change},
@@ -33,10 +41,14 @@ use torsion_proto::{
 
 use crate::{
     accounting::{self, Record},
+    mail::Letter,
     model::{BlobId, ChangeId, Receipt},
     state::{SessionId, State, Write},
     store::Batch,
 };
+
+/// Of the refusals and notices of a change, for an answer that is sent again.
+const MOST_REMEMBERED: usize = 100;
 
 pub struct Machine {
     state: State,
@@ -45,6 +57,9 @@ pub struct Machine {
     alarms: timers::Alarms,
     /// The server stops once its checkpoints are taken, and starts nothing more.
     is_halting: bool,
+    routing: routing::RoutingClock,
+    /// Members that have started or ended in this step, and whose dependents are still to hear.
+    stirred: VecDeque<(JobNumber, Indices)>,
 }
 
 #[derive(Default)]
@@ -52,6 +67,8 @@ pub struct Step {
     pub batch: Batch,
     pub accounting: Vec<Record>,
     pub dispatches: Vec<Dispatch>,
+    pub letters: Vec<Letter>,
+    pub changed_jobs: Vec<JobNumber>,
     /// The new text of `server_priv/nodes`.
     pub nodes_file: Option<String>,
 }
@@ -75,13 +92,8 @@ pub enum Parcel {
 
 impl Machine {
     pub fn new(state: State, host: &str, now: Timestamp) -> Self {
-        let mut machine = Self {
-            state,
-            step: Step::default(),
-            now,
-            alarms: Default::default(),
-            is_halting: false,
-        };
+        let (step, alarms, routing, stirred) = Default::default();
+        let mut machine = Self { state, step, now, alarms, routing, stirred, is_halting: false };
         if machine.state.server.get(ServerAttribute::Name).is_none() {
             let mut settings = machine.state.server.clone();
             settings.set(ServerAttribute::Name, Value::Text(host.into()));
@@ -104,7 +116,12 @@ impl Machine {
         self
     }
 
-    pub fn change(&mut self, caller: &Caller, change: Change) -> Result<Done, Refusal> {
+    pub fn change(
+        &mut self,
+        caller: &Caller,
+        change: Change,
+        lookups: &Lookups,
+    ) -> Result<Done, Refusal> {
         let (Ok(random), Some(kind)) = (change.id.as_ref().try_into(), change.kind) else {
             return Err(Code::Protocol.because("a change needs a kind and an id of 16 bytes"));
         };
@@ -114,12 +131,15 @@ impl Machine {
                 .map_err(|error| Code::System.because(error.to_string()));
         }
         let done = match kind {
-            change::Kind::Submit(submit) => self.submit(caller, submit),
-            change::Kind::Control(control) => self.control(caller, control),
+            change::Kind::Submit(submit) => self.submit(caller, submit, lookups),
+            change::Kind::Control(control) => self.control(caller, control, lookups),
             change::Kind::Manage(manage) => self.manage(caller, manage).map(|()| Done::default()),
             change::Kind::Steer(steer) => self.steer(caller, steer),
         }?;
-        self.write(Write::Receipt(Receipt { change: id, time: self.now, done: done.clone() }));
+        let mut kept = done.clone();
+        kept.refusals.truncate(MOST_REMEMBERED);
+        kept.notices.truncate(MOST_REMEMBERED);
+        self.write(Write::Receipt(Receipt { change: id, time: self.now, done: kept }));
         Ok(done)
     }
 
@@ -127,7 +147,15 @@ impl Machine {
     /// event and the starts that it allows are one commit, and a burst of events costs one pass.
     pub fn conclude(&mut self) -> Step {
         self.run_timers();
-        self.start_jobs();
+        // A start may in turn free the jobs that wait for it.
+        loop {
+            self.resolve_dependencies();
+            self.route_jobs();
+            self.start_jobs();
+            if self.stirred.is_empty() {
+                break;
+            }
+        }
         self.store_ledger_if_due();
         std::mem::take(&mut self.step)
     }
@@ -138,12 +166,17 @@ impl Machine {
     }
 
     fn write(&mut self, write: Write) {
+        self.spread_news(&write);
         self.step.batch.record(&write, &self.state);
         self.state.apply(write);
     }
 
-    fn account(&mut self, kind: accounting::Kind, job: impl std::fmt::Display, fields: String) {
-        let job_id = self.state.full_id(job);
+    fn account(&mut self, kind: accounting::Kind, job: impl Into<JobName>, mut fields: String) {
+        let name = job.into();
+        if let Some(entry) = self.state.jobs.get(&name.number()) {
+            accounting::add_owner(&mut fields, &entry.job);
+        }
+        let job_id = self.state.full_id(name);
         self.step.accounting.push(Record { time: self.now, kind, job_id, fields });
     }
 }

@@ -73,7 +73,7 @@ impl Machine {
         if asked > 0 && used > asked && !has_ended && run.stopping().is_none() {
             let (used, asked) = (Size::roughly(used), Size::roughly(asked));
             let requestor = format!("RESOURCELIMITPOLICY: it used {used} of memory, not {asked}");
-            let kill_delay = self.state.kill_delay(&entry.job.who().queue);
+            let kill_delay = self.state.kill_delay_of(entry.job_of(run.member()));
             self.stop(run.clone(), Stopping { requestor, kill_delay, ..Stopping::default() });
             self.account(accounting::Kind::Deleted, id, "requestor=RESOURCELIMITPOLICY".into());
         }

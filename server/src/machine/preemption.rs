@@ -67,8 +67,7 @@ impl Machine {
     fn make_way(&mut self, run: Run, method: Method, cause: &str) {
         let id = run.id.job;
         tracing::info!("job {id} is preempted by {method} {cause}");
-        let kill_delay =
-            self.state.job_of(id).map_or(0, |job| self.state.kill_delay(&job.who().queue));
+        let kill_delay = self.state.job_of(id).map_or(0, |job| self.state.kill_delay_of(job));
         let stopping = |verb: &str, requeues| Stopping {
             kill_delay,
             reason: format!("Job {verb} to make way {cause}"),

@@ -135,7 +135,7 @@ impl Machine {
 
     fn start_order(&self, job: &Job, run: &Run, active: &Active) -> node::Start {
         let (who, index) = (job.who(), run.id.job.index);
-        let mut variables = job.origin.variables.clone();
+        let mut variables = [&job.origin.variables[..], &job.particulars().variables].concat();
         variables.extend([
             Variable::new("PBS_O_QUEUE", who.queue.to_string()),
             Variable::new("PBS_O_HOST", job.origin.host.clone()),
@@ -159,7 +159,7 @@ impl Machine {
             cores_per_node: job.needs.request.cores_per_node(),
             walltime: job.needs.request.walltime.map(|limit| run.part_of(limit)),
             overrun: self.state.scheduler.policy().overrun(&who.queue),
-            kill_delay: self.state.kill_delay(&who.queue),
+            kill_delay: self.state.kill_delay_of(job),
             script: Default::default(),
             arguments: job.settings.text(J::Arguments).and_then(shlex::split).unwrap_or_default(),
             variables,

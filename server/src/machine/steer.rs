@@ -1,7 +1,7 @@
 //! The changes that only Maui's commands make: priorities, QOS and reservations.
 
 use torsion_proto::{
-    Code, Refusal,
+    Code, JobNumber, Refusal,
     attributes::{Access, Attribute, JobAttribute, Value},
     resources::{Resource, is_label},
     wire::batch::{Done, Reserve, Steer, control, reserve, steer},
@@ -11,7 +11,7 @@ use torsion_scheduler::{
     reservations::{self, ReservationRequest, Selection},
 };
 
-use super::{Caller, Machine};
+use super::{Caller, Lookups, Machine};
 use crate::{
     model::{Job, Needs, system_priority},
     state::Write,
@@ -27,7 +27,7 @@ impl Machine {
     pub(super) fn steer(&mut self, caller: &Caller, steer: Steer) -> Result<Done, Refusal> {
         let caller = caller.with_admin_lists(&self.state);
         match steer.kind.ok_or_else(|| Code::Protocol.because("no action"))? {
-            steer::Kind::Control(control) => self.control(&caller, control),
+            steer::Kind::Control(control) => self.control(&caller, control, &Lookups::default()),
             steer::Kind::Reserve(reserve) => self.reserve(&caller, reserve),
             steer::Kind::Release(name) => self.release_reservation(&caller, &name),
         }
@@ -35,21 +35,26 @@ impl Machine {
 
     pub(super) fn set_system_priority(
         &mut self,
-        job: Job,
+        number: JobNumber,
         asked: control::SystemPriority,
     ) -> Result<(), Refusal> {
         if !asked.relative && !(0..=MOST_SYSTEM_PRIORITY).contains(&asked.value) {
             let why = format!("a system priority is from 0 to {MOST_SYSTEM_PRIORITY}");
             return Err(Code::InvalidRequest.because(why));
         }
-        let wishes = Wishes { system_priority: system_priority(asked), ..job.needs.wishes.clone() };
-        let needs = Needs::new(job.needs.list.clone(), wishes)?;
-        self.write(Write::Job(Job { needs, ..job }.touched(self.now)));
-        Ok(())
+        self.rewrite_groups(number, |_, job| {
+            let wishes =
+                Wishes { system_priority: system_priority(asked), ..job.needs.wishes.clone() };
+            Ok(Job { needs: Needs::new(job.needs.list.clone(), wishes)?, ..job })
+        })
     }
 
-    pub(super) fn set_qos(&mut self, mut job: Job, qos: &str) -> Result<(), Refusal> {
+    pub(super) fn set_qos(&mut self, number: JobNumber, qos: &str) -> Result<(), Refusal> {
         check_name(qos)?;
+        self.rewrite_groups(number, |machine, job| machine.with_qos(job, qos))
+    }
+
+    fn with_qos(&self, mut job: Job, qos: &str) -> Result<Job, Refusal> {
         let mut list = job.needs.list.clone();
         list.set(Resource::Qos, Resource::Qos.definition().kind.parse(qos)?);
         // A QOS in the extension would win over the resource.
@@ -62,8 +67,7 @@ impl Machine {
         }
         job.needs = Needs::new(list, Wishes { qos: Some(qos.into()), ..job.needs.wishes.clone() })?;
         self.check_policy(job.who(), &job.needs)?;
-        self.write(Write::Job(job.touched(self.now)));
-        Ok(())
+        Ok(job)
     }
 
     fn reserve(&mut self, caller: &Caller, asked: Reserve) -> Result<Done, Refusal> {

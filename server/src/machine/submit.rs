@@ -3,18 +3,24 @@
 use bytes::Bytes;
 use prost::Message;
 use torsion_proto::{
-    Code, Indices, Refusal,
-    attributes::{Access, Attribute, JobAttribute as J, ServerAttribute as S, Settings, Value},
-    host, limits,
-    resources::{Resource, ResourceList},
+    Code, Indices, JobId, JobName, Refusal,
+    attributes::{
+        Access, Attribute, JobAttribute as J, QueueAttribute, ServerAttribute as S, Settings, Value,
+    },
+    limits,
     wire::{
-        batch::{Done, Submit, Variable},
+        batch::{Done, Submit},
         store,
     },
 };
 use torsion_scheduler::Credentials;
 
-use super::{Caller, Machine, admission::Applicant};
+use super::{
+    Caller, Lookups, Machine,
+    admission::{Admitted, Applicant, settle_checkpoints},
+    alter::cap_slot_limits,
+    request,
+};
 use crate::{
     accounting,
     model::{BlobId, Hold, Job, Needs, Origin, wishes_in},
@@ -22,20 +28,32 @@ use crate::{
     store::Key,
 };
 
-/// The server says these itself.
-const OWN_VARIABLES: [&str; 4] = ["PBS_O_QUEUE", "PBS_O_HOST", "PBS_O_SERVER", "PBS_ARRAYID"];
-
 impl Machine {
-    pub(super) fn submit(&mut self, caller: &Caller, submit: Submit) -> Result<Done, Refusal> {
-        self.check_submitter(caller)?;
+    pub(super) fn submit(
+        &mut self,
+        caller: &Caller,
+        submit: Submit,
+        lookups: &Lookups,
+    ) -> Result<Done, Refusal> {
         check_script(&submit.script)?;
-        let (public, private) = sort_variables(submit.variables)?;
-        let mut settings = Settings::<J>::from_wire(&submit.settings)?;
+        request::check_count(&submit.settings)?;
+        request::check_variables(&submit.variables)?;
+        if !submit.variables.iter().any(|variable| variable.name == Origin::WORK_DIRECTORY) {
+            let why = format!("{} is missing", Origin::WORK_DIRECTORY);
+            return Err(Code::BadValue.because(why).about(J::Variables.name()));
+        }
+        let (public, private) = request::sort_variables(submit.variables);
+        let (given, extra) = request::sort_extra(&self.state, submit.settings)?;
+        given.iter().try_for_each(request::check_resource)?;
+        let mut settings = Settings::<J>::from_wire(&given)?;
         settings
             .iter()
             .try_for_each(|(attribute, _)| caller.require_to_set(&self.state, attribute))?;
-        check_settings(caller, &settings)?;
-        let group = group_for(caller, settings.list(J::GroupList))?;
+        let owner = self.owner_for(caller, &mut settings, lookups)?;
+        let user = owner.account.name.as_str();
+        self.check_submitter(&owner)?;
+        request::check_settings(user, &mut settings)?;
+        let group = request::group_for(&owner, settings.list(J::GroupList))?;
         let members = self.limit_array(&mut settings)?;
         let mut holds: [Indices; 3] = Default::default();
         if let Some(letters) = settings.unset(J::HoldTypes) {
@@ -44,23 +62,50 @@ impl Machine {
             }
         }
 
-        let asked = take_resources(&mut settings)?;
-        let applicant = Applicant { state: &self.state, caller, group, members: members.len() };
-        let (queue, resources) = applicant.admit(&submit.queue, asked)?;
-        let wishes = wishes_in(&resources, &settings)?;
-        let needs = Needs::new(resources, wishes)?;
+        let number = self.state.next_job_number;
+        let name = match settings.get(J::Array) {
+            Some(_) => JobName::Array(number),
+            None => JobName::One(JobId { number, index: None }),
+        };
+        let (plan, expected) = match settings.unset(J::Depend) {
+            Some(Value::Depend(list)) => {
+                (self.plan_dependencies(caller, &[name], &list, lookups)?, list.on)
+            }
+            _ => Default::default(),
+        };
+        let (asked, groups) = (request::take_resources(&mut settings), self.groups_to_keep(&owner));
+        let applicant = Applicant {
+            state: &self.state,
+            user,
+            host: &caller.host,
+            group,
+            groups: &groups,
+            settings: &settings,
+            members: members.len(),
+            is_held: holds.contains(&members) || expected > 0 || plan.holds_back(number),
+            is_deferred: settings.number(J::ExecutionTime).is_some_and(|time| time > self.now),
+            present: None,
+        };
+        let Admitted { queue, list, is_en_route } = applicant.admit(&submit.queue, asked)?;
+        settle_checkpoints(&self.state, &queue, &mut settings);
+        let wishes = wishes_in(&list, &settings)?;
+        let needs = Needs::new(list, wishes)?;
 
         let fields = format!("queue={queue}");
         let who = Credentials {
-            user: caller.account.name.as_str().into(),
+            user: user.into(),
             group: group.into(),
             account: settings.text(J::Account).map(Into::into),
             queue,
         };
-        self.check_policy(&who, &needs)?;
+        if !is_en_route {
+            self.check_policy(&who, &needs)?;
+        }
         let private = (!private.is_empty()).then_some(store::Variables { variables: private });
-        let job = Job {
-            number: self.state.next_job_number,
+        let particulars =
+            store::Particulars { expected, is_en_route, groups, ..Default::default() };
+        let mut job = Job {
+            number,
             origin: Origin::new(who, caller.host.to_string(), &public),
             needs,
             settings,
@@ -71,12 +116,50 @@ impl Machine {
             eligible: None,
             deferred: false,
             holds,
+            particulars: (particulars != Default::default()).then(|| Box::new(particulars)),
         };
-        let name = job.whole();
-        self.write(Write::NextJobNumber(job.number + 1));
+        job.add_extra_resources(extra);
+        self.write(Write::NextJobNumber(number + 1));
         self.write(Write::Job(job.touched(self.now)));
         self.account(accounting::Kind::Queued, name, fields);
+        self.make_dependencies(plan);
         Ok(Done { job_id: self.state.full_id(name), ..Done::default() })
+    }
+
+    /// The caller, or with `qsub -P` the user whom the caller acts for.
+    fn owner_for(
+        &self,
+        caller: &Caller,
+        settings: &mut Settings<J>,
+        lookups: &Lookups,
+    ) -> Result<Caller, Refusal> {
+        let Some(proxy) = settings.text(J::ProxyUser).map(String::from) else {
+            return Ok(caller.clone());
+        };
+        let is_allowed = self.state.server.is_on(S::AllowProxyUser);
+        caller.require(&self.state, if is_allowed { Access::Operator } else { Access::Manager })?;
+        let (user, group) = proxy.split_once(':').unwrap_or((&proxy, ""));
+        let account = lookups.proxy.clone().filter(|account| account.name == user);
+        let account =
+            account.ok_or_else(|| Code::BadUser.because(format!("no user is named {user}")))?;
+        // Or an operator could become root.
+        if account.uid == 0 && caller.account.uid != 0 {
+            return Err(Code::BadUser.because("nobody may submit for root"));
+        }
+        if !group.is_empty() {
+            settings.set(J::GroupList, J::GroupList.definition().kind.parse(group)?);
+        }
+        let mut owner = caller.clone();
+        owner.account = account;
+        Ok(owner)
+    }
+
+    /// Routing and qmove need them later, but only where `acl_group_sloppy` is in use.
+    fn groups_to_keep(&self, owner: &Caller) -> Vec<String> {
+        let mut queues = self.state.queues.values();
+        let is_needed = self.state.server.is_on(S::AnyGroup)
+            || queues.any(|entry| entry.queue.settings.is_on(QueueAttribute::AnyGroup));
+        owner.account.groups.iter().filter(|_| is_needed).map(|group| group.name.clone()).collect()
     }
 
     pub(super) fn permitted_holds(
@@ -109,7 +192,8 @@ impl Machine {
 
     /// Applies the server's limits on arrays, and returns the job's members.
     fn limit_array(&self, settings: &mut Settings<J>) -> Result<Indices, Refusal> {
-        let Some(Value::Array(mut array)) = settings.unset(J::Array) else {
+        cap_slot_limits(&self.state.server, settings);
+        let Some(Value::Array(array)) = settings.get(J::Array) else {
             return Ok(Indices::one(0));
         };
         let server = &self.state.server;
@@ -118,10 +202,7 @@ impl Machine {
         {
             return Err(Code::BadArray.because(format!("max_job_array_size allows {most} members")));
         }
-        array.slot_limit = array.slot_limit.into_iter().chain(server.count(S::MaxSlotLimit)).min();
-        let members = array.members.clone();
-        settings.set(J::Array, Value::Array(array));
-        Ok(members)
+        Ok(array.members.clone())
     }
 
     fn keep_blob(&mut self, content: Bytes) -> BlobId {
@@ -140,77 +221,5 @@ fn check_script(script: &[u8]) -> Result<(), Refusal> {
                 .because(format!("a script has at most {} bytes", limits::SCRIPT_BYTES)))
         }
         false => Ok(()),
-    }
-}
-
-/// Splits the variables into the `PBS_O_` ones and the private rest.
-fn sort_variables(mut variables: Vec<Variable>) -> Result<(Vec<Variable>, Vec<Variable>), Refusal> {
-    let refuse = |why: String| Err(Code::BadValue.because(why).about(J::Variables.name()));
-    if variables.iter().map(|v| v.name.len() + v.value.len() + 2).sum::<usize>()
-        > limits::VARIABLES_BYTES
-    {
-        return refuse(format!("a job's variables have at most {} bytes", limits::VARIABLES_BYTES));
-    }
-    for Variable { name, value } in &variables {
-        let shown = name[..name.len().min(64)].escape_ascii();
-        if name.is_empty() || name.contains(&b'=') || name.contains(&0) || value.contains(&0) {
-            return refuse(format!("\"{shown}\" cannot be put in an environment"));
-        }
-        if name.len() + value.len() + 2 > limits::VARIABLE_BYTES {
-            return refuse(format!(
-                "{shown} is over the {} bytes that Linux allows",
-                limits::VARIABLE_BYTES
-            ));
-        }
-        let is_directory = *name == Origin::WORK_DIRECTORY || *name == Origin::START_DIRECTORY;
-        if is_directory && !str::from_utf8(value).is_ok_and(|path| path.starts_with('/')) {
-            return refuse(format!("{shown} must be an absolute path in UTF-8"));
-        }
-    }
-    if !variables.iter().any(|variable| variable.name == Origin::WORK_DIRECTORY) {
-        return refuse(format!("{} is missing", Origin::WORK_DIRECTORY));
-    }
-    variables.retain(|variable| !OWN_VARIABLES.iter().any(|own| variable.name == own));
-    Ok(variables.into_iter().partition(|variable| variable.name.starts_with(b"PBS_O_")))
-}
-
-fn check_settings(caller: &Caller, settings: &Settings<J>) -> Result<(), Refusal> {
-    let user = &caller.account.name;
-    if let Some(other) =
-        settings.list(J::UserList).iter().find(|u| u.split('@').next() != Some(user))
-    {
-        return Err(Code::BadUser.because(format!("{user} cannot run a job as {other}")));
-    }
-    if settings.text(J::Arguments).is_some_and(|arguments| shlex::split(arguments).is_none()) {
-        return Err(Code::BadValue.because("a quote is not closed").about(J::Arguments.name()));
-    }
-    Ok(())
-}
-
-fn group_for<'a>(caller: &'a Caller, wanted: &[String]) -> Result<&'a str, Refusal> {
-    let account = &caller.account;
-    let Some(wanted) = host::choose_for(wanted, &caller.host) else {
-        return Ok(&account.primary_group.name);
-    };
-    match account.groups.iter().find(|group| group.name == wanted) {
-        Some(group) => Ok(&group.name),
-        None => Err(Code::BadGroup.because(format!(
-            "user {} is not a member of group {wanted} in server password file",
-            account.name
-        ))),
-    }
-}
-
-fn take_resources(settings: &mut Settings<J>) -> Result<ResourceList, Refusal> {
-    let Some(Value::Resources(list)) = settings.unset(J::ResourceList) else {
-        return Ok(ResourceList::default());
-    };
-    let is_reserved = |resource: &Resource| resource.definition().access != Access::Owner;
-    let reserved = list.iter().map(|(resource, _)| resource).find(is_reserved);
-    match reserved {
-        Some(resource) => Err(Code::ReadOnly
-            .because("it follows from nodes= or procs=")
-            .about(format!("{}.{resource}", J::ResourceList))),
-        None => Ok(*list),
     }
 }

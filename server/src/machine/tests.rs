@@ -1,5 +1,6 @@
 //! The state machine on a simulated clock, for what real processes cannot easily be made to do.
 
+mod dependencies;
 mod policy;
 
 use std::sync::Arc;
@@ -72,7 +73,7 @@ impl Scenario {
         let caller = self.caller();
         self.changes += 1;
         let id = self.changes.to_be_bytes().to_vec().into();
-        self.machine.change(&caller, Change { id, kind: Some(kind) }).unwrap()
+        self.machine.change(&caller, Change { id, kind: Some(kind) }, &Lookups::default()).unwrap()
     }
 
     fn manage(&mut self, verb: Verb, object: Object, name: &str, flags: &[&str]) {

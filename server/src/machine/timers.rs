@@ -57,6 +57,7 @@ impl Machine {
             self.alarms.by_time.first().map(|&(time, _)| time),
             self.next_to_archive().map(|(time, _)| time),
             state.scheduler.next_pass().filter(|_| state.server.is_on(ServerAttribute::Scheduling)),
+            self.routing_due(),
             state.scheduling.ledger_due(),
             state.scheduling.next_to_lapse().map(|(end, _)| end),
             state.receipts_by_age.front().map(|(time, _)| time + RECEIPT_SECONDS + RECEIPT_SLACK),
@@ -67,10 +68,8 @@ impl Machine {
     pub(super) fn run_timers(&mut self) {
         let now = self.now;
         while let Some(&(_, number)) = self.state.deferred.first().filter(|(time, _)| *time <= now)
-            && let Some(entry) = self.state.jobs.get(&number)
-        {
-            self.write(Write::Job(entry.job.clone().touched(now)));
-        }
+            && self.rewrite_groups(number, |_, job| Ok(job)).is_ok()
+        {}
         while let Some((_, name)) =
             self.state.scheduling.next_to_lapse().filter(|(end, _)| *end <= now)
         {
@@ -110,6 +109,7 @@ impl Machine {
 
     /// Moves a finished job out of memory, into history.
     pub(super) fn archive(&mut self, number: JobNumber) {
+        self.resolve_dependencies();
         if let Some(entry) = self.state.jobs.get(&number) {
             let days = self
                 .state

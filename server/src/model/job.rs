@@ -1,18 +1,24 @@
 //! A job as it was submitted. An array is one of these; a plain job is an array whose only member
 //! is 0, and which shows no index.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use internment::ArcIntern;
+use itertools::Itertools;
 use torsion_proto::{
     ArrayRequest, Code, Indices, JobId, JobName, JobNumber, Refusal, Timestamp,
     attributes::{Access, JobAttribute, Settings, Value},
-    resources::{Request, ResourceList},
-    wire::batch::{Variable, control},
+    resources::{Request, Resource, ResourceList},
+    wire::{
+        batch::{Setting, Variable, control},
+        store::{Event, Particulars, event},
+    },
 };
 use torsion_scheduler::{Credentials, Sharing, SystemPriority, Wishes};
 
-use super::BlobId;
+use super::{BlobId, deleted_by};
+
+const MOST_EVENTS: usize = 32;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Job {
@@ -31,6 +37,7 @@ pub struct Job {
     pub deferred: bool,
     /// The members that have each of `Hold::ALL`.
     pub holds: [Indices; 3],
+    pub particulars: Option<Box<Particulars>>,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -54,7 +61,47 @@ pub struct Cancellation {
     pub number: JobNumber,
     pub members: Indices,
     pub time: Timestamp,
+    /// Empty if the server did it, for `reason`.
     pub requestor: String,
+    pub reason: String,
+    /// The one that could not be met, if that is the reason.
+    pub dependency: String,
+    pub exit_status: Option<i32>,
+}
+
+impl Cancellation {
+    pub fn comment(&self) -> String {
+        if self.requestor.is_empty() { self.reason.clone() } else { deleted_by(&self.requestor) }
+    }
+}
+
+/// What a queue's `disallowed_types` can refuse a job for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct JobTypes([bool; 7]);
+
+impl JobTypes {
+    pub const ALL: [(&str, Code); 7] = [
+        ("interactive", Code::NoInteractive),
+        ("batch", Code::NoBatch),
+        ("rerunable", Code::NoRerunnable),
+        ("nonrerunable", Code::NoNonRerunnable),
+        ("fault_tolerant", Code::NoFaultTolerant),
+        ("fault_intolerant", Code::NoFaultIntolerant),
+        ("job_array", Code::NoArrays),
+    ];
+
+    pub fn of(settings: &Settings<JobAttribute>) -> Self {
+        let interactive = settings.is_on(JobAttribute::Interactive);
+        let rerunnable = settings.flag(JobAttribute::Rerunnable) != Some(false);
+        let tolerant = settings.is_on(JobAttribute::FaultTolerant)
+            || settings.text(JobAttribute::OnNodeFailure) == Some("continue");
+        let array = settings.get(JobAttribute::Array).is_some();
+        Self([interactive, !interactive, rerunnable, !rerunnable, tolerant, !tolerant, array])
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = (&'static str, Code)> {
+        Self::ALL.into_iter().zip(self.0).filter_map(|(named, is_it)| is_it.then_some(named))
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -165,6 +212,81 @@ impl Job {
         match self.array() {
             Some(_) => JobName::Array(self.number),
             None => JobName::One(self.id(0)),
+        }
+    }
+
+    /// The id of one member, or else of the whole job.
+    pub fn name_of(&self, members: &Indices) -> JobName {
+        members
+            .first()
+            .filter(|_| members.len() == 1)
+            .map_or(self.whole(), |one| self.id(one).into())
+    }
+
+    pub fn check_whole(&self, members: &Indices) -> Result<(), Refusal> {
+        match *members == self.members() {
+            true => Ok(()),
+            false => Err(Code::BadArray.because(format!("name the whole array, {}", self.whole()))),
+        }
+    }
+
+    pub fn particulars(&self) -> &Particulars {
+        static NONE: LazyLock<Particulars> = LazyLock::new(Particulars::default);
+        self.particulars.as_deref().unwrap_or(&NONE)
+    }
+
+    pub fn particulars_mut(&mut self) -> &mut Particulars {
+        self.particulars.get_or_insert_default()
+    }
+
+    /// When it entered its queue.
+    pub fn queued(&self) -> Timestamp {
+        self.particulars().queued.unwrap_or(self.created)
+    }
+
+    pub fn place(&self) -> u64 {
+        self.particulars().place.unwrap_or(self.number)
+    }
+
+    /// Remembers who did what, for comments and for tracejob.
+    pub fn note(&mut self, time: Timestamp, kind: event::Kind, requestor: &str, detail: String) {
+        let events = &mut self.particulars_mut().events;
+        if events.len() == MOST_EVENTS {
+            events.remove(0);
+        }
+        events.reserve_exact(1);
+        events.push(Event { time, kind: kind.into(), requestor: requestor.into(), detail });
+    }
+
+    /// Its resources, less what a queue has worked out from them.
+    pub fn asked(&self) -> ResourceList {
+        let mut list = self.needs.list.clone();
+        list.unset(Resource::NodeCount);
+        list
+    }
+
+    /// Also to be called when its settings have changed.
+    pub fn set_resources(&mut self, list: ResourceList) -> Result<(), Refusal> {
+        let system_priority = self.needs.wishes.system_priority;
+        let wishes = Wishes { system_priority, ..wishes_in(&list, &self.settings)? };
+        self.needs = Needs::new(list, wishes)?;
+        Ok(())
+    }
+
+    pub fn add_extra_resources(&mut self, resources: Vec<Setting>) {
+        for resource in resources {
+            let extra = &mut self.particulars_mut().extra_resources;
+            extra.retain(|old| old.resource != resource.resource);
+            extra.push(resource);
+        }
+    }
+
+    pub fn add_variables(&mut self, variables: &[Variable]) {
+        if !variables.is_empty() {
+            let own = &mut self.particulars_mut().variables;
+            let latest = variables.iter().rev().chain(own.iter().rev()).unique_by(|v| &v.name);
+            *own = latest.map(|v| Variable::new(v.name.to_vec(), v.value.to_vec())).collect();
+            own.reverse();
         }
     }
 

@@ -5,10 +5,12 @@ mod job;
 mod output;
 mod preemption;
 mod run;
+mod variant;
+mod wait;
 
 use std::sync::Arc;
 
-pub use job::{Cancellation, Hold, Job, Needs, Origin, system_priority, wishes_in};
+pub use job::{Cancellation, Hold, Job, JobTypes, Needs, Origin, system_priority, wishes_in};
 pub use output::Stream;
 pub use preemption::{Preemption, method_of};
 pub use run::{Active, Phase, Run, Share, stopping_reason};
@@ -17,6 +19,8 @@ use torsion_proto::{
     attributes::{NodeAttribute, QueueAttribute, Settings},
 };
 use torsion_scheduler::NodeId;
+pub use variant::Variant;
+pub use wait::{Tally, Verdict, Wait, scope_of};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Queue {

@@ -4,6 +4,9 @@ use torsion_proto::{attributes::JobAttribute, wire::node::start::Destination};
 
 use super::Job;
 
+/// PBS Pro's mark for the place of a member's index in a path.
+const INDEX_MARK: &str = "^array_index^";
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stream {
     Output,
@@ -49,9 +52,13 @@ impl Job {
             true => path.to_owned(),
             false => format!("{}/{path}", self.origin.work_directory().trim_end_matches('/')),
         };
+        let is_indexed = path.contains(INDEX_MARK);
+        if let Some(index) = index.filter(|_| is_indexed) {
+            path = path.replace(INDEX_MARK, &index.to_string());
+        }
         if path.ends_with('/') {
             path += &self.file_name(stream, index);
-        } else if let Some(index) = index.filter(|_| path != "/dev/null") {
+        } else if let Some(index) = index.filter(|_| path != "/dev/null" && !is_indexed) {
             path += &format!("-{index}");
         }
         Destination { host: host.into(), path }

@@ -5,13 +5,16 @@ use std::{collections::hash_map, sync::Arc};
 use prost::Message;
 use torsion_proto::{
     JobId, JobNumber, Timestamp,
-    attributes::{QueueAttribute, ServerAttribute, Settings},
+    attributes::{JobAttribute, QueueAttribute, ServerAttribute, Settings},
+    resources::{Resource, ResourceList},
     wire::membership,
 };
 use torsion_scheduler::{History, Name, NodeId, RunLimits, reservations::Reservation};
 
-use super::{Counts, Entry, JobState, QueueEntry, State};
-use crate::model::{Cancellation, ChangeId, Job, Node, Preemption, Queue, Receipt, Run};
+use super::{Counts, Entry, JobState, QueueEntry, State, all_of};
+use crate::model::{
+    Cancellation, ChangeId, Job, Node, Preemption, Queue, Receipt, Run, Variant, Wait,
+};
 
 /// Each puts or removes one whole record.
 #[derive(Debug, Clone, PartialEq)]
@@ -23,6 +26,10 @@ pub enum Write {
     Node(Node),
     RemoveNode(NodeId),
     Job(Job),
+    /// By its serial number in its array; `None` removes the last.
+    Variant(JobNumber, u32, Option<Variant>),
+    Wait(Wait),
+    RemoveWait(Wait),
     Run(Run),
     Cancellation(Cancellation),
     Preemption(Preemption),
@@ -41,8 +48,23 @@ pub enum Write {
     Membership(membership::Record),
 }
 
+impl Write {
+    /// The job whose state it may change.
+    pub fn job_number(&self) -> Option<JobNumber> {
+        Some(match self {
+            Self::Job(job) => job.number,
+            Self::Variant(number, ..) | Self::RemoveJob(number) => *number,
+            Self::Wait(wait) | Self::RemoveWait(wait) => wait.waiter.number,
+            Self::Run(run) => run.id.job.number,
+            Self::Cancellation(cancellation) => cancellation.number,
+            _ => return None,
+        })
+    }
+}
+
 impl State {
     pub fn apply(&mut self, write: Write) {
+        self.routes.stir();
         match write {
             Write::Server(settings) => self.put_server(settings),
             Write::NextJobNumber(number) => self.next_job_number = number,
@@ -61,6 +83,17 @@ impl State {
                 self.scheduler.remove_node(id);
             }
             Write::Job(job) => self.put_job(job),
+            Write::Variant(number, serial, variant) => {
+                self.alter_entry(number, |entry| entry.set_variant(serial, variant));
+            }
+            Write::Wait(wait) => {
+                self.waits.insert(wait);
+                self.waits_changed(wait);
+            }
+            Write::RemoveWait(wait) => {
+                self.waits.remove(wait);
+                self.waits_changed(wait);
+            }
             Write::Run(run) => self.put_run(run),
             Write::Cancellation(cancellation) => {
                 self.alter_entry(cancellation.number, |entry| entry.cancel(cancellation));
@@ -94,8 +127,8 @@ impl State {
     /// Tells the scheduler of the jobs that have changed, once each however often they did.
     pub fn update_candidates(&mut self) {
         while let Some(number) = self.changed_jobs.pop_first() {
-            let candidate = self.jobs.get(&number).and_then(|entry| entry.candidate());
-            let candidates = self.with_continuations(number, candidate);
+            let fresh = self.jobs.get(&number).map(|entry| entry.candidates()).unwrap_or_default();
+            let candidates = self.with_continuations(number, fresh);
             self.scheduler.set_candidates(number, candidates);
         }
     }
@@ -105,7 +138,7 @@ impl State {
             max_running: settings.count(ServerAttribute::MaxRunning),
             max_user_run: settings.count(ServerAttribute::MaxUserRun),
             max_group_run: settings.count(ServerAttribute::MaxGroupRun),
-            ..RunLimits::default()
+            ..available(settings.resources(ServerAttribute::ResourcesAvailable))
         });
         self.server = settings;
         for id in self.nodes.iter().map(|entry| entry.node.id).collect::<Vec<_>>() {
@@ -122,7 +155,7 @@ impl State {
                 max_running: settings.count(QueueAttribute::MaxRunning),
                 max_user_run: settings.count(QueueAttribute::MaxUserRun),
                 max_group_run: settings.count(QueueAttribute::MaxGroupRun),
-                ..RunLimits::default()
+                ..available(settings.resources(QueueAttribute::ResourcesAvailable))
             },
         };
         self.scheduler.set_queue(queue.name.clone(), policy);
@@ -157,6 +190,11 @@ impl State {
         }
     }
 
+    fn waits_changed(&mut self, Wait { waiter, .. }: Wait) {
+        let is_blocked = self.waits.of(waiter).next().is_some_and(|first| !first.is_deadline);
+        self.alter_entry(waiter.number, |entry| entry.set_blocked(waiter.index, is_blocked));
+    }
+
     fn alter_entry<T>(
         &mut self,
         number: JobNumber,
@@ -170,6 +208,9 @@ impl State {
 
     fn remove_job(&mut self, number: JobNumber) {
         self.index(number, Indexing::Out);
+        for wait in self.waits.of_any(all_of(number)).collect::<Vec<_>>() {
+            self.waits.remove(wait);
+        }
         for blob in self.jobs.remove(&number).iter().flat_map(|entry| entry.job.blobs()) {
             if let hash_map::Entry::Occupied(mut users) = self.blob_users.entry(blob) {
                 *users.get_mut() -= 1;
@@ -187,23 +228,54 @@ impl State {
         self.changed_jobs.insert(number);
         let counts = entry.counts();
         let of_user = queue.unfinished_by_user.entry(entry.job.who().user.clone()).or_default();
-        let timer = match (entry.state(), entry.job.execution_time()) {
+        let timer = match (entry.state(), entry.deferred_until()) {
             (JobState::Complete, _) => Some((&mut queue.finished, entry.last_end)),
-            (_, Some(time)) if entry.job.deferred => Some((&mut self.deferred, time)),
+            (_, Some(time)) => Some((&mut self.deferred, time)),
             _ => None,
         };
+        let (particulars, is_open) = (entry.job.particulars(), counts.unfinished() > 0);
+        let is_en_route = is_open && particulars.is_en_route;
         match way {
             Indexing::In => {
+                if is_en_route {
+                    self.routes.insert(entry);
+                }
+                if is_open && entry.job.settings.is_on(JobAttribute::Interactive) {
+                    self.interactive.insert(number);
+                }
+                self.places.extend(particulars.place.map(|place| (place, number)));
                 queue.counts = Counts::plus(queue.counts, counts);
                 *of_user += counts.unfinished();
                 timer.map(|(timers, time)| timers.insert((time, number)));
             }
             Indexing::Out => {
+                if is_en_route {
+                    self.routes.remove(entry);
+                }
+                self.interactive.remove(&number);
+                // In a swap, the other job may have taken the place already.
+                if let Some(place) =
+                    particulars.place.filter(|at| self.places.get(at) == Some(&number))
+                {
+                    self.places.remove(&place);
+                }
                 queue.counts = Counts::minus(queue.counts, counts);
                 *of_user -= counts.unfinished();
                 timer.map(|(timers, time)| timers.remove(&(time, number)));
             }
         }
+    }
+}
+
+/// `resources_available`
+fn available(list: Option<&ResourceList>) -> RunLimits {
+    let most = |names: &[Resource]| {
+        names.iter().filter_map(|&name| list?.get(name)?.magnitude()?.try_into().ok()).min()
+    };
+    RunLimits {
+        most_cores: most(&[Resource::ProcCount, Resource::Procs, Resource::Ncpus]),
+        most_memory: most(&[Resource::Mem]),
+        ..RunLimits::default()
     }
 }
 

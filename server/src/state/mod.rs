@@ -5,9 +5,11 @@ mod apply;
 mod entry;
 mod membership;
 mod nodes;
+mod routes;
 mod running;
 mod scheduling;
 mod slots;
+mod waits;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
@@ -15,23 +17,26 @@ use std::{
 };
 
 pub use apply::Write;
-pub use entry::{Counts, Entry, JobState};
+pub use entry::{Counts, Entry, JobState, Stall};
 pub use membership::Membership;
 pub use nodes::{Link, NodeEntry, Nodes, SessionId, Trouble};
 pub use scheduling::{POLICY_FILE, Scheduling};
 use torsion_proto::{
     Code, JobId, JobName, JobNumber, Refusal, Timestamp,
-    attributes::{QueueAttribute, ServerAttribute, Settings},
+    attributes::{Dependency, JobAttribute, QueueAttribute, ServerAttribute, Settings},
     host,
     silence::NodeTimeout,
     wire::node::RunState,
 };
 use torsion_scheduler::Scheduler;
+pub use waits::{all_of, members_of};
 
-use crate::model::{BlobId, ChangeId, Preemption, Queue, Run};
+use crate::model::{BlobId, ChangeId, Job, Preemption, Queue, Run, Wait};
 
 const DEFAULT_KILL_DELAY: u32 = 2;
 const DEFAULT_KEEP_COMPLETED: u32 = 300;
+/// So that `qsub -K` cannot keep a deleted job on its nodes.
+const LONGEST_OWN_KILL_DELAY: u32 = 300;
 
 #[derive(Default)]
 pub struct State {
@@ -52,6 +57,12 @@ pub struct State {
     continuations: BTreeSet<JobId>,
     /// Jobs whose `Execution_Time` is still to come, by that time.
     pub deferred: BTreeSet<(Timestamp, JobNumber)>,
+    pub waits: waits::Waits,
+    pub routes: routes::Routes,
+    /// The jobs that qorder has moved, by their places.
+    pub places: BTreeMap<u64, JobNumber>,
+    /// The unfinished interactive jobs.
+    pub interactive: BTreeSet<JobNumber>,
     /// How many jobs in memory have each blob.
     pub blob_users: HashMap<BlobId, u32>,
     /// Each an encoded `Done`.
@@ -83,24 +94,54 @@ impl State {
 
     /// `7[3].head`
     pub fn full_id(&self, id: impl std::fmt::Display) -> String {
-        format!("{id}.{}", self.server_name())
+        format!("{id}{}", self.suffix())
+    }
+
+    /// What follows the number in an id, with its dot.
+    pub fn suffix(&self) -> String {
+        let is_named = self.server.flag(ServerAttribute::DisplaySuffix) != Some(false);
+        let parts = [is_named.then(|| self.server_name()), self.alias()];
+        parts.into_iter().flatten().flat_map(|part| [".", part]).collect()
+    }
+
+    fn alias(&self) -> Option<&str> {
+        self.server.text(ServerAttribute::SuffixAlias)
+    }
+
+    /// Whether an id with this after its number is of this server.
+    pub fn is_own_suffix(&self, suffix: &str) -> bool {
+        let unaliased = self.alias().and_then(|alias| suffix.strip_suffix(alias));
+        let names = [Some(suffix), unaliased.map(|rest| rest.trim_end_matches('.'))];
+        names
+            .into_iter()
+            .flatten()
+            .any(|name| name.is_empty() || host::is_same(name, self.server_name()))
+    }
+
+    /// A wait as its waiter would have written it.
+    pub fn dependency_of(&self, wait: Wait) -> Dependency {
+        Dependency { server: self.suffix().trim_start_matches('.').into(), ..wait.into() }
     }
 
     /// Reads an id as a user typed it. The job need not exist.
     pub fn parse_id(&self, text: &str) -> Result<JobName, Refusal> {
         match JobName::parse(text) {
-            Some((name, server))
-                if server.is_empty() || host::is_same(server, self.server_name()) =>
-            {
-                Ok(name)
-            }
-            _ => Err(Refusal::from(Code::UnknownJob).on(text.trim())),
+            Some((name, suffix)) if self.is_own_suffix(suffix) => Ok(name),
+            _ => Err(Refusal::from(Code::UnknownJob).on(format!("{:.256}", text.trim()))),
         }
     }
 
     pub fn queue(&self, name: &str) -> Result<&QueueEntry, Refusal> {
-        let unknown = || Code::UnknownQueue.because(format!("cannot locate queue {name}"));
-        self.queues.get(name).ok_or_else(unknown)
+        let unknown = || format!("cannot locate queue {name:.64}{}", self.advice_on_queue(name));
+        self.queues.get(name).ok_or_else(|| Code::UnknownQueue.because(unknown()))
+    }
+
+    /// Empty unless a queue's name is nearly this.
+    pub fn advice_on_queue(&self, name: &str) -> String {
+        let name = format!("{name:.64}").to_lowercase();
+        let distances = self.queues.keys().map(|known| (strsim::osa_distance(known, &name), known));
+        let nearest = distances.min().filter(|(distance, _)| *distance <= 2.min(name.len() / 3));
+        nearest.map(|(_, known)| format!("; did you mean {known}?")).unwrap_or_default()
     }
 
     pub fn run_of(&self, id: JobId) -> Option<(&Entry, &Run)> {
@@ -115,6 +156,23 @@ impl State {
     pub fn kill_delay(&self, queue: &str) -> u32 {
         let set = self.for_queue(queue, QueueAttribute::KillDelay, ServerAttribute::KillDelay);
         set.unwrap_or(DEFAULT_KILL_DELAY)
+    }
+
+    pub fn kill_delay_of(&self, job: &Job) -> u32 {
+        let of_queue = self.kill_delay(&job.who().queue);
+        let own = job.settings.count(JobAttribute::KillDelay);
+        own.map_or(of_queue, |own| own.min(of_queue.max(LONGEST_OWN_KILL_DELAY)))
+    }
+
+    /// `exit_code_canceled_job`
+    pub fn canceled_status(&self) -> Option<i32> {
+        self.server.number(ServerAttribute::CanceledExitCode).map(|status| status as i32)
+    }
+
+    /// `automatic_requeue_exit_code`
+    pub fn asks_to_requeue(&self, job: &Job, exit_status: i32) -> bool {
+        self.server.number(ServerAttribute::RequeueExitCode) == Some(exit_status.into())
+            && job.is_rerunnable()
     }
 
     pub fn keep_completed(&self, queue: &str) -> u32 {

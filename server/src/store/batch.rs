@@ -6,8 +6,8 @@ use bytes::Bytes;
 use prost::Message;
 use torsion_proto::{Timestamp, wire::store};
 
-use super::{Key, Shelf, scheduling};
-use crate::state::{Entry, Membership, State, Write};
+use super::{Key, Shelf, codec, scheduling};
+use crate::state::{Entry, Membership, State, Write, all_of};
 
 #[derive(Debug, Default)]
 pub struct Batch {
@@ -54,6 +54,15 @@ impl Batch {
             Write::Node(node) => self.put(Key::Node(node.id), &store::Node::from(node)),
             Write::RemoveNode(id) => self.delete(Key::Node(*id)),
             Write::Job(job) => self.put(Key::Job(Shelf::Live, job.number), &store::Job::from(job)),
+            Write::Variant(number, serial, variant) => {
+                let key = Key::Variant(Shelf::Live, *number, *serial);
+                match variant {
+                    Some(variant) => self.put(key, &codec::encode_variant(*serial, variant)),
+                    None => self.delete(key),
+                }
+            }
+            Write::Wait(wait) => self.put(Key::Wait(*wait), &store::Wait::from(*wait)),
+            Write::RemoveWait(wait) => self.delete(Key::Wait(*wait)),
             Write::Run(run) => {
                 let key = Key::Run(Shelf::Live, run.id.job.number, run.member());
                 self.put(key, &store::Run::from(run));
@@ -74,6 +83,10 @@ impl Batch {
                 for (first, _) in entry.cancellations() {
                     self.delete(Key::Cancellation(Shelf::Live, *number, first));
                 }
+                for serial in 0..entry.variants().len() as u32 {
+                    self.delete(Key::Variant(Shelf::Live, *number, serial));
+                }
+                state.waits.of_any(all_of(*number)).for_each(|wait| self.delete(Key::Wait(wait)));
                 for blob in entry.job.blobs() {
                     let own_uses = entry.job.blobs().filter(|own| *own == blob).count() as u32;
                     if state.blob_users.get(&blob) == Some(&own_uses) {
@@ -110,8 +123,18 @@ impl Batch {
     /// room faster than it fills, a little at a time, by dropping jobs that ended `before`.
     pub fn archive(&mut self, entry: &Entry, before: Timestamp) {
         let number = entry.job.number;
-        let job = store::Job { variables: Bytes::new(), ..(&entry.job).into() };
+        let forget_variables = |job: &mut store::Job| {
+            job.variables.clear();
+            job.particulars.iter_mut().for_each(|particulars| particulars.variables.clear());
+        };
+        let mut job = store::Job::from(&entry.job);
+        forget_variables(&mut job);
         self.put(Key::Job(Shelf::History, number), &job);
+        for (serial, variant) in (0..).zip(entry.variants()) {
+            let mut variant = codec::encode_variant(serial, variant);
+            variant.job.iter_mut().for_each(forget_variables);
+            self.put(Key::Variant(Shelf::History, number, serial), &variant);
+        }
         for (&member, run) in &entry.runs {
             self.put(Key::Run(Shelf::History, number, member), &store::Run::from(run.as_ref()));
         }

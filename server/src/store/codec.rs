@@ -4,19 +4,20 @@ use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use prost::Message;
 use torsion_proto::{
-    attributes::{JobAttribute, Settings},
+    JobId,
+    attributes::{Dependencies, JobAttribute, Settings, Side},
     wire::store,
 };
 use torsion_scheduler::{Credentials, NodeId, Wishes};
 
 use super::{
-    key::{CANCELLATION_PART, JOB_PART, RUN_PART, tag},
+    key::{CANCELLATION_PART, JOB_PART, RUN_PART, VARIANT_PART, WAIT_PART, tag},
     scheduling,
 };
 use crate::{
     model::{
         Active, BlobId, Cancellation, ChangeId, Job, Needs, Node, Origin, Phase, Queue, Receipt,
-        Run, Share, system_priority, wishes_in,
+        Run, Share, Variant, Wait, system_priority, wishes_in,
     },
     state::Write,
 };
@@ -34,6 +35,13 @@ pub fn decode(key: &[u8], value: Bytes) -> Result<Write> {
             JOB_PART => Write::Job(store::Job::decode(value)?.try_into()?),
             RUN_PART => Write::Run(store::Run::decode(value)?.try_into()?),
             CANCELLATION_PART => Write::Cancellation(store::Cancellation::decode(value)?.into()),
+            VARIANT_PART => {
+                let store::Variant { serial, members, job } = Message::decode(value)?;
+                let job: Job = job.context("a variant has no job")?.try_into()?;
+                let members = members.unwrap_or_default().into();
+                Write::Variant(job.number, serial, Some(Variant { members, job }))
+            }
+            WAIT_PART => Write::Wait(store::Wait::decode(value)?.try_into()?),
             _ => bail!("no such part of a job"),
         },
         [tag::RECEIPT, ..] => Write::Receipt(store::Receipt::decode(value)?.try_into()?),
@@ -104,6 +112,7 @@ impl From<&Job> for store::Job {
             deferred: job.deferred,
             holds: job.holds.iter().map(Into::into).collect(),
             system_priority: job.needs.wishes.system_priority.map(scheduling::encode_priority),
+            particulars: job.particulars.as_deref().cloned(),
         }
     }
 }
@@ -140,24 +149,60 @@ impl TryFrom<store::Job> for Job {
             eligible: job.eligible,
             deferred: job.deferred,
             holds: std::array::from_fn(|_| holds.next().unwrap_or_default().into()),
+            particulars: job.particulars.map(Box::new),
+        })
+    }
+}
+
+pub fn encode_variant(serial: u32, Variant { members, job }: &Variant) -> store::Variant {
+    store::Variant { serial, members: Some(members.into()), job: Some(job.into()) }
+}
+
+impl From<Wait> for store::Wait {
+    fn from(wait: Wait) -> Self {
+        let dependency = Dependencies { jobs: vec![wait.into()], on: 0 }.to_string();
+        Self { number: wait.waiter.number, index: wait.waiter.index, dependency }
+    }
+}
+
+impl TryFrom<store::Wait> for Wait {
+    type Error = anyhow::Error;
+
+    fn try_from(store::Wait { number, index, dependency }: store::Wait) -> Result<Self> {
+        let mut list: Dependencies = dependency.parse().map_err(anyhow::Error::msg)?;
+        let one = list.jobs.pop().context("a dependency names no job")?;
+        Ok(Self {
+            waiter: JobId { number, index },
+            is_deadline: one.side == Side::Until,
+            milestone: one.milestone,
+            target: one.job,
+            count: one.count,
         })
     }
 }
 
 impl From<&Cancellation> for store::Cancellation {
-    fn from(Cancellation { number, members, time, requestor }: &Cancellation) -> Self {
-        Self {
-            number: *number,
-            members: Some(members.into()),
-            time: *time,
-            requestor: requestor.clone(),
-        }
+    fn from(cancellation: &Cancellation) -> Self {
+        let Cancellation { number, members, time, requestor, reason, dependency, exit_status } =
+            cancellation.clone();
+        let members = Some((&members).into());
+        Self { number, members, time, requestor, reason, dependency, exit_status }
     }
 }
 
 impl From<store::Cancellation> for Cancellation {
-    fn from(store::Cancellation { number, members, time, requestor }: store::Cancellation) -> Self {
-        Self { number, members: members.unwrap_or_default().into(), time, requestor }
+    fn from(stored: store::Cancellation) -> Self {
+        let store::Cancellation {
+            number,
+            members,
+            time,
+            requestor,
+            reason,
+            dependency,
+            exit_status,
+        } = stored;
+        let members = members.unwrap_or_default().into();
+        Self { number, members, time, requestor, reason, dependency, exit_status }
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use torsion_proto::{JobId, JobNumber, Timestamp};
 use torsion_scheduler::NodeId;
 
-use crate::model::{BlobId, ChangeId};
+use crate::model::{BlobId, ChangeId, Wait, scope_of};
 
 /// The first byte of a key says what it holds.
 pub mod tag {
@@ -31,6 +31,8 @@ pub mod tag {
 pub const JOB_PART: u8 = 0;
 pub const RUN_PART: u8 = 1;
 pub const CANCELLATION_PART: u8 = 2;
+pub const VARIANT_PART: u8 = 0x10;
+pub const WAIT_PART: u8 = 0x11;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Shelf {
@@ -57,6 +59,8 @@ pub enum Key {
     Run(Shelf, JobNumber, u32),
     /// By its first member.
     Cancellation(Shelf, JobNumber, u32),
+    Variant(Shelf, JobNumber, u32),
+    Wait(Wait),
     Receipt(Timestamp, ChangeId),
     HistoryByAge(Timestamp, JobNumber),
 }
@@ -88,6 +92,22 @@ impl Key {
                 shelf.tag(),
                 &[&number.to_be_bytes(), &[CANCELLATION_PART], &first.to_be_bytes()],
             ),
+            Self::Variant(shelf, number, serial) => {
+                key(shelf.tag(), &[&number.to_be_bytes(), &[VARIANT_PART], &serial.to_be_bytes()])
+            }
+            Self::Wait(Wait { waiter, is_deadline, milestone, target, count }) => {
+                let target = scope_of(*target);
+                let options = [waiter.index, target.index, *count];
+                key(
+                    tag::JOB,
+                    &[
+                        &waiter.number.to_be_bytes(),
+                        &[WAIT_PART, u8::from(*is_deadline), *milestone as u8],
+                        &target.number.to_be_bytes(),
+                        options.map(|set| set.unwrap_or(u32::MAX).to_be_bytes()).as_flattened(),
+                    ],
+                )
+            }
             Self::Receipt(time, change) => {
                 key(tag::RECEIPT, &[&time.to_be_bytes(), &change.uid.to_be_bytes(), &change.random])
             }

@@ -160,10 +160,30 @@ impl Reader {
                 (Write::Job(job), _) => entry = Some(Entry::new(job)),
                 (Write::Run(run), Some(entry)) => drop(entry.set_run(run)),
                 (Write::Cancellation(cancellation), Some(entry)) => entry.cancel(cancellation),
+                (Write::Variant(_, serial, variant), Some(entry)) => {
+                    entry.set_variant(serial, variant)
+                }
                 _ => {}
             }
         }
         Ok(entry)
+    }
+
+    pub fn histories(&self, numbers: Vec<JobNumber>) -> Result<Vec<(JobNumber, Option<Entry>)>> {
+        numbers.into_iter().map(|number| Ok((number, self.history(number)?))).collect()
+    }
+
+    /// The numbers of the first jobs in history from this one on.
+    pub fn in_history(&self, mut from: JobNumber, most: usize) -> Result<Vec<JobNumber>> {
+        let mut numbers = Vec::new();
+        while numbers.len() < most {
+            let rest = Shelf::History.prefix_of(from)..vec![tag::HISTORY + 1];
+            let key = self.0.0.range(rest).keys().next().transpose()?;
+            let Some(number) = key.and_then(|key| key[1..].first_chunk().copied()) else { break };
+            numbers.push(u64::from_be_bytes(number));
+            from = u64::from_be_bytes(number) + 1;
+        }
+        Ok(numbers)
     }
 
     /// In the order of their serial numbers, which start at 0 and have no gaps.

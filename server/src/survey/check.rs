@@ -7,12 +7,12 @@ use torsion_scheduler::{Name, NodeId, Scheduler, reports::Estimate};
 
 use super::{
     Scope,
-    facts::{Facts, Stall, run_facts},
+    facts::{Facts, run_facts},
 };
 use crate::{
     answers::{JobCheck, JobState, NodeVerdict, Start, Why},
     model::Hold,
-    state::Entry,
+    state::{Entry, Stall},
 };
 
 /// What it takes to explain a job that waits.
@@ -29,7 +29,7 @@ impl Scope<'_> {
     pub(super) fn job(&self, typed: &str) -> Result<impl FnOnce() -> JobCheck + use<>, Refusal> {
         let ((entry, member), state, now) = (self.member_named(typed)?, self.state, self.now);
         let (facts, id) = (Facts::of(entry), entry.job.id(member));
-        let resources = facts.needs.list.iter();
+        let resources = facts.of_member(member).1.list.iter();
         let mut check = JobCheck {
             now,
             id: id.to_string(),
@@ -56,7 +56,7 @@ impl Scope<'_> {
         let prospects = is_waiting.then(|| Prospects {
             id,
             facts,
-            not_before: entry.job.execution_time().unwrap_or(now).max(now),
+            not_before: entry.job_of(member).execution_time().unwrap_or(now).max(now),
             scheduler: state.scheduler.clone(),
             is_scheduling: state.server.is_on(ServerAttribute::Scheduling),
             names: self.node_names(),
@@ -103,7 +103,8 @@ impl Prospects {
         }
         let freed = self.facts.as_candidate(self.id, self.not_before);
         self.foresee(check, self.scheduler.outlook(check.now).start_once_free(self.id, freed));
-        if let (Start::Expected(time), Stall::Held(_) | Stall::SlotLimit(_)) = (check.start, stall)
+        if let Start::Expected(time) = check.start
+            && *stall != Stall::Deferred
         {
             check.start = Start::IfReleased(time);
         }

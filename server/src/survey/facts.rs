@@ -7,25 +7,20 @@ use torsion_scheduler::{Candidate, reports::WaitingJob};
 
 use crate::{
     answers::{self, JobState, Why},
-    model::{Hold, Needs, Origin, Run},
-    state::{Entry, State},
+    model::{Needs, Origin, Run},
+    state::{Entry, Stall, State},
 };
 
 pub struct Facts {
     pub number: JobNumber,
     is_array: bool,
     origin: ArcIntern<Origin>,
-    pub needs: ArcIntern<Needs>,
+    needs: ArcIntern<Needs>,
+    variants: Vec<(Indices, ArcIntern<Origin>, ArcIntern<Needs>)>,
     submitted: Timestamp,
     eligible: Option<Timestamp>,
     /// The members that wait, but not for the scheduler.
     pub stalled: Vec<(Indices, Stall)>,
-}
-
-pub enum Stall {
-    Held(Vec<Hold>),
-    Deferred,
-    SlotLimit(u32),
 }
 
 impl Facts {
@@ -38,12 +33,23 @@ impl Facts {
             needs: job.needs.clone(),
             submitted: job.created,
             eligible: job.eligible,
-            stalled: stalls(entry),
+            stalled: entry.stalls(),
+            variants: entry
+                .variants()
+                .iter()
+                .map(|v| (v.members.clone(), v.job.origin.clone(), v.job.needs.clone()))
+                .collect(),
         }
     }
 
+    pub fn of_member(&self, member: u32) -> (&Origin, &Needs) {
+        let variant = self.variants.iter().find(|(members, ..)| members.contains(member));
+        variant.map_or((&self.origin, &self.needs), |(_, origin, needs)| (origin, needs))
+    }
+
     pub fn row(&self, members: &Indices, state: JobState) -> answers::Job {
-        let (who, request) = (&self.origin.who, &self.needs.request);
+        let (origin, needs) = self.of_member(members.first().unwrap_or(0));
+        let (who, request) = (&origin.who, &needs.request);
         answers::Job {
             number: self.number,
             members: self.is_array.then(|| members.to_string()),
@@ -52,7 +58,7 @@ impl Facts {
             group: who.group.clone(),
             account: who.account.clone(),
             class: who.queue.clone(),
-            qos: self.needs.wishes.qos.clone(),
+            qos: needs.wishes.qos.clone(),
             procs: request.cores().least.into(),
             walltime: request.walltime,
             submitted: self.submitted,
@@ -101,6 +107,16 @@ impl Facts {
                 let text = "its Execution_Time (qsub -a) has not come";
                 (JobState::Deferred, Why::new("execution_time", text))
             }
+            Stall::Dependent => {
+                (JobState::Hold, Why::new("dependency", "it waits for other jobs (qsub -W depend)"))
+            }
+            Stall::EnRoute => {
+                (JobState::Deferred, Why::new("routing", "it waits in a routing queue"))
+            }
+            Stall::IdleSlotLimit(limit) => {
+                let text = format!("its array's idle_slot_limit lets {limit} be queued at once");
+                (JobState::Hold, Why::new("slot_limit", text))
+            }
             Stall::SlotLimit(limit) => {
                 let text = format!("its array's slot limit (%{limit}) lets no more members run");
                 (JobState::Hold, Why::new("slot_limit", text))
@@ -111,38 +127,16 @@ impl Facts {
 
     /// As the scheduler would have one member, were it free from `since` on.
     pub fn as_candidate(&self, id: JobId, since: Timestamp) -> Candidate {
+        let (origin, needs) = self.of_member(id.index.unwrap_or(0));
         Candidate {
-            who: self.origin.who.clone(),
-            request: self.needs.request.clone(),
+            who: origin.who.clone(),
+            request: needs.request.clone(),
             members: id.index.map(Indices::one),
             since,
             place: self.number,
-            wishes: self.needs.wishes.clone(),
+            wishes: needs.wishes.clone(),
         }
     }
-}
-
-fn stalls(entry: &Entry) -> Vec<(Indices, Stall)> {
-    let (job, stalled) = (&entry.job, &entry.pending - &entry.ready());
-    if stalled.is_empty() {
-        return Vec::new();
-    }
-    // Split by each hold in turn, so that the members of a group have the same ones.
-    let mut groups = vec![(stalled, Vec::new())];
-    for (hold, held) in Hold::ALL.into_iter().zip(&job.holds).filter(|(_, held)| !held.is_empty()) {
-        let halves = groups.into_iter().flat_map(|(members, holds)| {
-            [(&members & held, [&holds[..], &[hold]].concat()), (&members - held, holds)]
-        });
-        groups = halves.filter(|(members, _)| !members.is_empty()).collect();
-    }
-    let stall = |holds: Vec<Hold>| match (holds.is_empty(), job.deferred) {
-        (false, _) => Stall::Held(holds),
-        (true, true) => Stall::Deferred,
-        (true, false) => {
-            Stall::SlotLimit(job.array().and_then(|array| array.slot_limit).unwrap_or(0))
-        }
-    };
-    groups.into_iter().map(|(members, holds)| (members, stall(holds))).collect()
 }
 
 pub fn run_facts(state: &State, run: &Run, now: Timestamp) -> answers::Run {

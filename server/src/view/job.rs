@@ -4,15 +4,16 @@ use std::fmt::Display;
 
 use itertools::Itertools;
 use torsion_proto::{
-    JobName, Timestamp,
-    attributes::{JobAttribute, ServerAttribute},
+    JobId, JobName, Timestamp,
+    attributes::{Dependencies, Dependency, JobAttribute, MOST_DEPENDENCIES, Side},
+    exit_status,
     resources::{Size, Span},
     wire::{batch::Variable, node::End},
 };
 
 use super::{Sink, run, show_resources, show_value};
 use crate::{
-    model::{Hold, Origin, Phase, Run, Stream, deleted_by},
+    model::{Cancellation, Hold, Job, Origin, Phase, Run, Stream, Wait, scope_of},
     state::{Entry, JobState, State},
 };
 
@@ -37,9 +38,13 @@ impl JobView<'_> {
         active.map_or(self.job_state.letter(), |active| run::letter(self.state, active))
     }
 
+    pub fn job(&self) -> &Job {
+        self.member.map_or(&self.entry.job, |member| self.entry.job_of(member))
+    }
+
     pub fn show(&self, attribute: JobAttribute, sink: Sink) {
         use JobAttribute::*;
-        let job = self.member.map_or(&self.entry.job, |member| self.entry.job_of(member));
+        let job = self.job();
         let mut put = |value: &dyn Display| sink("", value);
         let or = |default: &'static &'static str| {
             job.settings.get(attribute).map_or(default as &dyn Display, |v| v)
@@ -54,7 +59,9 @@ impl JobView<'_> {
             Queue => put(&job.who().queue),
             Server => put(&self.state.server_name()),
             Checkpoint => put(or(&"u")),
-            Created | Queued => put(&job.created),
+            Created => put(&job.created),
+            Queued => put(&job.queued()),
+            Depend => maybe(self.dependencies(), sink),
             ErrorPath | OutputPath => {
                 let stream = if attribute == ErrorPath { Stream::Error } else { Stream::Output };
                 let destination = job.path_of(stream, self.index());
@@ -70,10 +77,10 @@ impl JobView<'_> {
                 let times = [self.run().map(|run| run.started), self.completed()];
                 put(&times.into_iter().flatten().fold(job.modified, Timestamp::max));
             }
-            Variables => put(&self.variables().concat()),
+            Variables => put(&listed(&self.variables().concat())),
             User => put(&job.who().user),
             Group => put(&job.who().group),
-            QueueType => put(&"E"),
+            QueueType => put(&if job.particulars().is_en_route { "R" } else { "E" }),
             SubmitHost => put(&job.origin.host),
             WorkDirectory => put(&job.origin.work_directory()),
             RequestVersion => put(&1),
@@ -83,8 +90,8 @@ impl JobView<'_> {
             Started => maybe(self.run().map(|run| run.started), sink),
             StartCount => maybe(self.latest_run().map(|run| run.id.attempt), sink),
             Comment => maybe(self.comment(), sink),
-            Eligible => maybe(job.eligible, sink),
-            ExitStatus => maybe(self.end().map(|end| end.exit_status), sink),
+            Eligible => maybe(job.eligible.filter(|_| !self.is_dependent()), sink),
+            ExitStatus => maybe(self.exit_status(), sink),
             Completed => maybe(self.completed(), sink),
             ArrayIndex => maybe(self.index(), sink),
             TotalRuntime => {
@@ -95,13 +102,20 @@ impl JobView<'_> {
                 );
             }
             ResourcesUsed => self.show_usage(sink),
-            ResourceList => show_resources(&job.needs.list, sink),
+            ResourceList => {
+                show_resources(&job.needs.list, sink);
+                job.particulars()
+                    .extra_resources
+                    .iter()
+                    .for_each(|extra| sink(&extra.resource, &extra.value));
+            }
             Walltime => {
                 let active = self.run().filter(|run| run.is_active());
                 if let Some((run, limit)) = active.zip(job.needs.request.walltime) {
                     sink("Remaining", &run::walltime_left(run, limit, self.now));
                 }
             }
+            IdleSlotLimit => show_value(self.entry.job.settings.get(attribute), sink),
             Array if self.member.is_some() => {}
             CheckpointDirectory => maybe(job.images().and_then(|c| c.directory.as_ref()), sink),
             CheckpointName => {
@@ -115,31 +129,79 @@ impl JobView<'_> {
             SubmitArguments | Arguments | ForwardX11 | InteractiveCommand if !self.is_trusted => {}
             Array | SubmitArguments | Arguments | Account | ExecutionTime | GroupList
             | MailUsers | Shells | UserList | Umask | OnNodeFailure | Extension | NodeExclusive
-            | Depend | Interactive | StageIn | StageOut | ForwardX11 | JobType
-            | InteractiveCommand | ProxyUser | KillDelay | IdleSlotLimit | TaskRequest => {
-                show_value(job.settings.get(attribute), sink)
-            }
+            | Interactive | StageIn | StageOut | ForwardX11 | JobType | InteractiveCommand
+            | ProxyUser | KillDelay | TaskRequest => show_value(job.settings.get(attribute), sink),
         }
     }
 
-    /// `Variable_List` before and after the place where the job's own variables belong.
-    pub fn variables(&self) -> [String; 2] {
-        let origin = &self.entry.job.origin;
-        let index = self.index().map(|index| format!("PBS_ARRAYID={index},")).unwrap_or_default();
-        let (last, first): (Vec<_>, Vec<_>) =
-            origin.variables.iter().partition(|variable| variable.name == Origin::WORK_DIRECTORY);
-        let server = self.state.server_name();
-        [
-            format!("{index}PBS_O_QUEUE={},{}", origin.who.queue, listed(first)),
-            format!("{}PBS_O_HOST={},PBS_O_SERVER={server}", listed(last), origin.host),
-        ]
+    /// Its variables before and after the place where those in its blob belong.
+    pub fn variables(&self) -> [Vec<Variable>; 2] {
+        let (job, own) =
+            (self.job(), |name: &'static str, value: &str| Variable::new(name, value.to_owned()));
+        let (mut last, public): (Vec<_>, Vec<_>) = (job.origin.variables.iter().cloned())
+            .partition(|variable| variable.name == Origin::WORK_DIRECTORY);
+        let index = self.index().map(|index| own("PBS_ARRAYID", &index.to_string()));
+        let altered = job.particulars().variables.iter().filter(|_| self.is_trusted).cloned();
+        let queue = own("PBS_O_QUEUE", &job.who().queue);
+        last.extend([
+            own("PBS_O_HOST", &job.origin.host),
+            own("PBS_O_SERVER", self.state.server_name()),
+        ]);
+        [index.into_iter().chain([queue]).chain(public).chain(altered).collect(), last]
+    }
+
+    pub fn exit_status(&self) -> Option<i32> {
+        let deleted = || Some(self.cancellation()?.exit_status.unwrap_or(exit_status::TERMINATED));
+        self.end().map(|end| end.exit_status).or_else(deleted)
+    }
+
+    /// For an array, only one that took all of its members.
+    pub(super) fn cancellation(&self) -> Option<&Cancellation> {
+        let Some(member) = self.member else {
+            let (_, first) = self.entry.cancellations().next()?;
+            return (first.members == self.entry.job.members()).then_some(first);
+        };
+        self.entry.cancellation_of(member)
+    }
+
+    fn is_dependent(&self) -> bool {
+        let is_blocked = self.member.map_or(self.entry.is_blocked(), |one| self.entry.blocks(one));
+        (is_blocked && self.job_state == JobState::Held)
+            || self.cancellation().is_some_and(|deleted| !deleted.dependency.is_empty())
+    }
+
+    /// What it waits for.
+    pub(super) fn waits(&self) -> Vec<Wait> {
+        match scope_of(self.name()) {
+            id @ JobId { index: None, .. } => {
+                self.state.waits.of(id).take(MOST_DEPENDENCIES).collect()
+            }
+            id => self.state.waits.binding(id).take(MOST_DEPENDENCIES).collect(),
+        }
+    }
+
+    fn dependencies(&self) -> Option<String> {
+        if self.job_state == JobState::Complete {
+            return Some(self.cancellation()?.dependency.clone()).filter(|text| !text.is_empty());
+        }
+        let state = self.state;
+        let waiter = |wait: Wait| {
+            let job = &state.jobs.get(&wait.waiter.number).filter(|_| !wait.is_deadline)?.job;
+            let job = wait.waiter.index.map_or(job.whole(), |member| job.id(member).into());
+            Some(Dependency { side: Side::Before, job, count: None, ..state.dependency_of(wait) })
+        };
+        let dependents = state.waits.on(scope_of(self.name())).take(MOST_DEPENDENCIES);
+        let jobs = (self.waits().into_iter().map(|wait| state.dependency_of(wait)))
+            .chain(dependents.filter_map(waiter).sorted_by_key(|waiter| waiter.milestone));
+        let list = Dependencies { jobs: jobs.collect(), on: self.entry.job.particulars().expected };
+        (list != Dependencies::default()).then(|| list.to_string())
     }
 
     fn index(&self) -> Option<u32> {
         self.entry.job.id(self.member?).index
     }
 
-    fn latest_run(&self) -> Option<&Run> {
+    pub(super) fn latest_run(&self) -> Option<&Run> {
         self.entry.runs.get(&self.member?).map(Box::as_ref)
     }
 
@@ -176,6 +238,9 @@ impl JobView<'_> {
 
     fn holds(&self) -> String {
         let is_held = |&hold: &Hold| {
+            if hold == Hold::System && self.is_dependent() {
+                return true;
+            }
             let held = &self.entry.job.holds[hold as usize];
             match self.member {
                 Some(member) => held.contains(member),
@@ -190,43 +255,6 @@ impl JobView<'_> {
             (true, ..) => "n".into(),
         }
     }
-
-    fn comment(&self) -> Option<String> {
-        let run = self.latest_run();
-        let mut remarks = match self.job_state {
-            JobState::Queued if !self.state.server.is_on(ServerAttribute::Scheduling) => {
-                vec!["Not Running: the server's scheduling is off".into()]
-            }
-            JobState::Queued => {
-                let why = self.state.scheduler.why_waiting(self.entry.job.number, self.now);
-                why.iter().map(|why| format!("Not Running: {why}")).collect()
-            }
-            JobState::Running => run::remarks(run?).chain(self.absent_nodes(run?)).collect(),
-            JobState::Complete => self
-                .entry
-                .cancellation_of(self.member?)
-                .iter()
-                .map(|deleted| deleted_by(&deleted.requestor))
-                .collect(),
-            JobState::Held | JobState::Waiting => Vec::new(),
-        };
-        remarks.extend(run.and_then(Run::end).map(|end| end.comment.clone()));
-        remarks.extend(run.map(|run| run.earlier.clone()));
-        Some(remarks.into_iter().filter(|remark| !remark.is_empty()).unique().join("; "))
-            .filter(|text| !text.is_empty())
-    }
-
-    fn absent_nodes(&self, run: &Run) -> Vec<String> {
-        let first = self.state.parts.get(&run.id.job).and_then(|parts| parts.first());
-        let remarks = (0..).zip(&run.shares).filter_map(|(place, share)| {
-            let entry = self.state.nodes.named(&share.node)?;
-            if entry.is_lost || first.is_some_and(|first| first.state.lost_nodes.contains(&place)) {
-                return Some(format!("node {} was lost", share.node));
-            }
-            entry.link.is_none().then(|| format!("node {} cannot be reached", share.node))
-        });
-        remarks.collect()
-    }
 }
 
 fn maybe(value: Option<impl Display>, sink: Sink) {
@@ -235,11 +263,11 @@ fn maybe(value: Option<impl Display>, sink: Sink) {
     }
 }
 
-/// `NAME=value,` for each; as in Torque, a backslash guards a comma in a value.
+/// `NAME=value` for each; as in Torque, a backslash guards a comma in a value.
 pub fn listed<'a>(variables: impl IntoIterator<Item = &'a Variable>) -> String {
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).replace(',', "\\,");
     variables
         .into_iter()
-        .map(|variable| format!("{}={},", text(&variable.name), text(&variable.value)))
-        .collect()
+        .map(|variable| format!("{}={}", text(&variable.name), text(&variable.value)))
+        .join(",")
 }

@@ -1,13 +1,16 @@
 //! What `qstat`, `pbsnodes` and `qmgr` are shown. Nothing here changes the state.
 
+mod comment;
+mod condition;
 mod job;
 mod listing;
 mod objects;
 mod run;
+mod trace;
 
 use std::fmt::Display;
 
-pub use listing::{Listing, Page, Position};
+pub use listing::{Archived, Listing, Page, Position, find, outcome};
 pub use objects::describe;
 pub use run::walltime_used;
 use torsion_proto::{
@@ -15,6 +18,7 @@ use torsion_proto::{
     resources::ResourceList,
     wire::batch::{Field, Status},
 };
+pub use trace::trace;
 
 /// Takes an attribute's values: one with no resource, or one for each resource.
 type Sink<'a> = &'a mut dyn FnMut(&str, &dyn Display);

@@ -1,13 +1,20 @@
 //! Job listings, sent a page at a time so that the machine is never held for long.
 
-use torsion_proto::wire::batch::{Cursor, Done, ListJobs, reply};
+use torsion_proto::{
+    JobNumber, Refusal, Timestamp,
+    attributes::ServerAttribute,
+    wire::batch::{Cursor, Done, ListJobs, reply},
+};
 
 use super::{Answer, Connection, Failure, Service};
 use crate::{
     machine::Caller,
-    state::Entry,
-    view::{Listing, Page, Position},
+    state::State,
+    view::{Archived, Listing, Page, Position},
 };
+
+/// Jobs that a page takes from history, and from memory beside them.
+const HISTORY_PAGE: usize = 256;
 
 pub async fn answer(connection: &mut Connection, caller: Caller, mut request: ListJobs) -> Answer {
     let mut selectors = std::mem::take(&mut request.selectors);
@@ -15,10 +22,15 @@ pub async fn answer(connection: &mut Connection, caller: Caller, mut request: Li
         selectors.push(String::new());
     }
     let resume = request.resume.unwrap_or_default();
-    let listing = Listing::new(caller, request)?;
+    let extra = |state: &State, _| state.server.list(ServerAttribute::ExtraResources).to_vec();
+    let extra = match request.conditions.is_empty() {
+        true => Vec::new(),
+        false => connection.service.hub.read(extra).await?,
+    };
+    let listing = Listing::new(caller, request, &extra)?;
     let mut from = (resume.number, resume.index);
     for (place, selector) in (0..).zip(&selectors).skip(resume.selector as usize) {
-        let mut archived = None;
+        let mut archived = Archived::default();
         loop {
             let (next, part) =
                 match page(&connection.service, &listing, selector, &mut archived, from).await {
@@ -42,26 +54,80 @@ pub async fn answer(connection: &mut Connection, caller: Caller, mut request: Li
     Ok(reply::Kind::Done(Done::default()))
 }
 
-/// `archived` keeps a job from history between its pages.
+/// Looks at the job that `id` names, fetching it into `archived` if it has left memory.
+pub async fn look_at<T>(
+    service: &Service,
+    id: &str,
+    archived: &mut Archived,
+    look: impl Fn(&State, &Archived, Timestamp) -> Result<T, Refusal>,
+) -> Result<T, Failure> {
+    let first = |state: &State, now| (look(state, archived, now), Listing::missing_job(state, id));
+    let (answer, missing) = service.hub.read(first).await?;
+    let Some(number) = missing.filter(|number| !archived.jobs.contains_key(number)) else {
+        return Ok(answer?);
+    };
+    fetch(service, vec![number], archived).await?;
+    Ok(service.hub.read(|state, now| look(state, archived, now)).await??)
+}
+
+async fn fetch(
+    service: &Service,
+    numbers: Vec<JobNumber>,
+    into: &mut Archived,
+) -> Result<(), Refusal> {
+    let found = service.with_store(move |store| store.histories(numbers)).await?;
+    into.jobs.extend(found.into_iter().filter_map(|(number, entry)| Some((number, entry?))));
+    Ok(())
+}
+
+/// A page of jobs from memory and from history, which misses none that moves there meanwhile.
+async fn mixed_page(
+    service: &Service,
+    from: JobNumber,
+    archived: &mut Archived,
+    look: impl Fn(&State, &Archived, Timestamp) -> Result<Page, Refusal>,
+) -> Result<Page, Failure> {
+    let first = |state: &State, _| {
+        state.jobs.range(from..).map(|(&n, _)| n).take(HISTORY_PAGE + 1).collect()
+    };
+    let mut live: Vec<JobNumber> = service.hub.read(first).await?;
+    let mut wanted =
+        service.with_store(move |store| store.in_history(from, HISTORY_PAGE + 1)).await?;
+    archived.rest =
+        [&live, &wanted].into_iter().filter_map(|all| all.get(HISTORY_PAGE).copied()).min();
+    archived.jobs.retain(|number, _| *number >= from);
+    loop {
+        wanted.retain(|number| !archived.jobs.contains_key(number));
+        fetch(service, wanted, archived).await?;
+        let page;
+        (wanted, page) = (service.hub)
+            .read(|state, now| {
+                let gone: Vec<_> = live.extract_if(.., |n| !state.jobs.contains_key(n)).collect();
+                let page = gone.is_empty().then(|| look(state, archived, now));
+                (gone, page)
+            })
+            .await?;
+        if let Some(page) = page {
+            return Ok(page?);
+        }
+    }
+}
+
+/// `archived` keeps jobs from history between pages.
 async fn page(
     service: &Service,
     listing: &Listing,
     selector: &str,
-    archived: &mut Option<Entry>,
+    archived: &mut Archived,
     from: Position,
 ) -> Result<Page, Failure> {
-    let look = |archived: &Option<_>, state: &_, now| {
-        listing.page(state, selector, archived.as_ref(), from, now)
+    let look = |state: &State, archived: &Archived, now| {
+        listing.page(state, selector, archived, from, now)
     };
-    let (mut page, missing) = service
-        .hub
-        .read(|state, now| (look(archived, state, now), Listing::missing_job(state, selector)))
-        .await?;
-    if let (Some(number), None) = (missing, &archived) {
-        *archived = service.with_store(move |store| store.history(number)).await?;
-        page = service.hub.read(|state, now| look(archived, state, now)).await?;
-    }
-    let mut page = page?;
+    let mut page = match listing.searches_history(selector) {
+        true => mixed_page(service, from.0, archived, look).await?,
+        false => look_at(service, selector, archived, look).await?,
+    };
     if !page.has_gaps() {
         return Ok(page);
     }

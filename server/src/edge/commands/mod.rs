@@ -1,8 +1,11 @@
 //! What commands ask of the server, and who answers each kind of request.
 
+mod change;
 mod connection;
+mod follow;
 mod inquiry;
 mod listing;
+mod shutdown;
 
 use std::sync::Arc;
 
@@ -30,9 +33,7 @@ const SURVEYS_AT_ONCE: usize = 2;
 async fn dispatch(connection: &mut Connection, caller: Caller, kind: request::Kind) -> Answer {
     let hub = &connection.service.hub;
     match kind {
-        request::Kind::Change(change) => {
-            Ok(reply::Kind::Done(hub.decide(|machine| machine.change(&caller, change)).await??))
-        }
+        request::Kind::Change(request) => change::answer(connection, caller, request).await,
         request::Kind::Membership(_) => Err(Refusal::from(Code::Unsupported).into()),
         request::Kind::Describe(describe) => {
             let statuses = hub.read(|state, _| view::describe(state, &describe)).await??;
@@ -40,9 +41,9 @@ async fn dispatch(connection: &mut Connection, caller: Caller, kind: request::Ki
         }
         request::Kind::ListJobs(request) => listing::answer(connection, caller, request).await,
         request::Kind::Inquiry(request) => inquiry::answer(connection, caller, request).await,
-        request::Kind::Await(_) | request::Kind::Trace(_) | request::Kind::Shutdown(_) => {
-            Err(Refusal::from(Code::Unsupported).into())
-        }
+        request::Kind::Await(request) => follow::await_state(connection, caller, request).await,
+        request::Kind::Trace(request) => follow::trace(connection, caller, request).await,
+        request::Kind::Shutdown(request) => shutdown::answer(connection, caller, request).await,
     }
 }
 

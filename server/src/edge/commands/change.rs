@@ -1,0 +1,42 @@
+//! Changes, after the look-ups that the state machine cannot make for them.
+
+use itertools::Itertools;
+use torsion_proto::{
+    Code,
+    host::accounts::Who,
+    wire::batch::{Change, reply},
+};
+
+use super::{Answer, Connection};
+use crate::machine::{Caller, Lookups, Machine};
+
+pub async fn answer(connection: &mut Connection, caller: Caller, mut change: Change) -> Answer {
+    let (service, mut lookups) = (&connection.service, Lookups::default());
+    if let Some(user) = Lookups::user_for(&change) {
+        let account = service.accounts.find(Who::Name(user.into())).await;
+        lookups.proxy =
+            account.map_err(|why| Code::Busy.because(format!("cannot look up {user}: {why}")))?;
+    }
+    let named = Lookups::jobs_for(&change);
+    // More of them may move to history while it is being read.
+    loop {
+        let attempt = |machine: &mut Machine| {
+            let is_missing = |number: &&u64| {
+                !machine.state().jobs.contains_key(number) && !lookups.archived.contains_key(number)
+            };
+            let missing = named.iter().filter(is_missing).copied().unique().collect_vec();
+            match missing.is_empty() {
+                true => Ok(machine.change(&caller, std::mem::take(&mut change), &lookups)),
+                false => Err(missing),
+            }
+        };
+        match service.hub.decide(attempt).await? {
+            Ok(done) => return Ok(reply::Kind::Done(done?)),
+            Err(missing) => {
+                lookups
+                    .archived
+                    .extend(service.with_store(|store| store.histories(missing)).await?);
+            }
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! Dependencies in numbers that would show a square or a recursion.
+
+use super::*;
+
+const MANY: u64 = 10_000;
+
+fn depend(cluster: &mut Scenario, list: String) {
+    cluster.qsub(&[("depend", &list), ("Mail_Points", "n")]);
+}
+
+fn counts(cluster: &Scenario) -> [u64; 3] {
+    let counts = cluster.machine.state.queues["batch"].counts;
+    [JobState::Held, JobState::Queued, JobState::Complete].map(|state| counts.of(state))
+}
+
+#[test]
+fn a_long_chain_and_a_wide_fan_are_settled_in_one_step() {
+    let mut cluster = Scenario::new();
+    cluster.qsub(&[("Hold_Types", "u")]);
+    (0..MANY).for_each(|last| depend(&mut cluster, format!("afterok:{last}")));
+    (0..MANY).for_each(|_| depend(&mut cluster, format!("afterany:{MANY}")));
+    assert_eq!(counts(&cluster), [2 * MANY + 1, 0, 0]);
+    cluster.qdel("0");
+    cluster.machine.conclude();
+    assert_eq!(counts(&cluster), [0, MANY - 2, MANY + 1]);
+}
+
+#[test]
+fn each_end_in_an_array_frees_just_those_whose_count_it_completes() {
+    let mut cluster = Scenario::new();
+    cluster.qsub(&[("Hold_Types", "u"), ("job_array_request", "1-20")]);
+    for count in 1..=20 {
+        let list = format!("afteranyarray:0[][{count}],afternotok:0[{count}]");
+        cluster.qsub(&[("depend", &list), ("Execution_Time", "99999999999")]);
+        depend(&mut cluster, format!("afterokarray:0[][{}]", 21 - count));
+    }
+    for ended in 1..=20 {
+        cluster.qdel(&format!("0[{ended}]"));
+        cluster.commit();
+        cluster.restart();
+        assert_eq!(counts(&cluster), [3 * (20 - ended), 0, 2 * ended]);
+    }
+}

@@ -1,0 +1,87 @@
+//! `qselect`: comparing a job's attributes, as its viewer may see them.
+
+use std::cmp::Ordering;
+
+use itertools::Itertools;
+use torsion_proto::{
+    Code, Refusal,
+    attributes::{Attribute, JobAttribute as J, Kind, Value},
+    resources::Resource,
+    wire::batch::{Condition, condition::Comparison},
+};
+
+use super::job::JobView;
+
+pub struct Test {
+    attribute: J,
+    resource: String,
+    kind: Kind,
+    comparison: Comparison,
+    value: Value,
+}
+
+impl Test {
+    pub fn new(condition: &Condition, extra_resources: &[String]) -> Result<Self, Refusal> {
+        let setting = condition.setting.as_ref().ok_or(Code::Protocol)?;
+        let (attribute, mut resource) = (J::find(&setting.name)?, setting.resource.clone());
+        let kind = match attribute.definition().kind {
+            Kind::Resources if attribute == J::Walltime => Kind::COUNT,
+            Kind::Resources if extra_resources.contains(&resource) => Kind::Word,
+            Kind::Resources => {
+                let known = Resource::find(&resource)?.definition();
+                resource = known.name.into();
+                known.kind
+            }
+            _ if attribute == J::HoldTypes => Kind::Word,
+            kind => kind,
+        };
+        let value = kind.parse(&setting.value).map_err(|why| why.about(attribute.name()))?;
+        Ok(Self { attribute, resource, kind, comparison: condition.comparison(), value })
+    }
+
+    pub fn passes(&self, view: &JobView) -> bool {
+        let (job, wanted) = (view.job(), || self.value.to_string());
+        let alike = |is_alike: bool| is_alike.then_some(Ordering::Equal);
+        let order = match (self.attribute, &self.value) {
+            (J::UserList, Value::List(users)) => {
+                alike(users.iter().any(|user| user.split('@').next() == Some(&job.who().user)))
+            }
+            (J::State, _) => alike(wanted().contains(view.letter())),
+            (J::Queue, _) => alike(wanted().split('@').next() == Some(&job.who().queue)),
+            (J::HoldTypes, _) => {
+                let own = self.own_text(view).unwrap_or_default();
+                alike(own.chars().sorted().eq(wanted().chars().sorted().dedup()))
+            }
+            _ => self.own_text(view).and_then(|own| self.compare(&own)),
+        };
+        match self.comparison {
+            Comparison::Equal => order.is_some_and(Ordering::is_eq),
+            Comparison::Unequal => !order.is_some_and(Ordering::is_eq),
+            Comparison::AtLeast => order.is_some_and(Ordering::is_ge),
+            Comparison::More => order.is_some_and(Ordering::is_gt),
+            Comparison::AtMost => order.is_some_and(Ordering::is_le),
+            Comparison::Less => order.is_some_and(Ordering::is_lt),
+        }
+    }
+
+    fn own_text(&self, view: &JobView) -> Option<String> {
+        let mut text = None;
+        view.show(self.attribute, &mut |resource, value| {
+            if resource == self.resource {
+                text = Some(value.to_string());
+            }
+        });
+        text
+    }
+
+    fn compare(&self, own: &str) -> Option<Ordering> {
+        let own = self.kind.parse(own).ok()?;
+        // Two requests for as many nodes need not be the same request.
+        let is_exact = self.kind == Kind::Nodes
+            && matches!(self.comparison, Comparison::Equal | Comparison::Unequal);
+        Some(match own.magnitude().zip(self.value.magnitude()).filter(|_| !is_exact) {
+            Some((own, wanted)) => own.cmp(&wanted),
+            None => own.to_string().cmp(&self.value.to_string()),
+        })
+    }
+}
