@@ -60,7 +60,9 @@ impl Agent {
             roll.ended.push(run.own_node);
         } else if let Some(shepherd) = run.live_shepherd() {
             // Usage comes with the shepherd's word that it has set the job up.
-            roll.ready.extend(run.state.usage.map(|_| run.own_node));
+            let list =
+                if run.state.usage.is_some() { &mut roll.ready } else { &mut roll.preparing };
+            list.push(run.own_node);
             let abandon_at = (now + NodeTimeout(poll.node_timeout).lease()).0;
             let muster =
                 Muster { abandon_at, lost_nodes: poll.lost_nodes.clone(), is_alone: false };

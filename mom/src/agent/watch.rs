@@ -36,10 +36,10 @@ impl Watch {
         is_ending: bool,
         timeout: NodeTimeout,
     ) -> Finding {
-        let [ready, ended] =
-            [&roll.ready, &roll.ended].map(|nodes| nodes.iter().copied().collect::<HashSet<u32>>());
+        let [ready, ended, preparing] = [&roll.ready, &roll.ended, &roll.preparing]
+            .map(|nodes| nodes.iter().copied().collect::<HashSet<u32>>());
         for sister in 1..nodes {
-            let is_lost = if ready.contains(&sister) || ended.contains(&sister) {
+            let is_lost = if [&ready, &ended, &preparing].iter().any(|set| set.contains(&sister)) {
                 self.silent_since.remove(&sister);
                 // Its part cannot be started again.
                 ended.contains(&sister) && !is_ending
@@ -76,7 +76,7 @@ mod tests {
         let mut watch = Watch::default();
         let mut poll = |seconds: u64, ready: &[u32]| {
             watch.take(
-                &Roll { ready: ready.into(), ended: vec![] },
+                &Roll { ready: ready.into(), ..Roll::default() },
                 3,
                 Moment(seconds * 1000),
                 false,

@@ -41,7 +41,7 @@ use crate::{
     agent::{Action, Agent, Event},
     launch::Site,
     moment::Moment,
-    shepherd::{Cgroup, ShepherdId},
+    shepherd::{self, ShepherdId},
 };
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(45);
@@ -81,9 +81,7 @@ pub fn run(home: &MomHome, mode: Mode) -> Result<()> {
     files::create_directory(&home.undelivered(), 0o1777)?;
     files::create_directory(&home.shepherds(), 0o700)?;
     let _lock = PidLock::acquire(&home.lock())?;
-    if let Err(why) = Cgroup::parent() {
-        tracing::warn!("jobs get no cgroup, and are followed by descent alone: {why:#}");
-    }
+    shepherd::survey_cgroups();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(serve(home, mode));
     // A look-up of a user may hang, and is not worth waiting for.

@@ -229,5 +229,6 @@ impl Sisters for Peers {
 fn merged(mut roll: Roll, more: Roll) -> Roll {
     roll.ready.extend(more.ready);
     roll.ended.extend(more.ended);
+    roll.preparing.extend(more.preparing);
     roll
 }

@@ -35,8 +35,8 @@ use std::{
 };
 
 use anyhow::Result;
-pub use cgroup::Cgroup;
 use cgroup::Layout;
+pub use cgroup::survey as survey_cgroups;
 pub use crew::LONGEST_HOLD;
 use job::Job;
 use nix::{

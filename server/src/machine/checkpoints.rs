@@ -60,6 +60,25 @@ impl Machine {
         }
     }
 
+    /// Starts no more jobs, and checkpoints those that asked for it.
+    pub fn halt(&mut self) {
+        self.is_halting = true;
+        self.checkpoint_for_shutdown(
+            self.state.parts.keys().copied().sorted().collect(),
+            "the server",
+        );
+    }
+
+    /// Whether no checkpoint is under way on nodes that can be reached.
+    pub fn has_halted(&self) -> bool {
+        let mut runs = self.state.parts.keys().filter_map(|&id| Some(self.state.run_of(id)?.1));
+        !runs.any(|run| {
+            let is_busy = run.conduct().is_some_and(|c| c.wish.is_some() || c.step.is_some())
+                || run.stopping().is_some_and(|stopping| stopping.requeues);
+            is_busy && run.shares.iter().all(|share| self.session_of(&share.node).is_some())
+        })
+    }
+
     /// Checkpoints and ends the runs among these that asked for it with `-c shutdown`.
     pub(super) fn checkpoint_for_shutdown(&mut self, jobs: Vec<JobId>, of: &str) {
         for id in jobs {

@@ -69,7 +69,12 @@ impl Machine {
             Some(end) if end.exit_status == exit_status::RETRY => {
                 let held = sisters.iter().filter_map(end_of).find(|end| end.holds_job);
                 return Some(
-                    sister_with(exit_status::START_FAILED).or(held).unwrap_or(end).clone(),
+                    [exit_status::START_FAILED, exit_status::REFUSED]
+                        .into_iter()
+                        .find_map(sister_with)
+                        .or(held)
+                        .unwrap_or(end)
+                        .clone(),
                 );
             }
             Some(end) => end.clone(),

@@ -217,12 +217,14 @@ impl Machine {
     }
 
     pub(super) fn blank_node(&self, name: &str) -> Node {
-        Node {
-            id: self.state.nodes.unused_id(),
-            name: name.into(),
-            settings: Settings::default(),
-            memory: None,
+        let mut settings = Settings::default();
+        if let Some(slots) = self.state.server.count(ServerAttribute::NpDefault) {
+            settings.set(
+                NodeAttribute::Slots,
+                Value::Number(slots.clamp(1, limits::NODE_SLOTS).into()),
+            );
         }
+        Node { id: self.state.nodes.unused_id(), name: name.into(), settings, memory: None }
     }
 
     fn set_node(

@@ -4,6 +4,7 @@ use itertools::Itertools;
 use torsion_proto::{
     JobId, RunId,
     attributes::{JobAttribute as J, QueueAttribute, ServerAttribute},
+    resources::{self, Resource},
     wire::{
         batch::Variable,
         checkpoint::{Step, step},
@@ -147,6 +148,19 @@ impl Machine {
             slots: share.slots.len() as u32,
             gpus: share.gpus.iter().collect(),
         };
+        let mut hosts = run.shares.iter().zip(&active.contacts).map(host).collect_vec();
+        // With select=, the node file has a line for each rank rather than for each core.
+        if job.needs.list.get(Resource::Select).is_some() {
+            let ranks =
+                self.state.scheduler.ranks_on(&job.needs.request, &self.state.shares_of(run));
+            hosts
+                .iter_mut()
+                .zip(ranks.into_iter().flatten())
+                .for_each(|(host, ranks)| host.slots = ranks);
+            let threads = resources::threads(&job.needs.list);
+            variables
+                .extend(threads.map(|count| Variable::new("OMP_NUM_THREADS", count.to_string())));
+        }
         let joined = job.joined_into();
         node::Start {
             id: Some(run.id.into()),
@@ -155,7 +169,7 @@ impl Machine {
             queue: who.queue.to_string(),
             user: who.user.to_string(),
             group: who.group.to_string(),
-            hosts: run.shares.iter().zip(&active.contacts).map(host).collect(),
+            hosts,
             cores_per_node: job.needs.request.cores_per_node(),
             walltime: job.needs.request.walltime.map(|limit| run.part_of(limit)),
             overrun: self.state.scheduler.policy().overrun(&who.queue),

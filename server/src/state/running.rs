@@ -55,7 +55,8 @@ impl State {
             false => self.continuations.remove(&id),
         };
         if let Some(end) = run.end() {
-            self.parts.remove(&id)?;
+            old?;
+            self.parts.remove(&id);
             self.scheduler.ended(id, end.time);
             return Some(());
         }
@@ -191,7 +192,7 @@ impl State {
         })
     }
 
-    fn shares_of(&self, run: &Run) -> Vec<Share> {
+    pub fn shares_of(&self, run: &Run) -> Vec<Share> {
         let shares = run.shares.iter().map(|share| {
             let (cores, gpus) = (share.slots.len() as u32, share.gpus.len() as u32);
             // A node that has been deleted is in no placement.

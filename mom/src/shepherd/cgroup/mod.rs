@@ -36,11 +36,6 @@ pub struct Cgroup {
 }
 
 impl Cgroup {
-    pub fn parent() -> anyhow::Result<()> {
-        survey();
-        Ok(())
-    }
-
     fn open(path: PathBuf) -> io::Result<Self> {
         Ok(Self {
             directory: File::open(&path)?,
