@@ -38,6 +38,8 @@ pub struct Wishes {
     pub system_priority: Option<SystemPriority>,
     /// From `qsub -p`.
     pub user_priority: i16,
+    /// `FLAGS:PREEMPTEE`. Only the policy can make a job a preemptor.
+    pub volunteers: bool,
     /// What it allows a preemption to do. Any job can be suspended.
     pub rerunnable: bool,
     pub checkpointable: bool,
@@ -118,7 +120,10 @@ impl Wishes {
             "nodeset" => self.node_sets = node_sets(value)?,
             "flags" => match name_and_value(value) {
                 Some((flag, value)) if flag == "advres" => self.set(&flag, value)?,
-                _ => {}
+                _ => {
+                    let mut flags = value.split([':', ',']);
+                    self.volunteers |= flags.any(|flag| flag.eq_ignore_ascii_case("PREEMPTEE"));
+                }
             },
             _ => {}
         }

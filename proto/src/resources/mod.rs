@@ -59,7 +59,7 @@ table! {
         Partition = "partition", Kind::Word, Owner, "Partitions that it may run in, joined by `:`";
         NodeAccessPolicy = "naccesspolicy", Kind::Word, Owner, "`shared`, `singleuser`, `singlejob` or `singletask`: who may share its nodes";
         NodeSet = "nodeset", Kind::Word, Owner, "`ONEOF:FEATURE:a:b` for nodes that all have `a` or all have `b`; `ANYOF` lets them mix";
-        Flags = "flags", Kind::Word, Owner, "`ADVRES:NAME` is the same as `advres`; others are only recorded";
+        Flags = "flags", Kind::Word, Owner, "`ADVRES:NAME` is the same as `advres`, and `PREEMPTEE` lets the job be preempted; others are only recorded";
     }
     unknown: UnknownResource, hint: spelling_hint
 }

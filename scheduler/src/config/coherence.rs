@@ -74,15 +74,16 @@ impl Reader<'_> {
     }
 
     fn check_preemption(&mut self) {
-        let is_given = |flag| {
-            let entries = self.policy.credentials.values().flat_map(|entries| entries.values());
-            entries.chain([&self.policy.system]).any(|entry| entry.flags.contains(&flag))
-        };
-        let missing = [Flag::Preemptor, Flag::Preemptee].into_iter().find(|&flag| !is_given(flag));
-        if let Some(flag) = missing {
-            let why = format!("no QFLAGS or JOBFLAGS makes any job a {flag}");
-            self.idle_if(true, |name| name.contains("PREEMPT"), &why);
-        }
+        let entries = self.policy.credentials.values().flat_map(|entries| entries.values());
+        let has_preemptor = entries
+            .chain([&self.policy.system])
+            .any(|entry| entry.flags.contains(&Flag::Preemptor));
+        let why = "no QFLAGS or JOBFLAGS makes any job a PREEMPTOR";
+        self.idle_if(
+            !has_preemptor,
+            |name| name.rsplit(' ').next().is_some_and(|last| last.contains("PREEMPT")),
+            why,
+        );
     }
 
     fn check_backfill(&mut self) {

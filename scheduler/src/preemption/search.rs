@@ -41,7 +41,8 @@ struct Prospect {
 pub(crate) struct Prospects {
     /// The cheapest for each core first.
     all: Vec<Prospect>,
-    /// After a search has failed: the cluster less all that yields to that priority. It turns
+    has_failed: bool,
+    /// After two searches have failed: the cluster less all that yields to that priority. It turns
     /// most other hopeless preemptors away without a look at any victim.
     bare: Option<(f64, Cluster)>,
 }
@@ -97,7 +98,7 @@ impl Scheduler {
             prospect.cost *= 1.0 + (prospect.standing.priority - least) / (most - least);
         }
         all.sort_by_key(|prospect| OrderedFloat(prospect.cost / prospect.cores));
-        Prospects { all, bare: None }
+        Prospects { all, has_failed: false, bare: None }
     }
 
     /// For a preemptor that is eligible and does not fit. Its own booking must have been lifted.
@@ -123,7 +124,7 @@ impl Scheduler {
         drop(trial);
         if way.is_some() {
             prospects.bare = None;
-        } else if lacks_bare {
+        } else if std::mem::replace(&mut prospects.has_failed, true) && lacks_bare {
             let strongest = standing.at_its_strongest();
             let mut trial = Trial::new(self, &prospects.all, job, strongest, (level, true), now);
             (0..trial.jobs.len()).for_each(|index| trial.set_out(index, true));

@@ -26,6 +26,8 @@ pub struct NodeReport {
     pub sharing: Sharing,
     pub capacity: Amount,
     pub unused: Amount,
+    /// The cores that suspended jobs will want back. Those that are not borrowed count as unused.
+    pub lent_cores: u32,
     pub load: Option<Load>,
     pub resources: Vec<ResourceCount>,
     /// The names of those that lie on it, now or later.
@@ -72,6 +74,7 @@ impl Scheduler {
             sharing: host.policy.sharing.unwrap_or_default(),
             capacity: host.node.capacity,
             unused: host.unused(),
+            lent_cores: host.relief.cores,
             load: host.load,
             resources: counts(host.pools.counts()),
             reservations: host.blocks.iter().map(|block| block.reservation.name.clone()).collect(),

@@ -126,7 +126,9 @@ impl Terms {
                     target: holder.entries(kind).find_map(|entry| entry.target),
                 })
             });
-        let flags: BTreeSet<Flag> = holder.all_entries().flat_map(|e| &e.flags).copied().collect();
+        let given = holder.all_entries().flat_map(|entry| &entry.flags).copied();
+        let flags: BTreeSet<_> =
+            given.chain(wishes.volunteers.then_some(Flag::Preemptee)).collect();
         let rules = rules::collect(&holder, &flags, queue.limits, site.limits, ledger);
         let own = credentials.iter().flatten().map(|credential| credential.account);
         let accounts = own.chain(rules.iter().map(|rule| rule.account)).chain([AccountId::SYSTEM]);

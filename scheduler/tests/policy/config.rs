@@ -186,3 +186,10 @@ fn max_dot_proc_limits_one_job() {
         "CLASSCFG[batch] MAX.PROC allows 4 cores for one job"
     );
 }
+
+#[test]
+fn admin_hosts_are_named_one_by_one() {
+    let text = "ADMINHOSTS login1 ALL\nADMINHOST login2";
+    assert_eq!(policy(text).admin_hosts(), ["login1", "login2"]);
+    assert!(findings(text).contains("ALL admits no host"), "{}", findings(text));
+}

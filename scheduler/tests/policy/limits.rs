@@ -1,5 +1,7 @@
 //! Limits on what runs, on what competes, and on any one job.
 
+use torsion_scheduler::RunLimits;
+
 use crate::scenario::{Scenario, policy};
 
 #[test]
@@ -162,4 +164,17 @@ fn a_running_job_is_charged_every_core_of_the_nodes_it_has_to_itself() {
     assert_eq!(cluster.why(second), "USERCFG[ann] MAXPROC allows 2 cores running");
     cluster.finish(first);
     assert_eq!(cluster.schedule(), "2 on n1:1");
+}
+
+#[test]
+fn resources_available_bounds_what_runs_together() {
+    let mut cluster = Scenario::new(2, "");
+    cluster.scheduler.set_server_limits(RunLimits { most_cores: Some(10), ..RunLimits::default() });
+    cluster.qsub("ncpus=6");
+    let second = cluster.qsub("ncpus=6");
+    assert_eq!(cluster.schedule(), "1 on n1:6");
+    assert_eq!(
+        cluster.why(second),
+        "the server's resources_available.procct allows 10 cores running"
+    );
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use torsion_proto::JobNumber;
 use torsion_scheduler::{
     Amount, Candidate, Claim, Load, Method, NodeId, Restart, RestartSite, Share, Wishes, config,
+    replay::Workload,
 };
 
 use crate::scenario::{Scenario, candidate, job, policy};
@@ -348,4 +349,46 @@ fn the_site_that_forgot_its_suspended_jobs_gets_them_back() {
     assert_eq!(cluster.schedule(), "");
     cluster.finish(3);
     assert_eq!(cluster.schedule(), "resume 1");
+}
+
+#[test]
+fn hopeless_preemptors_hide_no_other_from_its_victim() {
+    let mut cluster = site(1, "SUSPEND", "RESERVATIONPOLICY NEVER");
+    cluster.background("ncpus=8,mem=12gb");
+    cluster.schedule();
+    for gigabytes in [8, 7, 6, 5, 4] {
+        cluster.urgent(&format!("mem={gigabytes}gb"));
+    }
+    assert_eq!(cluster.schedule(), "suspend 1 for 6 on n1:1");
+    cluster.stopped(1);
+    assert_eq!(cluster.scheduler.node_report(NodeId(1)).unwrap().lent_cores, 8);
+}
+
+#[test]
+fn a_job_can_make_itself_a_preemptee_but_no_preemptor() {
+    let mut cluster = Scenario::new(2, "CLASSCFG[high] JOBFLAGS=PREEMPTOR");
+    cluster.qsub("ncpus=8,flags=preemptee");
+    cluster.qsub("ncpus=8");
+    cluster.schedule();
+    cluster.qsub("flags=PREEMPTOR");
+    assert_eq!(cluster.schedule(), "");
+    cluster.urgent("");
+    assert_eq!(cluster.schedule(), "suspend 1 for 4 on n1:1");
+}
+
+#[test]
+fn a_replay_preempts_as_the_server_would() {
+    // Number, submission, run time, and queue; each job takes all four processors.
+    let jobs = [(1, 0, 100, 1), (2, 10, 30, 2), (3, 5, 1, 1)].map(|(id, submit, time, queue)| {
+        format!("{id} {submit} 0 {time} 4 -1 -1 4 500 -1 1 1 1 -1 {queue} -1 -1 -1")
+    });
+    let workload = Workload::parse(&format!("; MaxProcs: 4\n{}", jobs.join("\n"))).unwrap();
+    let flags = FLAGS.replace("batch", "1").replace("high", "2");
+    for (method, last) in [("SUSPEND", 130), ("CHECKPOINT", 130), ("REQUEUE", 140), ("CANCEL", 40)]
+    {
+        let policy = policy(&format!("{flags}\nPREEMPTPOLICY {method}"));
+        let runs = workload.replay(policy, jiff::tz::TimeZone::UTC, drop);
+        let starts: Vec<_> = runs.iter().map(|run| run.unwrap().start).collect();
+        assert_eq!(starts, [0, last, 10], "{method}");
+    }
 }
