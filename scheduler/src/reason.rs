@@ -57,6 +57,8 @@ pub enum Reason {
     Preempting(JobId, usize),
     /// It was preempted for this job, which has yet to start.
     MakingWay(JobId),
+    /// A preemptor that finds no room.
+    Outranked,
     NoCheckpoints,
     /// The nodes that can restore its image have no room, or are not available.
     AwayFromImage,
@@ -121,6 +123,9 @@ impl fmt::Display for Reason {
                 write!(f, "it starts once job {job} and {others} have made way")
             }
             Self::MakingWay(job) => write!(f, "it was preempted for job {job}, which starts first"),
+            Self::Outranked => {
+                f.write_str("too little is free, and every preemptee has a higher priority")
+            }
             Self::NoCheckpoints => f.write_str("too few free nodes can checkpoint it"),
             Self::AwayFromImage => {
                 f.write_str("it waits for the nodes on which its checkpoint can be restored")

@@ -151,7 +151,7 @@ impl Scheduler {
     }
 
     /// A cheap test that most jobs on a busy cluster fail.
-    fn may_fit(&self, job: &Job) -> bool {
+    pub(crate) fn may_fit(&self, job: &Job) -> bool {
         let reclaimable = if job.terms.is_preemptor { self.preemptions.preemptee_cores } else { 0 };
         u64::from(job.cores) <= self.cluster.unused_cores + reclaimable
     }

@@ -55,6 +55,8 @@ pub(crate) struct Preemptions {
     /// Those at work, and the cores that they keep from others.
     pub preemptees: BTreeSet<JobId>,
     pub preemptee_cores: u64,
+    /// The lowest priority among them, when a pass last looked for victims.
+    pub lowest_priority: Option<f64>,
     pub suspended: BTreeSet<JobId>,
     /// The candidates among which is a victim that waits to restart from its image.
     pub owed: BTreeSet<JobNumber>,

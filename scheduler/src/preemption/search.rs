@@ -93,7 +93,9 @@ impl Scheduler {
         }
         // The highest priority costs twice what the lowest does.
         let priorities = all.iter().map(|prospect| prospect.standing.priority);
-        let (least, most) = priorities.minmax().into_option().unwrap_or_default();
+        let range = priorities.minmax().into_option();
+        self.preemptions.lowest_priority = range.map(|(least, _)| least);
+        let (least, most) = range.unwrap_or_default();
         for prospect in all.iter_mut().filter(|_| most > least) {
             prospect.cost *= 1.0 + (prospect.standing.priority - least) / (most - least);
         }

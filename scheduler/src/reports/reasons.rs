@@ -55,7 +55,8 @@ impl Scheduler {
         }
         if let Err(shortfall) = self.place_now(&job.request, &[]) {
             let unavailable = self.could_place_on_available(job).map_err(Reason::NodesUnavailable);
-            return Some(unavailable.err().unwrap_or(Reason::Busy(shortfall)));
+            let outranked = self.is_outranked(job, ticket, now).then_some(Reason::Outranked);
+            return Some(unavailable.err().or(outranked).unwrap_or(Reason::Busy(shortfall)));
         }
         let (ask, has_booking) =
             (Ask::new(job, now, now), self.cluster.booking(ticket.id).is_some());
@@ -75,6 +76,14 @@ impl Scheduler {
             Err(Misfit::Starves(other)) => Some(self.kept_for(other)),
             Ok(_) => self.booking_in_the_way(unbooked, ticket),
         }
+    }
+
+    fn is_outranked(&self, job: &Job, ticket: Ticket, now: Timestamp) -> bool {
+        let is_above = |lowest| lowest > self.priority_of(job, ticket, now);
+        job.terms.is_preemptor
+            && self.preemptions.preemptee_cores > 0
+            && self.may_fit(job)
+            && self.preemptions.lowest_priority.is_some_and(is_above)
     }
 
     /// The rule that keeps a job off these hosts; `None` if it fits, or lacks only free cores.

@@ -392,3 +392,20 @@ fn a_replay_preempts_as_the_server_would() {
         assert_eq!(starts, [0, last, 10], "{method}");
     }
 }
+
+#[test]
+fn a_preemptor_that_is_outranked_is_told_so_and_preempts_once_it_has_waited() {
+    let mut cluster = site(1, "SUSPEND", "USERWEIGHT 1\nUSERCFG[ann] PRIORITY=1002");
+    cluster.background("ncpus=8");
+    cluster.schedule();
+    let urgent = cluster.urgent("");
+    assert_eq!(cluster.schedule(), "");
+    assert_eq!(
+        cluster.why(urgent),
+        "too little is free, and every preemptee has a higher priority"
+    );
+    for expected in ["", "suspend 1 for 2 on n1:1"] {
+        cluster.now = cluster.scheduler.next_pass().unwrap();
+        assert_eq!(cluster.schedule(), expected);
+    }
+}
