@@ -219,7 +219,8 @@ fn a_suspended_job_is_stopped_whole_and_its_owner_cannot_continue_it() {
     for admin in [User::admin(), User::ann()] {
         let cluster = Cluster::up_as(admin, 1, 1);
         let trap = "trap 'echo term; exit' TERM; echo $$ >$PBS_O_WORKDIR/gate.began";
-        let job = cluster.qsub("", &format!("#!/bin/sh\n{trap}; while :; do sleep 0.01; done"));
+        // Not dash: caught in its `vfork`, it would show as D.
+        let job = cluster.qsub("", &format!("#!/bin/bash\n{trap}; while :; do sleep 0.01; done"));
         let pid = cluster.wait_at("gate");
         let is_stopped =
             || fs::read_to_string(format!("/proc/{pid}/stat")).unwrap().contains(") T ");
