@@ -86,14 +86,14 @@ fn each_mail_point_picks_its_own_occasions() {
 #[test]
 fn a_users_text_never_becomes_an_option_or_a_header() {
     let cluster = cluster_with_sendmail("");
-    for bad in ["-oQ/tmp", "|id", "/tmp/file", "a;b", "$(id)", "a@b@c", "a\nBcc:b@localhost"] {
+    for bad in ["-oQ/tmp", "|id", "/tmp/file", "a\nBcc:b@localhost"] {
         let outcome = cluster.sh(&format!("qsub -M '{bad}' </dev/null"));
         assert!(outcome.status != 0 && outcome.stdout.is_empty(), "{outcome:?}");
     }
     cluster.qmgr("set server mail_from = pbs@localhost, mail_domain = example.org");
     cluster.qmgr("set server mail_subject_fmt = \"%j %w\", mail_body_fmt = \"%j in %q\"");
     cluster.write("job", "true");
-    cluster.finish(&cluster.sh("d='a\nBcc: b'; mkdir \"$d\"; cd \"$d\"; qsub -m b -N '$(id);%i' -o /dev/null -j oe ../job").ok());
+    cluster.finish(&cluster.sh("d='a\nBcc: b'; mkdir \"$d\"; cd \"$d\"; qsub -m b -M 'a;b,$(id),$USER@localhost' -N '$(id);%i' -o /dev/null -j oe ../job").ok());
     let (to, work) = (format!("{}@example.org", cluster.user.name), cluster.work());
     let subject = format!("$(id);%i {}/a Bcc: b", work.display());
     assert_eq!(

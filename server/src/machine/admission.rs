@@ -6,7 +6,7 @@ use torsion_proto::{
     Code, Refusal,
     attributes::{JobAttribute, QueueAttribute as Q, ServerAttribute as S, Settings, Value},
     host,
-    resources::{Request, Resource, ResourceList, Shape, Span},
+    resources::{Request, Resource, ResourceList, Shape, Span, add_up_chunks},
 };
 
 use super::access::admits;
@@ -16,7 +16,8 @@ use crate::{
 };
 
 /// A job that gives one of these takes none of them from the defaults.
-pub(super) const SHAPES: [Resource; 3] = [Resource::Nodes, Resource::Procs, Resource::Ncpus];
+pub(super) const SHAPES: [Resource; 5] =
+    [Resource::Nodes, Resource::Procs, Resource::Ncpus, Resource::Select, Resource::Tasks];
 
 pub(super) struct Applicant<'a> {
     pub state: &'a State,
@@ -181,6 +182,7 @@ impl<'a> Applicant<'a> {
                 list.set(Resource::Walltime, Value::Span(limit));
             }
         }
+        add_up_chunks(&mut list);
         let request = Request::from_resources(&list)?;
         if is_bound {
             let inherited =
@@ -339,10 +341,11 @@ fn check_bounds<'a>(
     };
     for (resource, bound) in bounds {
         let amount = match (resource, &request.shape) {
-            (Resource::Nodes | Resource::NodeCount, Shape::Parts(parts)) => {
+            (Resource::Nodes | Resource::NodeCount, Shape::Parts(parts) | Shape::Chunks(parts)) => {
                 Some(parts.iter().map(|part| i128::from(part.nodes)).sum())
             }
             (Resource::ProcCount, _) | (Resource::Procs, Shape::Procs { .. }) => Some(cores.into()),
+            (Resource::Ncpus, _) if list.get(Resource::Select).is_some() => Some(cores.into()),
             _ => list.get(resource).and_then(Value::magnitude),
         };
         if amount.zip(bound.magnitude()).is_some_and(|(amount, bound)| amount.cmp(&bound) == beyond)

@@ -28,7 +28,7 @@ use crate::{
 };
 
 /// Sets of members of one array that differ from each other.
-pub const MOST_VARIANTS: usize = 1000;
+const MOST_VARIANTS: usize = 1000;
 
 /// A request of qalter's, sorted by what each part acts on.
 struct Changes<'a> {

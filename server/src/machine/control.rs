@@ -24,7 +24,7 @@ use crate::{
     state::{Entry, JobState, Write},
 };
 
-pub const MOST_IDS: usize = 500_000;
+const MOST_IDS: usize = 500_000;
 /// Jobs times bytes of settings, which bounds the work of one qalter.
 const MOST_ALTERED_BYTES: usize = 64 << 20;
 const MESSAGE_BYTES: usize = 1024;

@@ -15,12 +15,11 @@ use torsion_proto::{
 
 use super::Caller;
 use crate::{
-    mail,
     model::Origin,
     state::{Entry, State},
 };
 
-pub const MOST_SETTINGS: usize = 1024;
+const MOST_SETTINGS: usize = 1024;
 /// The server says these itself.
 const OWN_VARIABLES: [&str; 4] = ["PBS_O_QUEUE", "PBS_O_HOST", "PBS_O_SERVER", "PBS_ARRAYID"];
 
@@ -156,7 +155,9 @@ pub fn check_settings(user: &str, settings: &mut Settings<J>) -> Result<(), Refu
     if settings.text(J::Arguments).is_some_and(|arguments| shlex::split(arguments).is_none()) {
         return refuse(J::Arguments, "a quote is not closed");
     }
-    if let Some(bad) = settings.list(J::MailUsers).iter().find(|to| !mail::is_address(to)) {
+    // Scripts are full of placeholders such as $USER@host. Those are kept, and get no mail.
+    let is_hostile = |to: &&String| to.starts_with(['-', '|', '/']);
+    if let Some(bad) = settings.list(J::MailUsers).iter().find(is_hostile) {
         return refuse(J::MailUsers, &format!("{bad:?} is not a mail address"));
     }
     if settings.text(J::JobType).is_some_and(|name| name.contains('/')) {

@@ -65,16 +65,16 @@ impl News<'_> {
             return None;
         }
         let domain = domain.map(|domain| domain.trim_start_matches('@'));
-        let to = match self.job.settings.list(JobAttribute::MailUsers) {
-            [] => &[self.job.who().user.to_string()],
-            named => named,
-        };
-        let whole = |to: &String| match to.contains('@') {
-            true => to.clone(),
+        let named = self.job.settings.list(JobAttribute::MailUsers).iter().map(String::as_str);
+        let mut to = named.filter(|to| is_address(to)).take(MOST_RECIPIENTS).collect_vec();
+        if to.is_empty() {
+            to.push(&self.job.who().user);
+        }
+        let whole = |to: &str| match to.contains('@') {
+            true => to.to_owned(),
             false => format!("{to}@{}", domain.unwrap_or(&self.job.origin.host)),
         };
-        let to =
-            to.iter().map(whole).filter(|to| is_address(to)).take(MOST_RECIPIENTS).collect_vec();
+        let to = to.into_iter().map(whole).filter(|to| is_address(to)).collect_vec();
         let subject = self.expand(server.text(S::MailSubject).unwrap_or("PBS JOB %i"));
         let subject: String = (subject.chars().take(MOST_SUBJECT_CHARACTERS))
             .map(|c| if c.is_control() { ' ' } else { c })

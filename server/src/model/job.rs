@@ -8,7 +8,7 @@ use itertools::Itertools;
 use torsion_proto::{
     ArrayRequest, Code, Indices, JobId, JobName, JobNumber, Refusal, Timestamp,
     attributes::{Access, JobAttribute, Settings, Value},
-    resources::{Request, Resource, ResourceList},
+    resources::{Request, Resource, ResourceList, add_up_chunks},
     wire::{
         batch::{Setting, Variable, control},
         store::{Event, Particulars, event},
@@ -262,6 +262,12 @@ impl Job {
     pub fn asked(&self) -> ResourceList {
         let mut list = self.needs.list.clone();
         list.unset(Resource::NodeCount);
+        let mut chunks = list.clone();
+        chunks.unset(Resource::Mem);
+        add_up_chunks(&mut chunks);
+        if chunks.get(Resource::Mem).is_some() {
+            list.unset(Resource::Mem);
+        }
         list
     }
 
