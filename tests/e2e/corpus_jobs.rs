@@ -8,6 +8,7 @@ use torsion_tests::{Cluster, lacks};
 const REFUSED: &[(&str, &str, &str)] = &[
     ("47.pbs", "qsub: 47.pbs:3: ", "-M"),
     ("50.pbs", "qsub: 50.pbs:", "typographic dash"),
+    ("53.pbs", "qsub: 53.pbs:4: ", "scratch_ssd"),
     ("55.pbs", "qsub: 55.pbs:5: ", "filesystems"),
     ("59.pbs", "qsub: 59.pbs:6: ", "jobfs"),
 ];
@@ -28,7 +29,7 @@ fn fitted_cluster() -> Cluster {
     for queue in QUEUES.split_whitespace() {
         setup += &format!("create queue {queue} queue_type = e, enabled = true\n");
     }
-    for number in 1..=352 {
+    for number in 1..=360 {
         setup += &format!(
             "create node node{number:02} np = 64, gpus = 2, properties = \"{PROPERTIES}\"\n"
         );

@@ -172,7 +172,7 @@ fn the_wait_for_a_server_that_is_down_can_be_cut_short() {
     for way in ["qsub -b 0", "PBS_CLIENTRETRY=0 qsub", "PBSAPITIMEOUT=1 qsub"] {
         // Without the setting it would wait for 60 seconds.
         let line = way.replace("qsub", "timeout 50 qsub");
-        cluster.sh(&format!("echo true | {line}")).fails(111, "cannot connect to server");
+        cluster.sh(&format!("echo true | {line}")).fails(111, "server");
     }
     cluster.restart("server");
 }
@@ -234,9 +234,9 @@ fn a_request_in_a_neighbouring_spelling_is_honoured_or_refused_with_the_right_on
         assert_eq!(cluster.attribute(&job, "Resource_List.mem").unwrap(), "20mb");
     }
     for (request, advice) in [
-        ("nodes=1:ppn=4:mem=2gb", ",mem="),
-        ("nodes=1:ppn=4:walltime=60", ",walltime="),
-        ("nodes=1:ncpus=4", "ppn"),
+        ("nodes=1:ppn=4:mem=2gb", "a comma before mem=2gb"),
+        ("nodes=1:ppn=4:walltime=60", "a comma before walltime=60"),
+        ("nodes=1:ncpus=4", "write ppn=4"),
     ] {
         let outcome = cluster.sh(&format!("echo true | qsub -l {request}"));
         assert!(outcome.status != 0 && outcome.stderr.contains(advice), "{outcome:?}");

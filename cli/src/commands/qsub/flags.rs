@@ -80,7 +80,7 @@ static GROUPS: &[(&str, &[Flag])] = {
             flag("V", "", AllVariables, "Pass your whole environment to the job"),
             flag("d", "DIRECTORY", StartDirectory, "Start the job here, not in your home"),
             flag("w", "DIRECTORY", WorkDirectory, "PBS_O_WORKDIR; by default the current directory"),
-            flag("D", "DIRECTORY", RootDirectory, ""),
+            flag("D", "DIRECTORY", RootDirectory, "Make this the job's root directory"),
             flag("F", "ARGUMENTS", Sets(Job::Arguments), "Arguments for the script"),
             flag("S", "SHELL", Sets(Job::Shells), "The shell that starts the script; by default your login shell"),
             flag("c", "OPTION,...", Sets(Job::Checkpoint), "Checkpoints: none, enabled, shutdown, periodic, interval=MINUTES, depth=N, dir=PATH"),

@@ -74,9 +74,6 @@ impl Given {
             Effect::Sets(attribute) => attribute,
             Effect::Name if !self.value.is_empty() => JobAttribute::Name,
             Effect::Patience => return self.seconds().map(drop),
-            Effect::RootDirectory => {
-                return Err(self.misplaced("cannot be used: jobs keep the node's root directory"));
-            }
             _ => return Ok(()),
         };
         self.check_as(attribute, self.text()?)

@@ -31,6 +31,7 @@ pub fn build<'a>(
 ) -> Outcome<(Submit, Vec<Sourced<'a>>)> {
     let directory = |effect| options.last(effect).map(|given| directory(given, around));
     let start_directory = directory(Effect::StartDirectory).transpose()?;
+    let root_directory = directory(Effect::RootDirectory).transpose()?;
     let work_directory = directory(Effect::WorkDirectory).transpose()?;
     let work_directory =
         work_directory.as_ref().or(start_directory.as_ref()).unwrap_or(&around.directory);
@@ -52,10 +53,12 @@ pub fn build<'a>(
         let line = cut(line.replace(char::is_control, " "), limits::VALUE_BYTES);
         settings.push(Setting::new(Job::SubmitArguments.name(), line));
     }
+    let directories =
+        [("PBS_O_INITDIR", start_directory), ("PBS_O_ROOTDIR", root_directory.as_deref())];
     let submit = Submit {
         queue: options.last(Effect::Queue).map_or(Ok(""), Given::text)?.trim().into(),
         settings,
-        variables: variables::collect(options, around, start_directory, work_directory)?,
+        variables: variables::collect(options, around, directories, work_directory)?,
         script: Default::default(),
     };
     Ok((submit, sourced))
@@ -116,11 +119,11 @@ mod tests {
 
     #[test]
     fn named_variables_win_over_the_environment() {
-        let variables = submit("-v \"A='2,3',UNSET\" -V -d run").unwrap().variables;
+        let variables = submit("-v \"A='2,3',UNSET\" -V -d run -D /run").unwrap().variables;
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         assert_eq!(
             variables.iter().map(|v| format!("{}={}", text(&v.name), text(&v.value))).join("|"),
-            "PBS_O_HOME=/h|PBS_O_INITDIR=/w/run|HOME=/h|F%%=() {\n :\n}|A=2,3|UNSET=|PBS_O_WORKDIR=/w/run"
+            "PBS_O_HOME=/h|PBS_O_INITDIR=/w/run|PBS_O_ROOTDIR=/run|HOME=/h|F%%=() {\n :\n}|A=2,3|UNSET=|PBS_O_WORKDIR=/w/run"
         );
     }
 

@@ -24,7 +24,7 @@ type Borrowed<'a> = (&'a [u8], &'a [u8]);
 pub fn collect(
     options: &Options,
     around: &Surroundings,
-    start_directory: Option<&Path>,
+    directories: [(&'static str, Option<&Path>); 2],
     work_directory: &Path,
 ) -> Outcome<Vec<Variable>> {
     let mut found: Vec<Borrowed> = Vec::new();
@@ -35,8 +35,8 @@ pub fn collect(
     if let Some(uid) = &uid {
         found.push((b"PBS_O_UID", uid.as_bytes()));
     }
-    if let Some(directory) = start_directory {
-        found.push((b"PBS_O_INITDIR", directory.as_os_str().as_bytes()));
+    for (name, directory) in directories {
+        found.extend(directory.map(|path| (name.as_bytes(), path.as_os_str().as_bytes())));
     }
     if options.last(Effect::AllVariables).is_some() {
         // Inside a job, these describe that job and not this one.
