@@ -145,7 +145,7 @@ impl Daemon {
         Ok(())
     }
 
-    fn detach(&self) -> Result<()> {
+    pub fn detach(&self) -> Result<()> {
         let mut child = self.spawn(None, "-D")?;
         while PidLock::holder(&self.lock).is_none_or(|pid| pid.as_raw() as u32 != child.id()) {
             self.check(&mut child)?;

@@ -30,33 +30,50 @@ pub fn write(stream: &UnixStream, message: &impl Message) -> io::Result<()> {
 pub fn read<M: Message + Default>(reader: &mut impl Read) -> io::Result<M> {
     let mut header = [0; 4];
     reader.read_exact(&mut header)?;
-    let (length, mut body) = prepare(header)?;
+    let length = length_in(header, MESSAGE_BYTES)?;
+    let mut body = Vec::with_capacity(length.min(TRUSTED_LENGTH));
     reader.take(length as u64).read_to_end(&mut body)?;
-    decode(length, body)
+    Ok(M::decode(whole(length, body)?)?)
 }
 
 pub async fn read_async<M: Message + Default>(
     reader: &mut (impl AsyncRead + Unpin),
 ) -> io::Result<M> {
+    read_within(reader, MESSAGE_BYTES).await
+}
+
+pub async fn read_within<M: Message + Default>(
+    reader: &mut (impl AsyncRead + Unpin),
+    most: usize,
+) -> io::Result<M> {
+    let length = read_length(reader, most).await?;
+    Ok(M::decode(read_body(reader, length).await?)?)
+}
+
+pub async fn read_length(reader: &mut (impl AsyncRead + Unpin), most: usize) -> io::Result<usize> {
     let mut header = [0; 4];
     reader.read_exact(&mut header).await?;
-    let (length, mut body) = prepare(header)?;
-    reader.take(length as u64).read_to_end(&mut body).await?;
-    decode(length, body)
+    length_in(header, most)
 }
 
-fn prepare(header: [u8; 4]) -> io::Result<(usize, Vec<u8>)> {
+pub async fn read_body(reader: &mut (impl AsyncRead + Unpin), length: usize) -> io::Result<Bytes> {
+    let mut body = Vec::with_capacity(length.min(TRUSTED_LENGTH));
+    reader.take(length as u64).read_to_end(&mut body).await?;
+    whole(length, body)
+}
+
+fn length_in(header: [u8; 4], most: usize) -> io::Result<usize> {
     let length = u32::from_be_bytes(header) as usize;
-    if length > MESSAGE_BYTES {
-        let complaint = format!("a message of {length} bytes is over the limit of {MESSAGE_BYTES}");
+    if length > most {
+        let complaint = format!("a message of {length} bytes is over the limit of {most}");
         return Err(io::Error::new(io::ErrorKind::InvalidData, complaint));
     }
-    Ok((length, Vec::with_capacity(length.min(TRUSTED_LENGTH))))
+    Ok(length)
 }
 
-fn decode<M: Message + Default>(length: usize, body: Vec<u8>) -> io::Result<M> {
+fn whole(length: usize, body: Vec<u8>) -> io::Result<Bytes> {
     if body.len() < length {
         return Err(io::ErrorKind::UnexpectedEof.into());
     }
-    Ok(M::decode(Bytes::from(body))?)
+    Ok(body.into())
 }

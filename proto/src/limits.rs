@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::{Code, Refusal};
+
 pub const SCRIPT_BYTES: usize = 8 << 20;
 /// Linux refuses to start a program with much more than this.
 pub const VARIABLES_BYTES: usize = 1 << 20;
@@ -18,8 +20,28 @@ pub const NODE_SLOTS: u32 = 65_536;
 pub const REQUEST_PARTS: usize = 1024;
 /// One message on any connection.
 pub const MESSAGE_BYTES: usize = 16 << 20;
+/// A request less its script. It is as much as Linux lets a command line hold.
+pub const REQUEST_BYTES: usize = 2 << 20;
 /// A user's open connections to the server.
-pub const CONNECTIONS_PER_USER: usize = 256;
+pub const CONNECTIONS_PER_USER: usize = 1024;
+/// The memory that a user's requests may take while they are answered; more wait their turn.
+pub const REQUEST_MEMORY_PER_USER: usize = 128 << 20;
+/// Replies that a user's commands have not read yet; past this, a command has to ask again.
+pub const REPLY_MEMORY_PER_USER: usize = 64 << 20;
+/// Between two hosts; past this, the oldest is closed.
+pub const CONNECTIONS_PER_HOST: usize = 1024;
+/// Connections to a daemon's port that have not shown a certificate yet.
+pub const STRANGERS: usize = 1024;
+/// All that a host without a certificate may send, once TLS is set up.
+pub const APPLICATION_BYTES: usize = 1024;
+/// Failed tries to join from one address, in ten seconds.
+pub const FAILED_JOINS: u32 = 10;
+/// Hosts in one token, or in one revocation.
+pub const HOSTS_AT_ONCE: usize = 65_536;
+/// A MOM's greeting, which lists its runs.
+pub const GREETING_BYTES: usize = 4 << 20;
+/// What a MOM says of its node, or of one run.
+pub const REPORT_BYTES: usize = 256 << 10;
 
 /// The server and a MOM ping a quiet connection this often, and wait as long for the answer.
 pub const KEEPALIVE: Duration = Duration::from_secs(30);
@@ -28,3 +50,8 @@ pub const KEEPALIVE: Duration = Duration::from_secs(30);
 pub const RESEND_WINDOW: Duration = Duration::from_secs(300);
 /// For how long the server remembers a change; well past `RESEND_WINDOW`.
 pub const RECEIPT_SECONDS: i64 = 900;
+
+/// A command that is told this waits, and asks again.
+pub fn too_many_connections() -> Refusal {
+    Code::Busy.because(format!("a user may have {CONNECTIONS_PER_USER} connections"))
+}

@@ -75,7 +75,7 @@ fn root_submits_only_where_the_server_allows_it() {
 }
 
 /// Makes one call to `daemon`, with the certificate in the home `credentials`, if any.
-fn call<T>(
+pub fn call<T>(
     cluster: &Cluster,
     daemon: &str,
     credentials: Option<&Path>,
@@ -99,7 +99,7 @@ fn call<T>(
     })
 }
 
-fn join(cluster: &Cluster, credentials: Option<&Path>, name: &str) -> Result<(), String> {
+pub fn join(cluster: &Cluster, credentials: Option<&Path>, name: &str) -> Result<(), String> {
     let hello = Hello { protocol: PROTOCOL, name: name.into(), ..Hello::default() };
     let reports = tokio_stream::once(Report { kind: Some(report::Kind::Hello(hello)) });
     call(cluster, "server", credentials, async |channel| {

@@ -1,7 +1,9 @@
 //! What the end-to-end tests and the benchmarks share: the real binary, users and clusters.
 
 mod cluster;
+mod guest;
 mod network;
+mod site;
 mod users;
 
 use std::{
@@ -15,7 +17,9 @@ use std::{
 };
 
 pub use cluster::{Cluster, Outcome};
+pub use guest::Guest;
 pub use network::Network;
+pub use site::Site;
 pub use users::{User, is_root};
 
 /// The binary, built now from this checkout with the profile of the running test or benchmark.

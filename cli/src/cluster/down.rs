@@ -11,7 +11,10 @@ use std::{
 use anyhow::{Result, ensure};
 use clap::Parser;
 use nix::sys::signal::{Signal, kill};
-use torsion_proto::host::PidLock;
+use torsion_proto::{
+    host::{PidLock, ServerHome},
+    tls,
+};
 
 use super::{layout::Layout, wait_until};
 use crate::daemons::{Daemon, conclude};
@@ -47,7 +50,9 @@ pub fn stop_daemons(layout: &Layout) -> Result<()> {
 }
 
 fn drain(layout: &Layout) -> Result<()> {
-    let moms = layout.moms().map(|(_, home)| Daemon::mom(&home));
+    // One that has never joined has had no jobs.
+    let joined = layout.moms().filter(|(_, home)| tls::node_name(&home.tls()).is_ok());
+    let moms = joined.map(|(_, home)| Daemon::mom(&home));
     let draining = moms.map(|mom| Ok((mom.spawn(Some(&layout.bin()), "--drain")?, mom)));
     let outcomes = draining.collect::<Result<Vec<_>>>()?.into_iter().map(|(mut child, mom)| {
         child.wait()?;
@@ -63,7 +68,8 @@ fn stop_moms(layout: &Layout) -> Result<()> {
 fn stop_server(layout: &Layout) -> Result<()> {
     end_holders(&[layout.server().lock()])?;
     // Commands wait for a server whose socket is there, and this one is not coming back.
-    let _ = fs::remove_file(layout.server().socket());
+    let relays = layout.moms().map(|(_, home)| ServerHome::new(home.root()));
+    relays.chain([layout.server()]).for_each(|home| drop(fs::remove_file(home.socket())));
     Ok(())
 }
 

@@ -14,7 +14,6 @@ use nix::unistd::geteuid;
 use torsion_proto::{
     BIN_VARIABLE,
     host::{MomHome, ServerHome, files},
-    tls::Authority,
 };
 
 use torsion_client::HOME_VARIABLE;
@@ -123,14 +122,7 @@ impl Layout {
     /// A copy of this binary, since other users may not be able to reach the original.
     pub fn install_commands(&self) -> Result<()> {
         files::replace(&self.bin().join("torsion"), fs::read("/proc/self/exe")?, 0o755)?;
-        for program in crate::linked_programs() {
-            match symlink("torsion", self.bin().join(program.name)) {
-                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
-                    return Err(error.into());
-                }
-                _ => {}
-            }
-        }
+        link_commands(Path::new("torsion"), &self.bin())?;
         crate::tasks::library::install(&self.root)?;
         let quoted = |path: &Path| shlex::try_quote(&path.to_string_lossy()).map(String::from);
         let (home, bin) = (quoted(self.server().root())?, quoted(&self.bin())?);
@@ -141,41 +133,49 @@ impl Layout {
         )
     }
 
-    /// Gives the server a free port, and each node a home with a certificate and that address.
+    /// Gives the server a free port, and each node a home with that address.
     pub fn set_up_daemons(&self, nodes: &[String]) -> Result<()> {
         let mut addresses =
             free_addresses(nodes.len() + 1)?.into_iter().map(|address| format!("{address}\n"));
         let (server, address) = (self.server(), addresses.next().unwrap_or_default());
         files::replace(&server.address(), &address, 0o644)?;
         create_if_missing(&server.torque_cfg())?;
-        let authority = Authority::open_or_create(&server.tls())?;
         for (name, own_address) in nodes.iter().zip(addresses) {
             let home = self.mom(name);
             files::create_directory(home.root(), 0o755)?;
             check_owner(home.root())?;
             files::create_directory(&home.private(), 0o751)?;
-            authority.enrol_node(&home.tls(), name)?;
             files::replace(&home.server_name(), &address, 0o644)?;
             files::replace(&home.address(), own_address, 0o644)?;
             create_if_missing(&home.config())?;
             let own = [(BIN_VARIABLE, self.bin()), (HOME_VARIABLE, server.root().into())];
-            let old = files::read_optional(&home.environment())?;
-            let old =
-                old.unwrap_or_else(|| format!("LANG={}", env::var("LANG").unwrap_or("C".into())));
-            let kept = old
-                .lines()
-                .filter(|line| !own.iter().any(|(name, _)| line.starts_with(&format!("{name}="))));
-            let lines = kept
-                .map(String::from)
-                .chain(own.iter().map(|(name, path)| format!("{name}={}", path.display())));
-            files::replace(
-                &home.environment(),
-                lines.map(|line| line + "\n").collect::<String>(),
-                0o644,
-            )?;
+            set_job_variables(&home, &own)?;
         }
         Ok(())
     }
+}
+
+/// Leaves whatever is there already.
+pub fn link_commands(binary: &Path, directory: &Path) -> io::Result<()> {
+    crate::linked_programs().try_for_each(|program| {
+        match symlink(binary, directory.join(program.name)) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+            linked => linked,
+        }
+    })
+}
+
+/// Sets these in the node's `pbs_environment`, and keeps its other lines.
+pub fn set_job_variables(home: &MomHome, own: &[(&str, PathBuf)]) -> Result<()> {
+    let old = files::read_optional(&home.environment())?;
+    let old = old.unwrap_or_else(|| format!("LANG={}", env::var("LANG").unwrap_or("C".into())));
+    let kept = old
+        .lines()
+        .filter(|line| !own.iter().any(|(name, _)| line.starts_with(&format!("{name}="))));
+    let lines = kept
+        .map(String::from)
+        .chain(own.iter().map(|(name, path)| format!("{name}={}", path.display())));
+    files::replace(&home.environment(), lines.map(|line| line + "\n").collect::<String>(), 0o644)
 }
 
 fn check_owner(directory: &Path) -> Result<()> {

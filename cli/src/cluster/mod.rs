@@ -1,7 +1,11 @@
-//! `torsion up` and `torsion down`: a whole cluster on this machine, in one directory.
+//! Setting up a cluster: a whole one on this machine, in one directory, or one of real hosts.
 
 mod down;
+mod hosts;
+mod join;
 mod layout;
+mod link;
+mod token;
 mod up;
 
 use std::{
@@ -20,6 +24,23 @@ pub const PROGRAMS: &[Program] = &[
         summary: "Stop a cluster that `up` started, and its jobs",
         run: down::main,
     },
+    Program {
+        name: "link",
+        summary: "Install the commands as links to this binary",
+        run: link::main,
+    },
+    Program { name: "token", summary: "Let a host join the cluster", run: token::main },
+    Program {
+        name: "join",
+        summary: "Make this host one of a cluster's, with a token",
+        run: join::main,
+    },
+    Program {
+        name: "hosts",
+        summary: "List the hosts that have joined, and the tokens",
+        run: hosts::list,
+    },
+    Program { name: "revoke", summary: "Shut a host out at once", run: hosts::revoke },
 ];
 
 /// Other processes give no sign when they are ready or gone, so this looks until `check` holds.

@@ -21,10 +21,13 @@ use nix::{
 use torsion_proto::{
     host::{PidLock, files},
     limits,
-    wire::batch::{Manage, Object, Setting, change, manage::Verb},
+    wire::{
+        batch::{Manage, Object, Setting, change, manage::Verb},
+        membership::petition::Invite,
+    },
 };
 
-use super::{down, layout::Layout, wait_until};
+use super::{down, join, layout::Layout, token, wait_until};
 use crate::{
     daemons::{Daemon, conclude},
     policy,
@@ -148,7 +151,14 @@ fn start(layout: &Layout, options: &Options, policy: Option<String>) -> Result<(
             manage(&mut client, verb, Object::Node, name, &[("np", &slots.to_string())])?;
         }
     }
-    for (_, home) in layout.moms().filter(|(name, _)| nodes.contains(name)) {
+    for (name, home) in layout.moms().filter(|(name, _)| nodes.contains(name)) {
+        let invite = Invite {
+            hosts: vec![name.clone()],
+            seconds: START_LIMIT.as_secs(),
+            ..Invite::default()
+        };
+        let (token, address) = token::make(&mut client, invite)?;
+        join::enrol(&home, &[address], &token, &name, START_LIMIT)?;
         running.push(spawn(layout, Daemon::mom(&home))?);
     }
     wait_for(&mut running, "the nodes", || {

@@ -4,18 +4,19 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokio::{
-    sync::mpsc,
+    net::TcpStream,
+    sync::{mpsc, watch},
     time::{Instant, sleep, timeout},
 };
 use tokio_stream::wrappers::UnboundedReceiverStream;
-use tonic::transport::{ClientTlsConfig, Endpoint};
+use tonic::{Streaming, transport::Channel};
 use torsion_proto::{
     host, limits,
     silence::NodeTimeout,
-    wire::node::{Report, nodes_client::NodesClient, order},
+    wire::node::{Order, Report, nodes_client::NodesClient, order},
 };
 
-use super::Inputs;
+use super::{Inputs, membership::Membership};
 use crate::agent::Event;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
@@ -25,17 +26,41 @@ const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 
 pub type Uplink = mpsc::UnboundedSender<Report>;
 
-pub(super) async fn keep_connected(servers: Vec<String>, tls: ClientTlsConfig, inputs: Inputs) {
+pub enum Link {
+    /// Other calls may share the connection.
+    Up { channel: Channel },
+    /// With the reason.
+    Down(String),
+}
+
+pub type Server = watch::Receiver<Link>;
+
+pub(super) fn start(servers: Vec<String>, membership: Membership, inputs: Inputs) -> Server {
+    let (link, server) = watch::channel(Link::Down("not reached its server yet".into()));
+    tokio::spawn(membership.clone().keep_renewed(servers.clone()));
+    tokio::spawn(keep_connected(servers, membership, inputs, link));
+    server
+}
+
+async fn keep_connected(
+    servers: Vec<String>,
+    membership: Membership,
+    inputs: Inputs,
+    link: watch::Sender<Link>,
+) {
     let (mut pause, mut last_complaint) = (SHORTEST_PAUSE, String::new());
     for server in servers.iter().cycle() {
         let mut joined = None;
-        if let Err(error) = converse(server, tls.clone(), &inputs, &mut joined).await {
-            let complaint = format!("no connection to {server}: {error:#}");
-            if joined.is_some() || complaint != last_complaint {
-                tracing::warn!("{complaint}");
-            }
-            last_complaint = complaint;
+        let outcome = converse(server, &membership, &inputs, &link, &mut joined).await;
+        let complaint = match &outcome {
+            Ok(()) => format!("no connection to {server}"),
+            Err(error) => format!("no connection to {server}: {error:#}"),
+        };
+        if outcome.is_err() && (joined.is_some() || complaint != last_complaint) {
+            tracing::warn!("{complaint}");
         }
+        link.send_replace(Link::Down(complaint.clone()));
+        last_complaint = complaint;
         pause = match joined {
             Some(since) if since.elapsed() > pause => SHORTEST_PAUSE,
             _ => (pause * 2).min(LONGEST_PAUSE),
@@ -47,32 +72,48 @@ pub(super) async fn keep_connected(servers: Vec<String>, tls: ClientTlsConfig, i
     }
 }
 
+/// A connection that has been through a partition may back off for longer than that lasted, so one
+/// on which heartbeats go unanswered is dropped for a new one.
+fn patience(timeout: NodeTimeout) -> Duration {
+    timeout.patience().max(SHORTEST_PATIENCE)
+}
+
 async fn converse(
     server: &str,
-    tls: ClientTlsConfig,
+    membership: &Membership,
     inputs: &Inputs,
+    link: &watch::Sender<Link>,
     joined: &mut Option<Instant>,
 ) -> Result<()> {
-    // A connection that has been through a partition may back off for longer than that lasted, so
-    // one on which heartbeats go unanswered is dropped for a new one.
-    let patience = |timeout: NodeTimeout| timeout.patience().max(SHORTEST_PATIENCE);
-    let mut node_timeout = inputs.timeout().await;
+    let node_timeout = inputs.timeout().await;
     let connect_limit = patience(node_timeout).min(CONNECT_LIMIT);
-    let channel = Endpoint::from_shared(format!("https://{server}"))?
-        .tls_config(tls.timeout(connect_limit))?
-        .connect_timeout(connect_limit)
-        .connect()
-        .await?;
-    let (uplink, reports) = mpsc::unbounded_channel();
-    // Behind every order of the last connection, so the greeting accounts for all of them.
-    inputs.connected(uplink);
-    let mut client = NodesClient::new(channel).max_decoding_message_size(limits::MESSAGE_BYTES);
-    let mut orders =
-        timeout(patience(node_timeout), client.join(UnboundedReceiverStream::new(reports)))
-            .await??
-            .into_inner();
+    let socket = timeout(connect_limit, TcpStream::connect(server)).await??;
+    let greet = async {
+        let channel = timeout(connect_limit, membership.credentials.greet_server(socket)).await??;
+        let (uplink, reports) = mpsc::unbounded_channel();
+        // Behind every order of the last connection, so the greeting accounts for all of them.
+        inputs.connected(uplink);
+        let mut client =
+            NodesClient::new(channel.clone()).max_decoding_message_size(limits::MESSAGE_BYTES);
+        let orders = client.join(UnboundedReceiverStream::new(reports));
+        anyhow::Ok((channel, timeout(patience(node_timeout), orders).await??.into_inner()))
+    };
+    let (channel, orders) = greet.await.inspect_err(|_| membership.doubt())?;
     *joined = Some(Instant::now());
     tracing::info!("joined the server at {server}");
+    link.send_replace(Link::Up { channel: channel.clone() });
+    tokio::select! {
+        biased;
+        obeyed = obey(orders, inputs, node_timeout) => obeyed,
+        followed = membership.follow_revocations(channel) => followed,
+    }
+}
+
+async fn obey(
+    mut orders: Streaming<Order>,
+    inputs: &Inputs,
+    mut node_timeout: NodeTimeout,
+) -> Result<()> {
     while let Some(order) =
         timeout(node_timeout.interval() + patience(node_timeout), orders.message())
             .await

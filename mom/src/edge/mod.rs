@@ -4,7 +4,9 @@ mod factory;
 mod health;
 mod inputs;
 mod link;
+mod membership;
 mod pool;
+mod relay;
 mod sisters;
 mod site;
 mod tasks;
@@ -14,6 +16,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use anyhow::{Context, Result};
 use inputs::{Input, Inputs};
 use link::Uplink;
+use membership::Membership;
 use nix::unistd::geteuid;
 use pool::Pool;
 use sisters::Peers;
@@ -30,7 +33,6 @@ use torsion_proto::{
         accounts::{Accounts, Who},
         files, serving, socket,
     },
-    tls,
     wire::{
         node::{End, Hello, Report, Start, report},
         shepherd::{Launch, Notice},
@@ -95,11 +97,11 @@ async fn serve(home: &MomHome, mode: Mode) -> Result<()> {
     let _hang_up = signal(SignalKind::hangup())?;
     let (inputs, mut heard) = Inputs::new();
     let for_sisters = serving::listen_for_moms(&home.address(), DEFAULT_MOM_PORT)?;
-    let (site, tls) = (
+    let (site, membership) = (
         SiteFiles::read(home, for_sisters.local_addr()?.port(), mode)?,
-        tls::node_config(&home.tls())?,
+        Membership::read(home.tls())?,
     );
-    let peers = Peers::new(inputs.clone(), tls.clone());
+    let peers = Peers::new(inputs.clone(), membership.credentials.clone());
     let servers = site.servers()?;
     let pool = Pool::new(home, inputs.clone())?;
     // After the factory has started, so that jobs get the usual limit.
@@ -130,8 +132,9 @@ async fn serve(home: &MomHome, mode: Mode) -> Result<()> {
     mom.perform(actions);
     let for_jobs = socket::listen_for_users(&home.socket()).context("cannot listen for jobs")?;
     tokio::spawn(tasks::serve(for_jobs, inputs.clone(), peers.clone()));
-    tokio::spawn(link::keep_connected(servers, tls, inputs));
-    let mut sisters = tokio::spawn(peers.serve(for_sisters, tls::server_config(&home.tls())?));
+    let server = link::start(servers, membership, inputs);
+    relay::start(home, server, mom.accounts.clone())?;
+    let mut sisters = tokio::spawn(peers.serve(for_sisters));
 
     let mut tidying = time::interval_at(Instant::now() + TIDY_INTERVAL, TIDY_INTERVAL);
     let patience = time::sleep(DRAIN_PATIENCE);

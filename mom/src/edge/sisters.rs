@@ -6,17 +6,16 @@ use std::{collections::HashMap, pin::Pin, sync::Arc, time::Duration};
 use anyhow::Result;
 use parking_lot::Mutex;
 use tokio::{
+    net::TcpListener,
     task::JoinSet,
     time::{Instant, timeout},
 };
-use tonic::{
-    Request, Response, Status,
-    transport::{Channel, ClientTlsConfig, Endpoint, ServerTlsConfig, server::TcpIncoming},
-};
+use tonic::{Request, Response, Status, transport::Channel};
 use torsion_proto::{
     RunId,
-    host::serving,
-    limits, tls,
+    host::{fairness::Complaints, serving},
+    limits,
+    tls::{self, Credentials, Door},
     wire::{
         node::{
             PollRequest, Relayed, Roll,
@@ -40,18 +39,20 @@ type Channels = HashMap<(String, String), (Channel, Instant)>;
 #[derive(Clone)]
 pub struct Peers {
     inputs: Inputs,
-    tls: Arc<ClientTlsConfig>,
+    credentials: Credentials,
+    complaints: Arc<Complaints>,
     channels: Arc<Mutex<Channels>>,
 }
 
 impl Peers {
-    pub(super) fn new(inputs: Inputs, tls: ClientTlsConfig) -> Self {
-        Self { inputs, tls: Arc::new(tls), channels: Arc::default() }
+    pub(super) fn new(inputs: Inputs, credentials: Credentials) -> Self {
+        Self { inputs, credentials, complaints: Arc::default(), channels: Arc::default() }
     }
 
-    pub async fn serve(self, incoming: TcpIncoming, tls: ServerTlsConfig) -> Result<()> {
+    pub async fn serve(self, listener: TcpListener) -> Result<()> {
+        let lines = Door::open(listener, self.credentials.clone(), None);
         let service = SistersServer::new(self).max_decoding_message_size(limits::MESSAGE_BYTES);
-        Ok(serving::grpc_server(tls)?.serve_with_incoming(service, incoming).await?)
+        Ok(serving::grpc_server().serve_with_incoming(service, lines).await?)
     }
 
     pub fn close_idle(&self) {
@@ -153,7 +154,8 @@ impl Peers {
     {
         let key = (host.name.clone(), host.address.clone());
         let known = self.channels.lock().get(&key).map(|(channel, _)| channel.clone());
-        let channel = known.or_else(|| self.dial(host, limit))?;
+        let channel =
+            known.unwrap_or_else(|| self.credentials.channel(&host.address, &host.name, limit));
         self.channels.lock().insert(key.clone(), (channel.clone(), Instant::now()));
         let client = SistersClient::new(channel).max_decoding_message_size(limits::MESSAGE_BYTES);
         match timeout(limit, call(client)).await {
@@ -161,12 +163,6 @@ impl Peers {
             Ok(Err(status)) if status.code() == tonic::Code::NotFound => None,
             _ => self.channels.lock().remove(&key).and(None),
         }
-    }
-
-    fn dial(&self, host: &Host, limit: Duration) -> Option<Channel> {
-        let tls = ClientTlsConfig::clone(&self.tls).domain_name(&host.name);
-        let endpoint = Endpoint::from_shared(format!("https://{}", host.address)).ok()?;
-        Some(endpoint.tls_config(tls).ok()?.connect_timeout(limit).connect_lazy())
     }
 
     /// Only another node of the same run may call: the server has told each of them who the others are.
@@ -184,11 +180,11 @@ impl Peers {
                 Ok((contact.id, contact.team))
             }
             _ => {
-                tracing::warn!(
+                self.complaints.log(format_args!(
                     "refused a call about job {} from {:?}",
                     contact.team.job_id,
                     request.remote_addr()
-                );
+                ));
                 Err(Status::permission_denied("the caller is not that node of the job"))
             }
         }

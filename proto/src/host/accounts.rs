@@ -4,7 +4,7 @@
 use std::{
     collections::HashMap,
     ffi::CString,
-    io,
+    fmt, io,
     path::PathBuf,
     sync::Arc,
     time::{Duration, Instant},
@@ -40,6 +40,15 @@ pub enum Who {
     Name(String),
 }
 
+impl fmt::Display for Who {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Uid(uid) => write!(f, "uid {uid}"),
+            Self::Name(name) => write!(f, "user {name:?}"),
+        }
+    }
+}
+
 type Answer = Arc<OnceCell<Option<Arc<Account>>>>;
 
 #[derive(Default)]
@@ -48,10 +57,21 @@ pub struct Accounts {
 }
 
 impl Accounts {
+    /// Whether `find` would start no look-up of its own.
+    pub fn remembers(&self, who: &Who) -> bool {
+        self.recent.lock().get(who).is_some_and(|(asked, _)| asked.elapsed() <= REMEMBERED_FOR)
+    }
+
     /// `None` if there is no such user. Callers who ask at the same time share one look-up.
     pub async fn find(&self, who: Who) -> io::Result<Option<Arc<Account>>> {
         let answer = {
             let mut recent = self.recent.lock();
+            // Only when the table would otherwise grow, so that this costs each entry little.
+            if recent.len() == recent.capacity() {
+                recent.retain(|_, (asked, _)| asked.elapsed() <= REMEMBERED_FOR);
+                let kept = recent.len();
+                recent.reserve(kept);
+            }
             let fresh = || (Instant::now(), Answer::default());
             let entry = recent.entry(who.clone()).or_insert_with(fresh);
             if entry.0.elapsed() > REMEMBERED_FOR {

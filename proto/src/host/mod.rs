@@ -1,9 +1,11 @@
 //! The host that a program runs on: its homes, files, sockets and accounts.
 
 pub mod accounts;
+pub mod fairness;
 pub mod files;
 mod home;
 mod lock;
+pub mod relay;
 pub mod serving;
 pub mod socket;
 
@@ -49,6 +51,15 @@ pub fn choose_for<'a>(list: &'a [String], host: &str) -> Option<&'a str> {
     let mut for_hosts = list.iter().filter_map(|item| item.split_once('@'));
     let own = for_hosts.find(|(_, named)| is_same(named, host)).map(|(value, _)| value);
     own.or_else(|| list.iter().map(String::as_str).find(|item| !item.contains('@')))
+}
+
+/// Each as `HOST:PORT`, from a list that may leave the ports out.
+pub fn server_list(text: &str) -> impl Iterator<Item = String> {
+    let names = text.split(|c: char| c == ',' || c.is_whitespace()).filter(|name| !name.is_empty());
+    names.map(|name| match name.contains(':') {
+        true => name.to_owned(),
+        false => format!("{name}:{}", crate::DEFAULT_PORT),
+    })
 }
 
 /// Daemons hold a descriptor for each node, command or job, and the usual soft limit is 1024.

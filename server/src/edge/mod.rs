@@ -3,6 +3,7 @@
 mod commands;
 mod committer;
 mod hub;
+mod members;
 mod moms;
 mod policy_file;
 
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 use committer::Committer;
 use hub::Hub;
+use members::Members;
 use policy_file::PolicyFile;
 use torsion_proto::{
     DEFAULT_PORT,
@@ -19,7 +21,6 @@ use torsion_proto::{
         serving::{self, listen_for_moms, patiently},
         socket,
     },
-    tls,
 };
 
 use crate::{accounting, machine::Machine, nodes_file, store::Store};
@@ -56,8 +57,7 @@ pub fn run(home: &ServerHome) -> Result<()> {
     }
     tracing::info!("started with {} jobs", machine.state().jobs.len());
 
-    tls::Authority::open_or_create(&home.tls())?;
-    let tls = tls::server_config(&home.tls())?;
+    members::found_authority(&mut machine, home)?;
     let entered = runtime.enter();
     let for_moms = listen_for_moms(&home.address(), DEFAULT_PORT)?;
     let for_commands = socket::listen_for_users(&home.socket())
@@ -65,13 +65,16 @@ pub fn run(home: &ServerHome) -> Result<()> {
     drop(entered);
 
     let hub = Arc::new(Hub::new(machine, store.reader().clone()));
+    let members = Arc::new(Members::new(hub.clone(), for_moms.local_addr()?)?);
+    let service = Arc::new(commands::Service::new(hub.clone(), members.clone()));
     let committer = Committer { hub: hub.clone(), store, log, home: home.clone() };
     let outcome = runtime.block_on(async {
         let mut committing = tokio::task::spawn_blocking(|| committer.run());
         let served = tokio::select! {
             committed = &mut committing => return committed?,
-            served = commands::serve(for_commands, hub.clone()) => served,
-            served = moms::serve(for_moms, tls, hub.clone()) => served,
+            served = commands::serve(for_commands, service.clone()) => served,
+            served = moms::serve(for_moms, service) => served,
+            kept = members.keep_current() => kept,
             followed = policy_file.follow(&hub) => followed,
             signalled = stop_signal() => signalled,
         };

@@ -1,12 +1,20 @@
 //! The certificate authority, the hosts that it has certified, and the tokens that are out.
-#![allow(dead_code)]
 
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use torsion_proto::wire::membership::{Authority, Host, Record, Token, record};
+use torsion_proto::{
+    Timestamp,
+    attributes::ServerAttribute,
+    tls::Holder,
+    wire::membership::{Authority, Host, Record, Revocations, Token, record},
+};
 
 use super::State;
+
+const DEFAULT_LIFETIME: u32 = 7 * 86400;
+/// Twice the longest `certificate_lifetime`: by then no node takes the certificate anyway.
+const LISTED_FOR: Timestamp = 60 * 86400;
 
 #[derive(Default)]
 pub struct Membership {
@@ -59,9 +67,29 @@ impl Membership {
     pub fn hosts(&self) -> impl Iterator<Item = &Host> {
         self.hosts.values()
     }
+
+    /// Whether a certificate from the authority is for the key that its host has now.
+    pub fn admits(&self, holder: &Holder) -> bool {
+        self.host(&holder.name).is_some_and(|host| {
+            host.is_member
+                && host.generation == holder.generation
+                && (host.key.is_empty() || host.key == holder.key[..])
+        })
+    }
+
+    pub fn revocations(&self, now: Timestamp) -> Revocations {
+        let listed = self.hosts.iter().filter(|(_, host)| {
+            host.floor > 0 && (host.was_imported || now - host.floor_raised < LISTED_FOR)
+        });
+        Revocations { floors: listed.map(|(name, host)| (name.clone(), host.floor)).collect() }
+    }
 }
 
 impl State {
+    pub fn certificate_lifetime(&self) -> u32 {
+        self.server.count(ServerAttribute::CertificateLifetime).unwrap_or(DEFAULT_LIFETIME)
+    }
+
     /// A key that only this cluster's servers can work out, and that differs for each purpose.
     pub fn secret_for(&self, purpose: &str) -> [u8; 32] {
         let authority = self.membership.authority.as_ref();

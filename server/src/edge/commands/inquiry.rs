@@ -6,13 +6,15 @@ use bytes::Bytes;
 use tokio::task::spawn_blocking;
 use torsion_proto::wire::batch::{Done, Inquiry, reply};
 
-use super::{Answer, Connection, Failure, Service};
+use super::{Answer, Connection, Failure};
 use crate::machine::Caller;
 
 const REPORT_PIECE_BYTES: usize = 1 << 20;
 
 pub async fn answer(connection: &mut Connection, caller: Caller, inquiry: Inquiry) -> Answer {
-    let mut report = report(&connection.service, caller, inquiry).await?;
+    let share = connection.share.clone();
+    let _room = share.reports.acquire().await;
+    let mut report = report(connection, caller, inquiry).await?;
     while !report.is_empty() {
         let piece = report.split_to(report.len().min(REPORT_PIECE_BYTES));
         connection.send(reply::Kind::Report(piece), None).await?;
@@ -21,8 +23,14 @@ pub async fn answer(connection: &mut Connection, caller: Caller, inquiry: Inquir
 }
 
 /// Only the copying holds up the state machine; another thread works the answer out.
-async fn report(service: &Service, caller: Caller, inquiry: Inquiry) -> Result<Bytes, Failure> {
-    let _turn = service.surveys.acquire().await;
+async fn report(
+    connection: &Connection,
+    caller: Caller,
+    inquiry: Inquiry,
+) -> Result<Bytes, Failure> {
+    let service = &connection.service;
+    // The user's own first, so that they never take more than one of the server's.
+    let _turns = (connection.share.surveys.acquire().await, service.surveys.acquire().await);
     let survey = service.hub.decide(|machine| machine.survey(&caller, inquiry)).await??;
     Ok(spawn_blocking(survey).await.map_err(io::Error::other)??.into())
 }

@@ -5,6 +5,9 @@ mod connection;
 mod follow;
 mod inquiry;
 mod listing;
+mod reading;
+pub mod relayed;
+mod shares;
 mod shutdown;
 
 use std::sync::Arc;
@@ -12,29 +15,44 @@ use std::sync::Arc;
 use anyhow::Result;
 pub use connection::{Answer, Connection, Failure};
 use nix::unistd::geteuid;
+pub use shares::{Party, Share, Shares};
 use tokio::{net::UnixListener, sync::Semaphore, task::spawn_blocking};
 use torsion_proto::{
     Code, Refusal,
     host::{
         self,
-        accounts::{Accounts, Who},
+        accounts::{Account, Accounts, Who},
         serving::{self, Visitor},
     },
     limits,
-    wire::batch::{Statuses, reply, request},
+    tls::Holder,
+    wire::batch::{self, Statuses, reply, request},
 };
 
-use super::hub::Hub;
+use super::{
+    hub::Hub,
+    members::{LookAgain, Members},
+};
 use crate::{machine::Caller, store::Reader, view};
 
 /// Each works on a copy of the queue, so this bounds the memory and the cores that they take.
 const SURVEYS_AT_ONCE: usize = 2;
 
 async fn dispatch(connection: &mut Connection, caller: Caller, kind: request::Kind) -> Answer {
-    let hub = &connection.service.hub;
+    let Service { hub, members, .. } = &*connection.service;
     match kind {
-        request::Kind::Change(request) => change::answer(connection, caller, request).await,
-        request::Kind::Membership(_) => Err(Refusal::from(Code::Unsupported).into()),
+        request::Kind::Change(request) => {
+            let is_manage = matches!(request.kind, Some(batch::change::Kind::Manage(_)));
+            let _news = is_manage.then(|| LookAgain(members.clone()));
+            change::answer(connection, caller, request).await
+        }
+        request::Kind::Membership(petition) => {
+            let kind = petition.kind.ok_or_else(|| Code::Protocol.because("an empty request"))?;
+            let decided = hub.decide(|machine| {
+                machine.petition(&caller, kind).inspect(|_| members.look_again())
+            });
+            Ok(reply::Kind::Roster(members.signed(decided.await??)))
+        }
         request::Kind::Describe(describe) => {
             let statuses = hub.read(|state, _| view::describe(state, &describe)).await??;
             Ok(reply::Kind::Statuses(Statuses { statuses }))
@@ -49,6 +67,8 @@ async fn dispatch(connection: &mut Connection, caller: Caller, kind: request::Ki
 
 pub struct Service {
     pub hub: Arc<Hub>,
+    pub members: Arc<Members>,
+    pub shares: Shares,
     accounts: Accounts,
     host: Arc<str>,
     own_uid: u32,
@@ -59,22 +79,17 @@ pub struct Service {
 pub enum Origin {
     /// As the kernel says.
     Local { uid: u32 },
+    /// As the agent with this certificate says.
+    Relayed { holder: Holder, user: String },
 }
 
-pub async fn serve(listener: UnixListener, hub: Arc<Hub>) -> Result<()> {
-    let service = Arc::new(Service {
-        hub,
-        accounts: Accounts::default(),
-        host: host::name().into(),
-        own_uid: geteuid().as_raw(),
-        surveys: Semaphore::new(SURVEYS_AT_ONCE),
-    });
+pub async fn serve(listener: UnixListener, service: Arc<Service>) -> Result<()> {
     let attend = |Visitor { stream, who, seat }| {
-        let mut connection = Connection::new(service.clone(), stream);
+        let share = service.shares.of(Party::Local(who.uid()));
+        let mut connection = Connection::new(service.clone(), share, stream);
         async move {
             let Some(_seat) = seat else {
-                let why = format!("a user may have {} connections", limits::CONNECTIONS_PER_USER);
-                return connection.refuse(Code::Busy.because(why)).await;
+                return connection.refuse(limits::too_many_connections()).await;
             };
             connection.serve(Origin::Local { uid: who.uid() }).await
         }
@@ -83,22 +98,42 @@ pub async fn serve(listener: UnixListener, hub: Arc<Hub>) -> Result<()> {
 }
 
 impl Service {
-    async fn identify(&self, &Origin::Local { uid }: &Origin) -> Result<Caller, Failure> {
-        let runs_server = uid == self.own_uid;
-        if !runs_server && self.own_uid != 0 {
-            let why =
-                "this cluster was started without root, and serves only the user who started it";
-            return Err(Code::Unauthorized.because(why).into());
+    pub fn new(hub: Arc<Hub>, members: Arc<Members>) -> Self {
+        Self {
+            hub,
+            members,
+            shares: Shares::default(),
+            accounts: Accounts::default(),
+            host: host::name().into(),
+            own_uid: geteuid().as_raw(),
+            surveys: Semaphore::new(SURVEYS_AT_ONCE),
         }
-        match self.accounts.find(Who::Uid(uid)).await {
-            Ok(Some(account)) => Ok(Caller::local(account, self.host.clone(), runs_server)),
-            Ok(None) => {
-                Err(Code::BadUser.because(format!("uid {uid} has no account on the server")).into())
+    }
+
+    /// Afresh for each request: a connection can outlast its host's right to speak for the user.
+    async fn identify(&self, origin: &Origin, request: &request::Kind) -> Result<Caller, Refusal> {
+        match origin {
+            &Origin::Local { uid } => {
+                let account = self.account(Who::Uid(uid)).await?;
+                Ok(Caller::local(account, self.host.clone(), uid == self.own_uid))
             }
+            Origin::Relayed { holder, user } => {
+                let account = self.account(Who::Name(user.clone())).await?;
+                self.hub
+                    .peek(|state| Caller::vouched(state, holder, account)?.asking(state, request))
+            }
+        }
+    }
+
+    async fn account(&self, who: Who) -> Result<Arc<Account>, Refusal> {
+        match self.accounts.find(who.clone()).await {
+            Ok(Some(account)) if [0, account.uid].contains(&self.own_uid) => Ok(account),
+            Ok(Some(_)) => Err(Code::Unauthorized.because(
+                "this cluster was started without root, and serves only the user who started it",
+            )),
+            Ok(None) => Err(Code::BadUser.because(format!("{who} has no account on the server"))),
             // Not a refusal: this may be a change that is being sent again, and is already done.
-            Err(error) => {
-                Err(Code::Busy.because(format!("cannot look up uid {uid}: {error}")).into())
-            }
+            Err(error) => Err(Code::Busy.because(format!("cannot look up {who}: {error}"))),
         }
     }
 

@@ -1,0 +1,97 @@
+//! `torsion token`.
+
+use std::{
+    ffi::OsString,
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use anyhow::{Context, Result, anyhow};
+use clap::Parser;
+use itertools::Itertools;
+use torsion_client::Client;
+use torsion_proto::{
+    host, node_names,
+    tls::{self, enrolment::Token},
+    wire::membership::petition::{self, Invite},
+};
+
+use super::hosts::petition;
+use crate::daemons::conclude;
+
+const DEFAULT_SECONDS: u64 = 3600;
+
+/// For a manager. Prints, for each host, the command that makes it join: run that there as root.
+/// It works once. A host that has joined before gets a new key, and its old one is revoked.
+#[derive(Parser)]
+#[command(name = "torsion token", bin_name = "torsion token")]
+struct Options {
+    /// The hosts' names, with ranges such as n[01-16]; each becomes a node if it is not one yet
+    #[arg(required = true, value_name = "HOST")]
+    hosts: Vec<String>,
+    /// Instead, each becomes a login node: it is added to submit_hosts, and runs no jobs
+    #[arg(long)]
+    login: bool,
+    /// Print one command that works at every boot, for hosts that forget their key. If it is for
+    /// several, each must call from an address that its name has on the server
+    #[arg(long)]
+    diskless: bool,
+    /// For how long it works, such as 10m or 48h [default: an hour; with --diskless, for ever]
+    #[arg(long, value_name = "TIME", value_parser = seconds_in)]
+    expires: Option<u64>,
+    /// How the hosts reach the server [default: by its host's name]
+    #[arg(long, value_name = "HOST[:PORT]")]
+    server: Option<String>,
+}
+
+fn seconds_in(text: &str) -> Result<u64> {
+    let span: jiff::Span = text.parse()?;
+    let duration = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours())?;
+    u64::try_from(duration.as_secs())
+        .ok()
+        .filter(|&seconds| seconds > 0)
+        .context("it is at least 1s")
+}
+
+pub fn main(arguments: Vec<OsString>) -> ExitCode {
+    let options = Options::parse_from(arguments);
+    conclude("torsion token", || {
+        let (mut client, hosts) = (Client::from_environment(), expand(&options.hosts)?);
+        let groups = hosts.chunks(if options.diskless { hosts.len().max(1) } else { 1 });
+        for hosts in groups {
+            let invite = Invite {
+                hosts: hosts.to_vec(),
+                seconds: options.expires.unwrap_or(if options.diskless {
+                    0
+                } else {
+                    DEFAULT_SECONDS
+                }),
+                is_reusable: options.diskless,
+                is_for_login: options.login,
+                ..Invite::default()
+            };
+            let (token, address) = make(&mut client, invite)?;
+            let server = match (&options.server, address.rsplit_once(':')) {
+                (Some(host), Some((_, port))) if !host.contains(':') => format!("{host}:{port}"),
+                (given, _) => given.clone().unwrap_or(address),
+            };
+            let name = if let [name] = hosts { format!(" --name {name}") } else { String::new() };
+            writeln!(io::stdout(), "torsion join {} {token}{name}", shlex::try_quote(&server)?)?;
+        }
+        Ok(())
+    })
+}
+
+pub fn expand(patterns: &[String]) -> Result<Vec<String>> {
+    let names =
+        patterns.iter().map(|pattern| node_names::expand(pattern).map_err(|why| anyhow!(why)));
+    names.flatten_ok().process_results(|names| names.unique().collect())
+}
+
+/// Returns the token, and the server's address.
+pub fn make(client: &mut Client, invite: Invite) -> Result<(Token, String)> {
+    let secret = host::random_bytes()?;
+    let invite = Invite { digest: tls::digest(&secret).to_vec().into(), ..invite };
+    let roster = petition(client, petition::Kind::Invite(invite))?;
+    Ok((Token { authority: roster.authority[..].try_into()?, secret }, roster.address))
+}
