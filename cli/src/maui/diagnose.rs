@@ -51,7 +51,7 @@ pub struct Options {
 }
 
 pub fn main(options: Options, console: &mut Console) -> Outcome {
-    let (format, name) = (options.format, options.name.as_deref());
+    let (format, name) = (&options.format, options.name.as_deref());
     if let Some(kind) = options.kinds.chosen(options.qos) {
         let usage = credentials::usage(Some(kind), name)?;
         format.print(console, &usage, |out, usage| credentials::settings(out, usage, kind))

@@ -9,6 +9,7 @@ mod mjobctl;
 mod nodes;
 mod priorities;
 mod reservations;
+mod schedctl;
 mod server;
 mod setres;
 mod showbf;
@@ -42,5 +43,6 @@ pub const PROGRAMS: &[Program] = programs! {
     "setqos" = jobs::setqos, "Change the QOS of jobs";
     "canceljob" = jobs::canceljob, "Cancel jobs";
     "runjob" = jobs::runjob, "Start jobs now";
-    "mjobctl" = mjobctl::main, "Cancel, hold, release, start or prioritise jobs";
+    "mjobctl" = mjobctl::main, "Cancel, hold, start, suspend, requeue or prioritise jobs";
+    "schedctl" = schedctl::main, "Stop or resume scheduling";
 };

@@ -10,24 +10,24 @@ use torsion_proto::{
 };
 
 use crate::commands::shared::console::{Console, LOCAL_ERROR, Outcome, Stop};
+use crate::commands::shared::json::Json;
 
 pub type Out<'a> = &'a mut dyn Write;
 
-#[derive(clap::Args, Clone, Copy)]
+#[derive(clap::Args)]
 pub struct Format {
-    /// Print JSON
-    #[arg(long)]
-    pub json: bool,
+    #[command(flatten)]
+    json: Json,
 }
 
 impl Format {
     pub fn print<T: Serialize>(
-        self,
+        &self,
         console: &mut Console,
         answer: &T,
         as_text: impl FnOnce(Out, &T) -> io::Result<()>,
     ) -> Outcome {
-        if !self.json {
+        if !self.json.is_wanted() {
             return Ok(as_text(&mut console.out, answer)?);
         }
         serde_json::to_writer(&mut console.out, answer).map_err(io::Error::from)?;
@@ -49,7 +49,11 @@ pub fn decode<T: DeserializeOwned>(json: &[u8]) -> Outcome<T> {
 }
 
 pub fn steer(kind: steer::Kind) -> Outcome<Done> {
-    Client::from_environment().change(change::Kind::Steer(Steer { kind: Some(kind) })).map_err(stop)
+    change(change::Kind::Steer(Steer { kind: Some(kind) }))
+}
+
+pub fn change(kind: change::Kind) -> Outcome<Done> {
+    Client::from_environment().change(kind).map_err(stop)
 }
 
 fn stop(error: client::Error) -> Stop {
