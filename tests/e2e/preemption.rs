@@ -26,8 +26,10 @@ fn preempting_by(method: &str, nodes: u32, slots: u32) -> Cluster {
     cluster_under(&format!("PREEMPTPOLICY {method}\n{CLASSES}"), nodes, slots)
 }
 
+/// A shell whose child was stopped between vfork and exec shows D.
 fn is_stopped(pid: Pid) -> bool {
-    fs::read_to_string(format!("/proc/{pid}/stat")).unwrap().contains(") T ")
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    stat.contains(") T ") || stat.contains(") D ")
 }
 
 #[track_caller]
@@ -63,7 +65,7 @@ fn a_suspended_job_is_never_forgotten_however_short_its_preemptor() {
     let victim = cluster.wait_at("a");
     let queued = cluster.qsub(&format!("-q background {whole}"), "true");
     let mut expected = vec![first.clone()];
-    for script in ["true", &format!("grep -q 'T (stopped)' /proc/{victim}/status"), "true"] {
+    for script in ["true", &format!("grep -q '^State:.[TD]' /proc/{victim}/status"), "true"] {
         let short = cluster.qsub("-q high -l nodes=1:ppn=8,walltime=15:00", script);
         assert_eq!(cluster.finish(&short), Some(0));
         // The commit that ends the preemptor resumes the victim.
@@ -81,7 +83,7 @@ fn a_suspended_job_is_never_forgotten_however_short_its_preemptor() {
 fn a_preemption_ends_well_whichever_daemon_dies_at_whichever_step() {
     let cluster = preempting_by("SUSPEND", 2, 1);
     let (first, pids) =
-        two_node_job(&cluster, "-q background -l nodes=2,walltime=1:00:00 -o first");
+        two_node_job(&cluster, "-q background -l nodes=n1+n2,walltime=1:00:00 -o first");
     let queued = cluster.qsub("-q background -l walltime=1:00:00", "true");
     let mut expected = vec![first.clone()];
     for (round, daemon) in ["server", "n1", "n2"].into_iter().enumerate() {
@@ -180,7 +182,11 @@ fn lent_cores_go_only_to_jobs_that_end_in_time_and_stopped_time_is_not_charged()
     assert_eq!([&victim, &long].map(|job| cluster.state(job)), ["R", "Q"]);
     cluster.release("victim");
     assert_eq!([&victim, &long].map(|job| cluster.finish(job)), [Some(3), Some(0)]);
-    assert!(seconds("resources_used.walltime") + 2 <= seconds("comp_time") - seconds("start_time"));
+    let record = cluster.accounting().into_iter().find(|r| r.starts_with(&format!("E;{victim};")));
+    let field =
+        |name| record.as_ref()?.split(' ').find_map(|f| f.strip_prefix(name)?.parse::<u64>().ok());
+    let elapsed = field("end=").unwrap() - field("start=").unwrap();
+    assert!(seconds("resources_used.walltime") + 2 <= elapsed);
 }
 
 #[test]
@@ -213,7 +219,7 @@ fn each_qos_has_its_own_policy_and_a_job_that_cannot_be_rerun_is_never_destroyed
 #[test]
 fn victims_come_back_when_their_preemptor_is_deleted_before_it_starts() {
     let cluster = preempting_by("SUSPEND", 2, 1);
-    let (victim, pids) = two_node_job(&cluster, "-q background -l nodes=2");
+    let (victim, pids) = two_node_job(&cluster, "-q background -l nodes=n1+n2");
     kill(cluster.pid_of("n2"), Signal::SIGSTOP).unwrap();
     let short = cluster.qsub("-q short", "true");
     wait_until("the first node to stop it", || is_stopped(pids[0]));

@@ -10,7 +10,7 @@ use std::{
         atomic::{AtomicU64, Ordering},
     },
     thread,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime, UNIX_EPOCH},
 };
 
 use nix::{
@@ -18,13 +18,20 @@ use nix::{
     unistd::Pid,
 };
 use rustix::thread::{Gid, Uid, set_thread_gid, set_thread_uid};
-use torsion_tests::{Cluster, Outcome, User, wait_until};
+use torsion_tests::{Cluster, Outcome, User, wait_for, wait_until};
+
+const MAUI_PREEMPTION: &str = "PREEMPTPOLICY SUSPEND\nCLASSWEIGHT 1\n\
+    CLASSCFG[urgent] JOBFLAGS=PREEMPTOR PRIORITY=1000\nCLASSCFG[batch] JOBFLAGS=PREEMPTEE\n";
+const SLURM_PREEMPTION: &str = "PreemptType=preempt/partition_prio\nPreemptMode=SUSPEND,GANG\n\
+    PartitionName=urgent Nodes=ALL PriorityTier=2 OverSubscribe=FORCE:1 PreemptMode=OFF State=UP\n";
 
 #[derive(Debug, Clone, Copy)]
 pub struct Size {
     pub nodes: u32,
     /// On each.
     pub slots: u32,
+    /// Jobs in the queue `urgent` suspend those in `batch`.
+    pub preempts: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -75,7 +82,10 @@ impl System {
         Outcome::of(Command::new("chmod").arg("-t").arg(cluster.work())).ok();
         match self {
             Self::Torsion => {
-                cluster.start(&format!("--nodes {} --np {}", size.nodes, size.slots));
+                let policy = if size.preempts { "--sched-config maui.cfg" } else { "" };
+                cluster.write("maui.cfg", MAUI_PREEMPTION);
+                cluster.start(&format!("--nodes {} --np {} {policy}", size.nodes, size.slots));
+                cluster.qmgr("create queue urgent enabled=true, started=true");
                 let config = format!("$source_login_batch {}\n", shell == Shell::Login);
                 fs::write(cluster.dir().join("n1/mom_priv/config"), config).unwrap();
             }
@@ -158,7 +168,7 @@ impl Running {
             self.cluster.work().display()
         );
         self.cluster.write("timed.sh", script);
-        let Size { nodes, slots } = self.size;
+        let Size { nodes, slots, .. } = self.size;
         let line = match self.system {
             System::Torsion => format!("qsub -l nodes={nodes}:ppn={slots} timed.sh"),
             System::Slurm => format!("sbatch -N {nodes} --ntasks-per-node {slots} timed.sh"),
@@ -176,6 +186,29 @@ impl Running {
         let moments: Vec<f64> = moments.collect();
         assert_eq!(moments.len(), 2 * times as usize, "{command} failed");
         moments.chunks(2).map(|pair| pair[1] - pair[0]).collect()
+    }
+
+    /// Runs these lines with bash in the work directory. Returns when the command was started, in
+    /// seconds since the epoch.
+    pub fn submit_to(&self, queue: &str, lines: &str) -> f64 {
+        self.cluster.write(
+            "lines.sh",
+            format!("#!/bin/bash\ncd {}\n{lines}\n", self.cluster.work().display()),
+        );
+        let submit = if self.system == System::Torsion { "qsub -j oe -q" } else { "sbatch -p" };
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs_f64();
+        self.as_clients(1, || self.succeed(&format!("{submit} {queue} lines.sh")));
+        now
+    }
+
+    /// Waits for a line of a file to which jobs add `$EPOCHREALTIME`.
+    pub fn moment(&self, file: &str, line: usize) -> f64 {
+        let path = self.cluster.work().join(file);
+        wait_for(file, || fs::read_to_string(&path).ok()?.lines().nth(line)?.parse().ok())
+    }
+
+    pub fn delete_all(&self) {
+        self.succeed(if self.system == System::Torsion { "qdel all" } else { "scancel -p batch" });
     }
 
     fn slot_count(&self) -> u32 {
@@ -261,7 +294,7 @@ impl Running {
             .replace("@SLOTS@", &self.size.slots.to_string())
             .replace("@NODES@", &self.size.nodes.to_string())
             .replace("@LAST_PORT@", &(17000 + self.size.nodes).to_string());
-        fs::write(&conf, text).unwrap();
+        fs::write(&conf, text + if self.size.preempts { SLURM_PREEMPTION } else { "" }).unwrap();
         let shell = |line: &str| {
             let mut command = Command::new("sh");
             command

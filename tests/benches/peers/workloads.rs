@@ -18,8 +18,9 @@ const CLIENTS: u64 = 4;
 const FARMED_TASKS: u64 = 10_000;
 /// About a minute's worth; the figure is a rate.
 const FARMED_BY_SLURM: u64 = 4000;
-const ONE_NODE: Size = Size { nodes: 1, slots: 512 };
-const MANY_NODES: Size = Size { nodes: 16, slots: 1 };
+const ONE_NODE: Size = Size { nodes: 1, slots: 512, preempts: false };
+const MANY_NODES: Size = Size { nodes: 16, slots: 1, preempts: false };
+const ONE_CORE: Size = Size { nodes: 1, slots: 1, preempts: true };
 
 pub struct Figure {
     pub name: &'static str,
@@ -36,7 +37,7 @@ const fn figure(name: &'static str, more_is_better: bool, target: Target) -> Fig
     Figure { name, more_is_better, target }
 }
 
-pub const FIGURES: [Figure; 11] = [
+pub const FIGURES: [Figure; 13] = [
     figure("Submit to running, idle cluster (ms)", false, Target::TimesSlurm(100.0)),
     figure("2,000 separate jobs from 4 clients (jobs/s)", true, Target::TimesSlurm(10.0)),
     figure("One array of 2,000 (tasks/s)", true, Target::TimesSlurm(25.0)),
@@ -48,19 +49,22 @@ pub const FIGURES: [Figure; 11] = [
     figure("The array, under a login shell (tasks/s)", true, Target::PercentOfBare(75.0)),
     figure("In a job: `true` on each of 16 nodes (ms)", false, Target::TimesSlurm(2.0)),
     figure("In a job: 10,000 farmed tasks (tasks/s)", true, Target::TimesSlurm(2.0)),
+    figure("Preemption: submit to the preemptor's start (ms)", false, Target::TimesSlurm(10.0)),
+    figure("Preemption: its end to the victim's resumption (ms)", false, Target::TimesSlurm(10.0)),
 ];
 
 /// Gives the figures of some consecutive rows, from one fresh cluster.
 type Workload = fn(System, &mut Leftovers) -> Vec<Option<f64>>;
 type Leftovers = Vec<Arc<Cluster>>;
 
-const WORKLOADS: [(Range<usize>, Workload); 6] = [
+const WORKLOADS: [(Range<usize>, Workload); 7] = [
     (0..3, running_jobs),
     (3..4, one_client),
     (4..7, held_jobs),
     (7..9, login_shells),
     (9..10, wide_launch),
     (10..11, farm),
+    (11..13, preemption),
 ];
 
 /// A value for each of `FIGURES`, or at least for those that are wanted.
@@ -121,6 +125,37 @@ fn farm(system: System, leftovers: &mut Leftovers) -> Vec<Option<f64>> {
     let seconds = running.time_in_job(&running.farm(tasks), 1)[0];
     assert_eq!(fs::metadata(running.progress_file()).unwrap().len(), tasks);
     vec![Some(tasks as f64 / seconds)]
+}
+
+/// The preemptor runs for long enough that Slurm, which pauses between SIGTSTP and SIGSTOP, has
+/// finished suspending before it has to resume.
+fn preemption(system: System, leftovers: &mut Leftovers) -> Vec<Option<f64>> {
+    if system == System::None {
+        return vec![None, None];
+    }
+    let running = system.start(ONE_CORE, Shell::Direct, leftovers);
+    let note = |moment: &str| format!("echo $EPOCHREALTIME >>{moment}");
+    running.submit_to(
+        "batch",
+        &format!(
+            "trap '{}' CONT; {}\nsleep 999 & while kill -0 $!; do wait; done",
+            note("resumed"),
+            note("victim")
+        ),
+    );
+    running.moment("victim", 0);
+    let samples: Vec<_> = (0..5)
+        .map(|round| {
+            thread::sleep(Duration::from_millis(200));
+            let submitted = running
+                .submit_to("urgent", &format!("{}; sleep 3; {}", note("began"), note("ended")));
+            let [began, ended, resumed] =
+                ["began", "ended", "resumed"].map(|name| running.moment(name, round));
+            [began - submitted, resumed - ended]
+        })
+        .collect();
+    running.delete_all();
+    [0, 1].map(|figure| median(samples.iter().map(|sample| sample[figure] * 1000.0))).into()
 }
 
 fn latency(running: &Running) -> Option<f64> {
