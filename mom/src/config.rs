@@ -176,7 +176,7 @@ impl Config {
     fn set(&mut self, key: &str, value: &str) -> Parsed<bool> {
         let Self { limits, health, checkpoints, .. } = self;
         match key {
-            "$pbsserver" => self.servers.extend(server_list(given(value)?)),
+            "$pbsserver" => self.servers.extend(host::server_list(given(value)?)),
             "$source_login_batch" => self.login_shell = flag(value)?,
             "$source_login_interactive" => self.interactive_login_shell = flag(value)?,
             "$job_starter" | "$jobstarter" => self.job_starter = Some(absolute(value)?),
@@ -309,13 +309,6 @@ fn check_interval(value: &str) -> Parsed<CheckInterval> {
         }
     }
     Ok(interval)
-}
-
-pub fn server_list(text: &str) -> impl Iterator<Item = String> {
-    items(text).map(|name| match name.contains(':') {
-        true => name.to_owned(),
-        false => format!("{name}:{}", torsion_proto::DEFAULT_PORT),
-    })
 }
 
 #[cfg(test)]

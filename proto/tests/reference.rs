@@ -46,6 +46,8 @@ fn limits() -> String {
         ("A name, such as a job's or an account's", size(limits::NAME_BYTES)),
         ("A queue's name", size(limits::QUEUE_NAME_BYTES)),
         ("One request", size(limits::MESSAGE_BYTES)),
+        ("A request, less its script", size(limits::REQUEST_BYTES)),
+        ("A job's dependencies", torsion_proto::attributes::MOST_DEPENDENCIES.to_string()),
         ("Members of an array", limits::ARRAY_MEMBERS.to_string()),
         ("Parts of a `nodes=` request", limits::REQUEST_PARTS.to_string()),
         ("Slots of a node", limits::NODE_SLOTS.to_string()),

@@ -114,7 +114,6 @@ impl Hub {
     }
 
     /// For checks of a caller, whose outcome shows nothing that a crash could undo.
-    #[allow(dead_code)]
     pub fn peek<T>(&self, look: impl FnOnce(&State) -> T) -> T {
         look(self.inner.lock().machine.state())
     }

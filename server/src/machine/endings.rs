@@ -17,6 +17,7 @@ use crate::{
 impl Machine {
     /// Takes stock of a run after news of one of its parts or nodes.
     pub(super) fn settle(&mut self, job: JobId) {
+        self.step.changed_jobs.push(job.number);
         self.sum_usage(job);
         self.enforce_memory(job);
         self.settle_suspension(job);
