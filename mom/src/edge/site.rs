@@ -45,14 +45,23 @@ impl SiteFiles {
     }
 
     pub fn current(&mut self) -> Arc<Site> {
-        let (home, stamp) = (&self.site.home, stamp(&self.site.home));
-        if std::mem::replace(&mut self.stamp, stamp) != stamp {
-            match read_config(home) {
-                Ok(config) => Arc::make_mut(&mut self.site).config = config,
-                Err(error) => tracing::error!("keeping the old configuration: {error:#}"),
-            }
+        if self.stamp != stamp(&self.site.home)
+            && let Err(error) = self.read_again()
+        {
+            tracing::error!("keeping the old configuration: {error:#}");
         }
         self.site.clone()
+    }
+
+    /// Without a look at the file.
+    pub fn last_read(&self) -> Arc<Site> {
+        self.site.clone()
+    }
+
+    pub fn read_again(&mut self) -> Result<()> {
+        self.stamp = stamp(&self.site.home);
+        Arc::make_mut(&mut self.site).config = read_config(&self.site.home)?;
+        Ok(())
     }
 
     pub fn servers(&self) -> Result<Vec<String>> {

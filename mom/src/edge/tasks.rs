@@ -1,7 +1,8 @@
-//! The socket on which a job's processes ask for tasks, and the carrying of shepherds' mail.
+//! The socket on which this node's processes call the MOM, and the carrying of shepherds' mail.
 
 use std::{io, time::Duration};
 
+use nix::unistd::geteuid;
 use procfs::process::Process;
 use tokio::{
     io::AsyncWriteExt,
@@ -13,11 +14,15 @@ use torsion_proto::{
     host::serving::{self, GREETING_LIMIT, Visitor},
     wire::{
         shepherd::{Delivered, command},
-        task::{Answer, Call, Mail, Request, answer, call, failure::Cause},
+        task::{
+            Answer, Call, Empty, Inspection, Login, Mail, Request, answer, call, failure::Cause,
+        },
+        tunnel::Errand,
     },
 };
 
-use super::{Inputs, sisters::Peers};
+use super::{Inputs, errands, logins, sisters::Peers};
+use crate::agent::Contact;
 
 /// A launcher may wait on one for each of a job's nodes.
 const CONNECTIONS_PER_USER: usize = 4096;
@@ -39,16 +44,37 @@ async fn attend(
     let answer = match seat {
         None => Cause::TryAgain.saying("too many connections"),
         Some(_) => {
-            let mut request: Request =
-                timeout(GREETING_LIMIT, frame::read_async(&mut stream)).await??;
-            match (admit(&request, who, &inputs).await, request.call.take()) {
-                (Ok((id, node)), Some(call)) => pass_on(id, node, call, &peers).await,
-                (Ok(_), None) => Cause::System.saying("an unknown call"),
-                (Err(refusal), _) => refusal,
+            let request = timeout(GREETING_LIMIT, frame::read_async(&mut stream)).await??;
+            match admit(request, who, &inputs).await {
+                Ok(Admitted::Call(id, node, call)) => pass_on(id, node, call, &peers).await,
+                Ok(Admitted::Terminal(id)) => {
+                    inputs.ask(move |mom| mom.terminals.offer(id, stream)).await;
+                    return Ok(());
+                }
+                Ok(Admitted::Login(login)) => logins::answer(login, &inputs).await,
+                Ok(Admitted::Errand(errand)) => return errands::run(errand, stream, &inputs).await,
+                Err(answer) => answer,
             }
         }
     };
     timeout(GREETING_LIMIT, stream.write_all(&frame::encode(&Answer::from(answer)))).await?
+}
+
+/// What the run's shepherd on this node says, if it answers.
+pub(super) async fn call_own(contact: &Contact, call: call::Kind, inputs: &Inputs) -> answer::Kind {
+    match inputs.ask(|mom| mom.peers.clone()).await {
+        Some(peers) => {
+            peers.route(contact.id, contact.team.own_node, Call { kind: Some(call) }).await
+        }
+        None => Cause::TryAgain.saying("the MOM is stopping"),
+    }
+}
+
+pub(super) async fn inspect(contact: &Contact, inputs: &Inputs) -> Option<Inspection> {
+    match call_own(contact, call::Kind::Inspect(Empty {}), inputs).await {
+        answer::Kind::Inspection(inspection) => Some(inspection),
+        _ => None,
+    }
 }
 
 /// A spawn is seen through from here: hydra asks for the answer only once its tasks have run, so
@@ -68,18 +94,32 @@ async fn pass_on(id: RunId, node: u32, call: Call, peers: &Peers) -> answer::Kin
     }
 }
 
-/// The run and the node that the request is for, if its sender may make it.
-async fn admit(
-    request: &Request,
-    who: UCred,
-    inputs: &Inputs,
-) -> Result<(RunId, u32), answer::Kind> {
+enum Admitted {
+    /// For this one of the run's nodes.
+    Call(RunId, u32, Call),
+    Terminal(RunId),
+    Login(Login),
+    Errand(Errand),
+}
+
+/// An error is the whole answer.
+async fn admit(request: Request, who: UCred, inputs: &Inputs) -> Result<Admitted, answer::Kind> {
     if request.protocol != PROTOCOL {
         return Err(Cause::System.saying(format!(
             "the caller speaks protocol {}, and this MOM {PROTOCOL}",
             request.protocol
         )));
     }
+    let is_trusted = who.uid() == 0 || who.uid() == geteuid().as_raw();
+    let kind = match request.call.and_then(|call| call.kind) {
+        None => return Err(Cause::System.saying("an unknown call")),
+        Some(call::Kind::Login(login)) if is_trusted => return Ok(Admitted::Login(login)),
+        Some(call::Kind::Errand(errand)) if is_trusted => return Ok(Admitted::Errand(errand)),
+        Some(call::Kind::Login(_) | call::Kind::Errand(_)) => {
+            return Err(Cause::Forbidden.saying("only root may ask this"));
+        }
+        Some(kind) => kind,
+    };
     let no_job = || Cause::NotFound.saying("the job is not running on this node");
     let Some((JobName::One(job), _)) = JobName::parse(&request.job_id) else {
         return Err(no_job());
@@ -89,19 +129,34 @@ async fn admit(
         Some((mom.pool.pid_of(contact.shepherd?)?, contact))
     });
     let (shepherd, contact) = found.await.flatten().ok_or_else(no_job)?;
-    let team = &contact.team;
-    match request.call.as_ref().and_then(|call| call.kind.as_ref()) {
-        Some(call::Kind::Adopt(_)) if who.uid() == team.uid || who.uid() == 0 => {
-            Ok((contact.id, team.own_node))
+    let (team, own_process) =
+        (&contact.team, who.pid().filter(|&pid| descends_from(pid, shepherd)));
+    let node = match kind {
+        // A pid from another namespace means nothing here, and all that a job sees in its own is its.
+        call::Kind::Adopt(_) if who.pid().is_none_or(is_in_another_namespace) => {
+            return Err(match own_process {
+                Some(_) => answer::Kind::Done(Empty {}),
+                None => Cause::Forbidden.saying("the caller is in another PID namespace"),
+            });
         }
-        Some(call::Kind::Adopt(_) | call::Kind::Mail(_)) => {
-            Err(Cause::Forbidden.saying("the job is another user's"))
+        call::Kind::Adopt(_) if who.uid() == team.uid || who.uid() == 0 => team.own_node,
+        call::Kind::Adopt(_) => return Err(Cause::Forbidden.saying("the job is another user's")),
+        call::Kind::Mail(_) | call::Kind::Inspect(_) | call::Kind::AdoptLogin(_) => {
+            return Err(Cause::Forbidden.saying("only a MOM may ask this"));
         }
-        _ if who.pid().is_some_and(|pid| descends_from(pid, shepherd)) => {
-            Ok((contact.id, request.node))
+        _ if own_process.is_none() => {
+            return Err(Cause::Forbidden.saying("only the job's own processes may ask this"));
         }
-        _ => Err(Cause::Forbidden.saying("only the job's own processes may ask this")),
-    }
+        call::Kind::OfferTerminal(_) => return Ok(Admitted::Terminal(contact.id)),
+        _ => request.node,
+    };
+    Ok(Admitted::Call(contact.id, node, Call { kind: Some(kind) }))
+}
+
+/// A process has one pid for each namespace from ours down to its own.
+fn is_in_another_namespace(pid: i32) -> bool {
+    let status = Process::new(pid).and_then(|process| process.status());
+    status.is_ok_and(|status| status.nspid.is_some_and(|pids| pids.len() > 1))
 }
 
 fn descends_from(pid: i32, ancestor: i32) -> bool {

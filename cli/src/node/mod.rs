@@ -1,0 +1,68 @@
+//! The commands that deal with a node rather than with the server.
+
+mod login;
+mod momctl;
+mod qpeek;
+mod reader;
+
+use std::{
+    io::{self, BufReader},
+    path::PathBuf,
+    time::Duration,
+};
+
+use clap::Args;
+pub use reader::main as read_output;
+use torsion_proto::{
+    PROTOCOL, frame,
+    host::{MomHome, socket},
+    wire::task::{Answer, Call, Request, answer, call},
+};
+
+use crate::{
+    Program,
+    commands::shared::console::{run, run_parsed},
+};
+
+pub const PROGRAMS: &[Program] = &[
+    Program {
+        name: "qpeek",
+        summary: "Show or follow a running job's output",
+        run: |a| run("qpeek", |c| qpeek::main(a, c)),
+    },
+    Program {
+        name: "momctl",
+        summary: "Diagnose and control a node's MOM",
+        run: |a| run_parsed("momctl", a, momctl::main),
+    },
+    Program {
+        name: "pbs_login",
+        summary: "For pam_exec: let only users with a job on this node log in",
+        run: |a| run_parsed("pbs_login", a, login::main),
+    },
+];
+
+const ANSWER_LIMIT: Duration = Duration::from_secs(60);
+
+#[derive(Args)]
+struct LocalMom {
+    /// The home of this host's MOM
+    #[arg(long, value_name = "DIR", default_value = MomHome::DEFAULT)]
+    home: PathBuf,
+}
+
+impl LocalMom {
+    fn call(&self, call: call::Kind) -> io::Result<answer::Kind> {
+        let stream = socket::connect(&MomHome::new(&self.home).socket())?;
+        let call = Some(Call { kind: Some(call) });
+        frame::write(&stream, &Request { protocol: PROTOCOL, call, ..Request::default() })?;
+        read_answer(BufReader::new(stream))
+    }
+}
+
+fn read_answer(
+    mut connection: BufReader<std::os::unix::net::UnixStream>,
+) -> io::Result<answer::Kind> {
+    connection.get_ref().set_read_timeout(Some(ANSWER_LIMIT))?;
+    frame::read::<Answer>(&mut connection)?.kind.ok_or(io::ErrorKind::InvalidData.into())
+}
