@@ -4,8 +4,10 @@ mod cluster;
 mod commands;
 mod daemons;
 mod maui;
+mod node;
 mod policy;
 mod tasks;
+mod terminal;
 
 use std::{env, ffi::OsString, path::Path, process::ExitCode};
 
@@ -18,7 +20,12 @@ pub struct Program {
 
 /// The programs that are installed as links to the binary.
 pub fn linked_programs() -> impl Iterator<Item = &'static Program> {
-    commands::PROGRAMS.iter().chain(maui::PROGRAMS).chain(tasks::PROGRAMS).chain(daemons::PROGRAMS)
+    commands::PROGRAMS
+        .iter()
+        .chain(maui::PROGRAMS)
+        .chain(tasks::PROGRAMS)
+        .chain(node::PROGRAMS)
+        .chain(daemons::PROGRAMS)
 }
 
 fn main() -> ExitCode {
@@ -27,6 +34,12 @@ fn main() -> ExitCode {
     if let Some(program) = linked_programs().find(|p| called_as.is_some_and(|name| name == p.name))
     {
         return (program.run)(arguments);
+    }
+    // What a node starts for itself.
+    match called_as.and_then(|name| name.to_str()) {
+        Some(terminal::SERVER) => return terminal::serve(arguments),
+        Some(torsion_proto::tunnel::READER) => return node::read_output(arguments),
+        _ => {}
     }
     let subcommands = || cluster::PROGRAMS.iter().chain(policy::PROGRAMS).chain(linked_programs());
     let first = arguments.get(1);

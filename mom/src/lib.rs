@@ -5,6 +5,7 @@ mod agent;
 mod config;
 mod edge;
 mod hardware;
+mod health;
 mod launch;
 mod moment;
 mod shepherd;

@@ -14,6 +14,7 @@ pub mod resources;
 pub mod silence;
 pub mod task;
 pub mod tls;
+pub mod tunnel;
 pub mod wire;
 
 /// In a job's environment: a directory of commands to keep on PATH, whatever the login profile does.

@@ -29,6 +29,12 @@ pub mod shepherd {
 pub mod task {
     tonic::include_proto!("torsion.task");
 }
+pub mod terminal {
+    tonic::include_proto!("torsion.terminal");
+}
+pub mod tunnel {
+    tonic::include_proto!("torsion.tunnel");
+}
 pub mod store {
     tonic::include_proto!("torsion.store");
 }

@@ -18,6 +18,7 @@ use torsion_proto::{
         membership::{self, Nothing, Petition, hosts_client::HostsClient, petition},
         node::{self, sisters_client::SistersClient},
         task,
+        tunnel::{self, open::Purpose},
     },
 };
 use torsion_tests::{Cluster, User, is_root, lacks};
@@ -134,6 +135,11 @@ fn requests() -> Vec<(Rank, Kind)> {
         petition::Kind::Revoke(_) => [(Manager, petition::Kind::Revoke(Default::default()))],
         petition::Kind::List(_) => [(Manager, petition::Kind::List(Nothing {}))],
     };
+    // A terminal is for no rank, only for the qsub that asked for it: see `interactive`.
+    let tunnels = vec![
+        (Owner, Purpose::Peek(tunnel::Peek { job: "0".into(), ..Default::default() })),
+        (Manager, Purpose::Errand(tunnel::Errand { node: "n1".into(), ..Default::default() })),
+    ];
     let inquiry =
         |subject: Subject| Kind::Inquiry(Inquiry { subject: subject.into(), ..Default::default() });
     rows! { Kind:
@@ -144,6 +150,7 @@ fn requests() -> Vec<(Rank, Kind)> {
         Kind::Await(_) => [(Reader, Kind::Await(Await { job: "0".into(), states: "R".into() }))],
         Kind::Trace(_) => [(User, Kind::Trace(Trace { job: "0".into() }))],
         Kind::Membership(_) => within(petitions, |kind| Kind::Membership(Petition { kind: Some(kind) })),
+        Kind::Tunnel(_) => within(tunnels, |purpose| Kind::Tunnel(tunnel::Open { purpose: Some(purpose) })),
         Kind::Shutdown(_) => [(Operator, Kind::Shutdown(Shutdown::default()))],
     }
 }
@@ -359,6 +366,10 @@ fn each_call_between_daemons_is_taken_only_with_a_certificate_that_fits_it() {
                     .await
                     .map(drop)
             }
+            "Nodes.Tunnel" => {
+                let unasked = tokio_stream::once(membership::Chunk { bytes: vec![0; 16].into() });
+                node::nodes_client::NodesClient::new(channel).tunnel(unasked).await.map(drop)
+            }
             "Hosts.Follow" => HostsClient::new(channel).follow(Nothing {}).await.map(drop),
             "Hosts.Relay" => {
                 let mut request = Call::new(tokio_stream::empty::<membership::Chunk>());
@@ -383,6 +394,7 @@ fn each_call_between_daemons_is_taken_only_with_a_certificate_that_fits_it() {
         ("Sisters.Relay", "n2", [true, false, false, false, false]),
         ("Hosts.Follow", "server", [true, true, true, false, false]),
         ("Hosts.Relay", "server", [true, true, true, false, false]),
+        ("Nodes.Tunnel", "server", [false; 5]),
         ("Nodes.Join", "server", [true, false, false, false, false]),
     ];
     for (method, daemon, expected) in rows {

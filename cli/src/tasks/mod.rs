@@ -4,7 +4,7 @@ mod crew;
 mod farm;
 pub mod library;
 mod pbsdsh;
-mod signals;
+pub mod signals;
 mod tmrsh;
 
 use std::{env, os::unix::ffi::OsStringExt};

@@ -10,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+pub use teams::Contact;
 use watch::Watch;
 
 use torsion_proto::{
@@ -116,6 +117,8 @@ impl Agent {
             Event::Order(order::Kind::Discard(discard)) => {
                 self.actions.push(Action::Discard(discard))
             }
+            // The edge answers it.
+            Event::Order(order::Kind::Summons(_)) => {}
             Event::Polled(id, roll, began) => self.polled(id, &roll, began),
             Event::Prepared(id, launch) => self.prepared(id, launch),
             Event::MetIdle(shepherd) => {

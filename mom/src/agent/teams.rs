@@ -39,6 +39,11 @@ impl Agent {
         })
     }
 
+    pub fn at_work(&self) -> Vec<Contact> {
+        let contacts = self.runs.keys().filter_map(|&id| self.contact(id));
+        contacts.filter(|contact| contact.shepherd.is_some()).collect()
+    }
+
     /// The job's run that is at work here.
     pub fn contact_for(&self, job: torsion_proto::JobId) -> Option<Contact> {
         let runs = self.runs.range(RunId { job, attempt: 0 }..=RunId { job, attempt: u32::MAX });

@@ -104,16 +104,19 @@ async fn converse(
     link.send_replace(Link::Up { channel: channel.clone() });
     tokio::select! {
         biased;
-        obeyed = obey(orders, inputs, node_timeout) => obeyed,
+        obeyed = obey(orders, channel.clone(), inputs, node_timeout) => obeyed,
         followed = membership.follow_revocations(channel) => followed,
     }
 }
 
 async fn obey(
     mut orders: Streaming<Order>,
+    channel: Channel,
     inputs: &Inputs,
     mut node_timeout: NodeTimeout,
 ) -> Result<()> {
+    // They end with the connection that they share.
+    let mut tunnels = tokio::task::JoinSet::new();
     while let Some(order) =
         timeout(node_timeout.interval() + patience(node_timeout), orders.message())
             .await
@@ -122,7 +125,15 @@ async fn obey(
         if let Some(order::Kind::Lease(lease)) = &order.kind {
             node_timeout = NodeTimeout(lease.node_timeout);
         }
-        order.kind.into_iter().for_each(|order| inputs.tell(Event::Order(order)));
+        match order.kind {
+            Some(order::Kind::Summons(summons)) => {
+                while tunnels.try_join_next().is_some() {}
+                let server = NodesClient::new(channel.clone());
+                tunnels.spawn(super::tunnels::answer(summons, server, inputs.clone()));
+            }
+            Some(order) => inputs.tell(Event::Order(order)),
+            None => {}
+        }
     }
     Ok(())
 }

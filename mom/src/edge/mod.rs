@@ -1,15 +1,18 @@
 //! The MOM's sockets, files and timers, around the agent.
 
+mod errands;
 mod factory;
 mod health;
 mod inputs;
 mod link;
+mod logins;
 mod membership;
 mod pool;
 mod relay;
 mod sisters;
 mod site;
 mod tasks;
+mod tunnels;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -69,6 +72,9 @@ struct Mom {
     polls: HashMap<RunId, AbortHandle>,
     next_heartbeat: Instant,
     uplink: Option<Uplink>,
+    health: health::Monitor,
+    terminals: tunnels::Terminals,
+    started: Moment,
     incarnation: String,
     mode: Mode,
 }
@@ -116,6 +122,9 @@ async fn serve(home: &MomHome, mode: Mode) -> Result<()> {
         polls: HashMap::new(),
         next_heartbeat: Instant::now(),
         uplink: None,
+        health: Default::default(),
+        terminals: Default::default(),
+        started: Moment::now(),
         incarnation: incarnation(home)?,
         mode,
     };
@@ -131,6 +140,9 @@ async fn serve(home: &MomHome, mode: Mode) -> Result<()> {
     };
     mom.perform(actions);
     let for_jobs = socket::listen_for_users(&home.socket()).context("cannot listen for jobs")?;
+    if mode == Mode::Serve {
+        tokio::spawn(health::watch(inputs.clone()));
+    }
     tokio::spawn(tasks::serve(for_jobs, inputs.clone(), peers.clone()));
     let server = link::start(servers, membership, inputs);
     relay::start(home, server, mom.accounts.clone())?;
@@ -173,7 +185,13 @@ impl Mom {
     fn perform(&mut self, actions: Vec<Action>) {
         for action in actions {
             match action {
-                Action::Report(state) => self.report(report::Kind::Run(state)),
+                Action::Report(state) => {
+                    if let Some(id) = state.id.filter(|_| state.end.is_some()) {
+                        self.terminals.forget(RunId::from(id).job);
+                        self.check_after_job();
+                    }
+                    self.report(report::Kind::Run(state))
+                }
                 Action::Command(shepherd, command) => self.pool.command(shepherd, command),
                 Action::Hire => self.pool.hire(),
                 Action::Dismiss(shepherd) => self.pool.dismiss(shepherd),
@@ -221,19 +239,22 @@ impl Mom {
 
     fn heartbeat(&mut self) {
         self.next_heartbeat = Instant::now() + self.agent.timeout().interval();
-        self.report(report::Kind::Health(health::measure(self.agent.timeout())));
+        let health = self.measure();
+        self.report(report::Kind::Health(health));
     }
 
     fn prepare(&mut self, id: RunId, start: Box<Start>) {
         let (site, accounts, inputs) =
             (self.site.current(), self.accounts.clone(), self.inputs.clone());
+        let clearance = self.clear_start(&site);
         tokio::spawn(async move {
-            let launch =
-                launch_for(*start, &site, &accounts).await.map_err(|(exit_status, why)| End {
+            let launch = launch_for(*start, &site, &accounts, clearance.await).await.map_err(
+                |(exit_status, why)| End {
                     exit_status,
                     comment: format!("Job cannot be started on node {}: {why}", site.node),
                     ..End::default()
-                });
+                },
+            );
             inputs.tell(Event::Prepared(id, launch.map(Box::new)));
         });
     }
@@ -246,7 +267,7 @@ impl Mom {
             name: site.node.clone(),
             incarnation: self.incarnation.clone(),
             runs: self.agent.runs().cloned().collect(),
-            health: Some(health::measure(self.agent.timeout())),
+            health: Some(self.measure()),
             port: site.port.into(),
             draining: self.mode == Mode::Drain,
         };
@@ -270,7 +291,11 @@ async fn launch_for(
     start: Start,
     site: &Site,
     accounts: &Accounts,
+    fault: Option<String>,
 ) -> Result<Launch, (i32, String)> {
+    if let Some(fault) = fault {
+        return Err((exit_status::RETRY, fault));
+    }
     let for_now = |error: std::io::Error| (exit_status::RETRY, error.to_string());
     let for_good = |why: String| (exit_status::START_FAILED, why);
     let account = accounts.find(Who::Name(start.user.clone())).await.map_err(for_now)?;

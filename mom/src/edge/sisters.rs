@@ -214,7 +214,7 @@ impl Sisters for Peers {
             .await?;
         let Relayed { node, call, .. } = request.into_inner();
         match call {
-            Some(Call { kind: Some(call::Kind::Adopt(_)) }) | None => {
+            Some(Call { kind: Some(call::Kind::Adopt(_) | call::Kind::AdoptLogin(_)) }) | None => {
                 Err(Status::invalid_argument("not a call to relay"))
             }
             Some(call) => Ok(Response::new(self.route(id, node, call).await.into())),

@@ -35,7 +35,6 @@ pub static PROCESSES: LazyLock<u32> = LazyLock::new(|| {
     pids.min(kernel::threads_max().unwrap_or(u32::MAX))
 });
 
-#[allow(dead_code)]
 pub fn describe(config: &Config) -> Hardware {
     let status = GPUS.iter().enumerate().map(|(index, gpu)| {
         let (uuid, name, megabytes) = (&gpu.uuid, &gpu.name, gpu.memory >> 20);

@@ -9,6 +9,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::{mpsc, oneshot, watch};
 use torsion_proto::{JobNumber, Timestamp, host, wire::node::Order};
 
+use super::tunnels::Tunnels;
 use crate::{
     accounting::Keeping,
     machine::{Machine, Step},
@@ -25,6 +26,7 @@ pub struct Hub {
     inner: Mutex<Inner>,
     work: Condvar,
     pub sessions: Mutex<HashMap<SessionId, Outbox>>,
+    pub tunnels: Tunnels,
     pub store: Reader,
     watched: Mutex<HashMap<JobNumber, watch::Sender<()>>>,
 }
@@ -78,6 +80,7 @@ impl Hub {
             inner: Mutex::new(inner),
             work: Condvar::new(),
             sessions: Mutex::default(),
+            tunnels: Tunnels::default(),
             store,
             watched: Mutex::default(),
         }

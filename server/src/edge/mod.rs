@@ -6,6 +6,7 @@ mod hub;
 mod members;
 mod moms;
 mod policy_file;
+mod tunnels;
 
 use std::sync::Arc;
 
@@ -75,6 +76,7 @@ pub fn run(home: &ServerHome) -> Result<()> {
             served = commands::serve(for_commands, service.clone()) => served,
             served = moms::serve(for_moms, service) => served,
             kept = members.keep_current() => kept,
+            called = tunnels::call_the_roll(&hub) => called,
             followed = policy_file.follow(&hub) => followed,
             signalled = stop_signal() => signalled,
         };

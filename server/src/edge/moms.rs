@@ -44,6 +44,7 @@ use torsion_scheduler::NodeId;
 use super::{
     commands::{self, Party, Share, relayed},
     hub::Hub,
+    tunnels,
 };
 use crate::state::SessionId;
 
@@ -102,7 +103,15 @@ impl Service {
 
 #[tonic::async_trait]
 impl Nodes for Service {
+    type TunnelStream = tunnels::Chunks;
     type JoinStream = ReceiverStream<Result<Order, Status>>;
+
+    async fn tunnel(
+        &self,
+        call: Request<Streaming<Chunk>>,
+    ) -> Result<Response<tunnels::Chunks>, Status> {
+        tunnels::take_call(&self.hub, &self.member(&call)?.name, call.into_inner()).await
+    }
 
     async fn join(
         &self,

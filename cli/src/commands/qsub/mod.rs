@@ -94,6 +94,15 @@ pub fn main(words: Vec<OsString>, console: &mut Console) -> Outcome {
     })?;
     done.notices.iter().for_each(|notice| console.notice(notice));
 
+    if is_interactive {
+        let forwards_x11 = options.last(Effect::Display).is_some();
+        let attach = crate::terminal::Attach {
+            command,
+            forwards_x11,
+            xauth: around.site.xauth.unwrap_or_else(|| "xauth".into()),
+        };
+        return crate::terminal::attach(client, &done.job_id, attach, console);
+    }
     if options.last(Effect::Silent).is_none() {
         writeln!(console.out, "{}", done.job_id)?;
     }

@@ -23,8 +23,23 @@ impl Crew {
     pub fn take_call(&mut self, Call { id, call }: Call, job: &mut Surroundings) {
         let done = |outcome: io::Result<()>| outcome.map(|()| Answer::Done(Empty {}));
         let answer = match call.and_then(|call| call.kind) {
+            Some(Kind::Inspect(_)) => Ok(Answer::Inspection(task::Inspection {
+                output_paths: (job.outputs.iter())
+                    .map(|output| {
+                        output
+                            .location(&job.workplace.home)
+                            .into_os_string()
+                            .into_encoded_bytes()
+                            .into()
+                    })
+                    .collect(),
+                is_suspended: job.is_frozen,
+                is_ending: !job.is_running,
+            })),
             _ if job.is_frozen => Ok(Cause::TryAgain.saying("the job is frozen")),
-            None => Ok(Cause::System.saying("an unknown call")),
+            None | Some(Kind::OfferTerminal(_) | Kind::Login(_) | Kind::Errand(_)) => {
+                Ok(Cause::System.saying("an unknown call"))
+            }
             Some(call @ (Kind::AwaitNews(_) | Kind::Read(_) | Kind::AwaitFarm(_))) => {
                 let (until, lost_before) = (Moment::now() + LONGEST_HOLD, self.lost.len());
                 return self.held.push(HeldCall { id, call, until, lost_before });
@@ -54,7 +69,12 @@ impl Crew {
             Some(Kind::Adopt(pid)) if job.is_running => {
                 done(job.workplace.adopt(Pid::from_raw(pid), Some(job.launch.team().uid)))
             }
-            Some(Kind::Adopt(_)) => Ok(Cause::NotFound.saying("the job is ending")),
+            Some(Kind::AdoptLogin(pid)) if job.is_running => {
+                done(job.workplace.adopt(Pid::from_raw(pid), None))
+            }
+            Some(Kind::Adopt(_) | Kind::AdoptLogin(_)) => {
+                Ok(Cause::NotFound.saying("the job is ending"))
+            }
             Some(Kind::Mail(mail)) => Ok(self.take_mail(mail, job)),
         };
         let answer = answer.unwrap_or_else(|error| {

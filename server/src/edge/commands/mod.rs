@@ -58,6 +58,7 @@ async fn dispatch(connection: &mut Connection, caller: Caller, kind: request::Ki
             Ok(reply::Kind::Statuses(Statuses { statuses }))
         }
         request::Kind::ListJobs(request) => listing::answer(connection, caller, request).await,
+        request::Kind::Tunnel(open) => super::tunnels::answer(connection, caller, open).await,
         request::Kind::Inquiry(request) => inquiry::answer(connection, caller, request).await,
         request::Kind::Await(request) => follow::await_state(connection, caller, request).await,
         request::Kind::Trace(request) => follow::trace(connection, caller, request).await,
