@@ -41,9 +41,9 @@ fn describe(out: Out, Node { state, report }: &Node, answer: &Nodes) -> io::Resu
     writeln!(out, "\n\nchecking node {}\n\nState: {:>9}", report.name, format!("{state:?}"))?;
     writeln!(out, "Configured Resources: {}", amount(report.capacity))?;
     writeln!(out, "Dedicated  Resources: {}", amount(report.capacity.minus(report.unused)))?;
-if report.lent_cores > 0 {
-writeln!(out, "Lent       Resources: PROCS: {}", report.lent_cores)?;
-}
+    if report.lent_cores > 0 {
+        writeln!(out, "Lent       Resources: PROCS: {}", report.lent_cores)?;
+    }
     writeln!(out, "Generic    Resources: {}", generic(&report.resources))?;
     if let Some(load) = report.load {
         writeln!(

@@ -9,10 +9,7 @@ use torsion_proto::{
 };
 
 use super::Mode;
-use crate::{
-    config::{self, Config},
-    launch::Site,
-};
+use crate::{config::Config, launch::Site};
 
 pub struct SiteFiles {
     site: Arc<Site>,
@@ -70,7 +67,7 @@ impl SiteFiles {
             return Ok(config.servers.clone());
         }
         let servers: Vec<_> =
-            config::server_list(&files::read_optional(&home.server_name())?.unwrap_or_default())
+            host::server_list(&files::read_optional(&home.server_name())?.unwrap_or_default())
                 .collect();
         ensure!(
             !servers.is_empty(),
