@@ -161,7 +161,8 @@ fn as_request(kind: change::Kind) -> Kind {
 
 fn held_job() -> change::Kind {
     let settings = vec![Setting::new("Hold_Types", "u")];
-    change::Kind::Submit(Submit { script: "true".into(), settings, ..Submit::default() })
+    let variables = vec![Variable::new("PBS_O_WORKDIR", "/tmp")];
+    change::Kind::Submit(Submit { script: "true".into(), settings, variables, ..Submit::default() })
 }
 
 /// Returns the first reply.
