@@ -153,7 +153,7 @@ fn a_manager_submits_for_another_user() {
     let (cluster, bob) = (Cluster::up(1, 1), User::bob());
     let qsub = |user: &str| format!("echo 'id -un' | qsub -P {user} -o who");
     cluster.sh(&qsub(&bob.name)).fails(159, "only a manager");
-    cluster.admin(&qsub("no-such-user")).fails(177, "no user is named");
+    cluster.admin(&qsub("no-such-user")).fails(2, "no user no-such-user");
     assert_eq!(cluster.finish(&cluster.admin(&qsub(&bob.name)).ok()), Some(0));
     assert_eq!(cluster.read("who").trim(), bob.name);
     cluster

@@ -82,7 +82,7 @@ table! {
         UseJobsSubdirs = "use_jobs_subdirs", Kind::Flag, Manager, NO_EFFECT;
         MailSubject = "mail_subject_fmt", Kind::Text, Manager, "The subject of mail, with `%i` for the job's id and so on; by default `PBS JOB %i`";
         MailBody = "mail_body_fmt", Kind::Text, Manager, "The same for its body";
-        NpDefault = "np_default", Kind::Number(1, NODE_SLOTS as i64), Manager, "The `np` of nodes that have none of their own";
+        NpDefault = "np_default", Kind::Number(1, NODE_SLOTS as i64), Manager, "The `np` of nodes that are created, or listed in the nodes file, without one";
         CloneBatchSize = "clone_batch_size", Kind::COUNT, Manager, NO_EFFECT;
         CloneBatchDelay = "clone_batch_delay", Kind::COUNT, Manager, NO_EFFECT;
         JobStartTimeout = "job_start_timeout", Kind::COUNT, Manager, NO_EFFECT;

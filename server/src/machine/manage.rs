@@ -71,6 +71,9 @@ impl Machine {
             for attribute in nodes_file::ATTRIBUTES {
                 node.settings.unset(attribute);
             }
+            if let Some(slots) = self.state.server.get(ServerAttribute::NpDefault) {
+                node.settings.set(NodeAttribute::Slots, slots.clone());
+            }
             line.settings
                 .iter()
                 .for_each(|(attribute, value)| node.settings.set(attribute, value.clone()));

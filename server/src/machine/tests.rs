@@ -1,5 +1,6 @@
 //! The state machine on a simulated clock, for what real processes cannot easily be made to do.
 
+mod alterations;
 mod dependencies;
 mod policy;
 
