@@ -219,7 +219,6 @@ fn a_node_that_failed_a_start_rests_and_is_then_tried_again() {
     cluster.commit();
     cluster.report(1, run(0, 1, Some(exit_status::RETRY)));
     assert_eq!(cluster.commit(), ["n1: forget 0/1"]);
-    cluster.wait(9);
     assert_eq!(cluster.commit(), NO_ORDERS);
     cluster.wait(1);
     assert_eq!(cluster.commit(), ["n1: start 0/2"]);

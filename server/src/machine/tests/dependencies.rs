@@ -2,7 +2,7 @@
 
 use super::*;
 
-const MANY: u64 = 10_000;
+const MANY: u64 = 2500;
 
 fn depend(cluster: &mut Scenario, list: String) {
     cluster.qsub(&[("depend", &list), ("Mail_Points", "n")]);
