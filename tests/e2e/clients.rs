@@ -141,7 +141,7 @@ fn what_each_tool_passes_to_qsub_runs_as_it_means() {
     let server = cluster.sh("qstat -B -f | sed -n 's/^Server: //p'").ok();
     let submit = |&[tool, command, directives, printed, file]: &[&'static str; 5]| {
         let directives: String = directives.split('|').map(|d| format!("\n#PBS {d}\n")).collect();
-        let body = "echo $PBS_NP $PBS_JOBNAME $A $([ $PWD = $PBS_O_WORKDIR ] && echo here)";
+        let body = "echo ${OMP_NUM_THREADS:-$PBS_NP} $PBS_JOBNAME $A $([ $PWD = $PBS_O_WORKDIR ] && echo here)";
         let script = format!("#!/usr/bin/env bash\n{directives}{body}\n");
         cluster.write("job.sh", script.replace("SERVER", &server));
         let outcome = cluster.sh(&command.replace("SERVER", &server));

@@ -187,6 +187,7 @@ fn a_mistake_gets_one_line_with_its_place_and_cause() {
         ("-l nodes=0", 27, "syntax"),
         ("-l nodes=9", 190, "nodes"),
         ("-l walltime=2:00:00", 190, "walltime"),
+        ("-l nodes=2,procs=2", 2, "not both"),
         ("-q nosuch", 172, "Unknown queue"),
         ("-W depends=afterok:1", 154, "did you mean depend?"),
         ("-W depend=afterok:99", 208, "Invalid Job Dependency"),
@@ -229,8 +230,9 @@ fn a_part_of_nodes_outside_it_is_named_wherever_it_stands() {
 fn a_request_in_a_neighbouring_spelling_is_honoured_or_refused_with_the_right_one() {
     let cluster = Cluster::up(1, 4);
     for request in ["-l select=1:ncpus=4:mem=20mb", "-L tasks=1:lprocs=4:memory=20mb"] {
-        let job = cluster.qsub(&format!("{request} -o cores"), "echo $PBS_NP");
-        assert_eq!((cluster.finish(&job), cluster.read("cores")), (Some(0), "4\n".into()));
+        let job = cluster.qsub(request, "true");
+        assert_eq!(cluster.finish(&job), Some(0));
+        assert_eq!(cluster.attribute(&job, "exec_host").unwrap(), "n1/0-3");
         assert_eq!(cluster.attribute(&job, "Resource_List.mem").unwrap(), "20mb");
     }
     for (request, advice) in [

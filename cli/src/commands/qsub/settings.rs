@@ -180,7 +180,12 @@ fn resources(given: &Given) -> Outcome<Vec<Setting>> {
         }
         _ => Some(Err(not_a_pair(given, &resource))),
     };
-    pairs(given)?.filter_map(setting).collect()
+    let settings: Vec<Setting> = pairs(given)?.filter_map(setting).try_collect()?;
+    let has = |resource| settings.iter().any(|setting| setting.resource == resource);
+    match has("nodes") && has("procs") {
+        true => Err(given.illegal("give either nodes or procs, not both")),
+        false => Ok(settings),
+    }
 }
 
 pub fn starts_in_work_directory(options: &Options) -> bool {
