@@ -55,6 +55,8 @@ struct MomOptions {
     drain: bool,
     #[arg(long = torsion_mom::FACTORY_FLAG, hide = true)]
     factory: bool,
+    #[arg(long = torsion_mom::INIT_FLAG, hide = true)]
+    init: bool,
 }
 
 fn server(arguments: Vec<OsString>) -> ExitCode {
@@ -70,9 +72,12 @@ fn server(arguments: Vec<OsString>) -> ExitCode {
 }
 
 fn mom(arguments: Vec<OsString>) -> ExitCode {
-    let MomOptions { common, drain, factory } = MomOptions::parse_from(arguments);
+    let MomOptions { common, drain, factory, init } = MomOptions::parse_from(arguments);
     conclude(MOM, || {
         let home = MomHome::new(std::path::absolute(common.home)?);
+        if init {
+            return torsion_mom::run_init();
+        }
         if factory {
             return torsion_mom::run_factory(&home);
         }

@@ -2,6 +2,7 @@
 //! `shepherd`: a small process that outlives the MOM.
 
 mod agent;
+mod checkpoint;
 mod config;
 mod edge;
 mod hardware;
@@ -13,5 +14,6 @@ mod sys;
 mod tree;
 mod trusted;
 
+pub use checkpoint::init::{FLAG as INIT_FLAG, run as run_init};
 pub use edge::{Mode, run};
 pub use shepherd::factory::{FLAG as FACTORY_FLAG, run as run_factory};

@@ -1,6 +1,7 @@
 //! The MOM's decisions: which shepherd gets which run, and what the server is told. Events go in
 //! and actions come out; there is no I/O here.
 
+mod draining;
 mod teams;
 mod watch;
 
@@ -73,7 +74,10 @@ pub struct Agent {
     ready: VecDeque<RunId>,
     idle: Vec<ShepherdId>,
     is_hiring: bool,
-    is_draining: bool,
+    /// Set once it is shutting down: how its runs are ended.
+    drain: Option<Stop>,
+    /// Those that are left running for now, and at how many reviews in a row they were idle.
+    spared: BTreeMap<RunId, u32>,
     timeout: NodeTimeout,
     /// When the server's last lease runs out.
     freeze_at: Moment,
@@ -90,6 +94,8 @@ struct Run {
     watch: Watch,
     /// One that came before the run had a shepherd.
     course: Option<Course>,
+    /// Its latest course is a step of a dump or a restore.
+    is_in_steps: bool,
 }
 
 #[derive(Default)]
@@ -144,21 +150,6 @@ impl Agent {
         std::mem::take(&mut self.actions)
     }
 
-    /// Stops every run, and declines new ones.
-    pub fn drain(&mut self, kill_delay: u32, reason: &str) -> Vec<Action> {
-        self.is_draining = true;
-        for id in self.runs.keys().copied().collect::<Vec<_>>() {
-            self.stop(Stop {
-                id: Some(id.into()),
-                kill_delay,
-                reason: reason.into(),
-                is_abandoned: true,
-                ..Stop::default()
-            });
-        }
-        std::mem::take(&mut self.actions)
-    }
-
     pub fn runs(&self) -> impl Iterator<Item = &RunState> {
         self.runs.values().map(|run| &run.state)
     }
@@ -169,7 +160,7 @@ impl Agent {
         };
         let state = RunState { id: start.id, ..RunState::default() };
         self.runs.insert(id, Run { state, own_node: start.own_node, ..Run::default() });
-        match self.is_draining {
+        match self.drain.is_some() {
             true => self.never_began(id, "the node was shutting down".into()),
             false => self.actions.push(Action::Prepare(id, start)),
         }
@@ -202,6 +193,8 @@ impl Agent {
                 self.never_began(id, stop.reason);
             }
             Some(&Place::With(shepherd)) => {
+                // Its other nodes may be shutting down too, and be gone before they are asked.
+                let stop = Stop { is_abandoned: stop.is_abandoned || self.drain.is_some(), ..stop };
                 self.actions.push(Action::Command(shepherd, command::Kind::Stop(stop)))
             }
             Some(Place::Over(_)) | None => {}
@@ -210,6 +203,7 @@ impl Agent {
 
     fn set_course(&mut self, course: Course) {
         let Some(run) = course.id.and_then(|id| self.runs.get_mut(&id.into())) else { return };
+        run.is_in_steps = course.step.is_some();
         match run.place {
             Place::With(shepherd) => {
                 self.actions.push(Action::Command(shepherd, command::Kind::Course(course)))
@@ -326,7 +320,7 @@ impl Agent {
                 self.actions.extend(commands.map(|command| Action::Command(shepherd, command)));
             }
         }
-        if self.idle.is_empty() && !self.is_hiring && !self.is_draining {
+        if self.idle.is_empty() && !self.is_hiring && self.drain.is_none() {
             self.is_hiring = true;
             self.actions.push(Action::Hire);
         }

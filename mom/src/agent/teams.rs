@@ -84,8 +84,9 @@ impl Agent {
 
     /// In place of any poll that is planned or under way.
     pub(super) fn poll(&mut self, id: RunId, after: Duration) {
+        let is_cut_short = self.is_cut_short(id);
         let Some(run) =
-            self.runs.get_mut(&id).filter(|run| run.state.end.is_none() && !self.is_draining)
+            self.runs.get_mut(&id).filter(|run| run.state.end.is_none() && !is_cut_short)
         else {
             return;
         };

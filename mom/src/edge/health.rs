@@ -61,6 +61,7 @@ impl Mom {
             node_timeout: self.agent.timeout().0,
             hardware: Some(hardware::describe(&self.site.last_read().config)),
             fitness: Some(self.health.reported.clone()),
+            checkpoints: Some(self.images.ability.clone()),
             ..Health::default()
         }
     }

@@ -3,6 +3,7 @@
 mod errands;
 mod factory;
 mod health;
+mod images;
 mod inputs;
 mod link;
 mod logins;
@@ -65,6 +66,7 @@ pub enum Mode {
 struct Mom {
     agent: Agent,
     pool: Pool,
+    images: images::Images,
     site: SiteFiles,
     accounts: Arc<Accounts>,
     inputs: Inputs,
@@ -115,6 +117,7 @@ async fn serve(home: &MomHome, mode: Mode) -> Result<()> {
     let mut mom = Mom {
         agent: Agent::default(),
         pool,
+        images: images::Images::default(),
         site,
         accounts: Arc::default(),
         inputs: inputs.clone(),
@@ -129,6 +132,7 @@ async fn serve(home: &MomHome, mode: Mode) -> Result<()> {
         mode,
     };
 
+    mom.probe_at_start().await;
     // The server starts again any run that the first message does not list, so that message waits
     // until every shepherd has been heard.
     for event in mom.pool.recover().await? {
@@ -149,6 +153,7 @@ async fn serve(home: &MomHome, mode: Mode) -> Result<()> {
     let mut sisters = tokio::spawn(peers.serve(for_sisters));
 
     let mut tidying = time::interval_at(Instant::now() + TIDY_INTERVAL, TIDY_INTERVAL);
+    let mut sparing = time::interval_at(Instant::now() + DRAIN_PATIENCE, DRAIN_PATIENCE);
     let patience = time::sleep(DRAIN_PATIENCE);
     tokio::pin!(patience, stop);
     while mode == Mode::Serve || !mom.is_drained(patience.is_elapsed()) {
@@ -161,12 +166,17 @@ async fn serve(home: &MomHome, mode: Mode) -> Result<()> {
             () = time::sleep_until(mom.next_heartbeat) => mom.heartbeat(),
             _ = tidying.tick() => {
                 mom.peers.close_idle();
+                mom.probe_again();
                 mom.pool.drop_abandoned_calls();
                 mom.polls.retain(|_, poll| !poll.is_finished());
                 mom.handle(Event::Quiet);
             }
             served = &mut sisters => return served?,
             () = &mut patience, if mode == Mode::Drain && !patience.is_elapsed() => {}
+            _ = sparing.tick(), if mode == Mode::Drain => {
+                let actions = mom.agent.review_spared(mom.uplink.as_ref().is_some_and(|up| !up.is_closed()));
+                mom.perform(actions);
+            }
             () = &mut stop => break,
         }
     }
@@ -197,7 +207,7 @@ impl Mom {
                 Action::Dismiss(shepherd) => self.pool.dismiss(shepherd),
                 Action::Prepare(id, start) => self.prepare(id, start),
                 Action::Heartbeat => self.heartbeat(),
-                Action::Discard(_) => {}
+                Action::Discard(order) => self.discard(order),
                 Action::Poll { id, team, request, after } => {
                     let (peers, inputs) = (self.peers.clone(), self.inputs.clone());
                     let poll = tokio::spawn(async move {
@@ -223,9 +233,10 @@ impl Mom {
         if let Some(state) = notice.run {
             self.handle(Event::Noticed(shepherd, state));
         }
-        // A node that is draining keeps what it would have passed on.
-        for outgoing in notice.outgoing.into_iter().filter(|_| self.mode == Mode::Serve) {
-            if let (Some(id), Some(mail)) = (outgoing.id, outgoing.mail) {
+        for outgoing in notice.outgoing {
+            // A node that is draining keeps what it would have passed on.
+            let id = outgoing.id.filter(|&id| !self.agent.is_cut_short(id.into()));
+            if let (Some(id), Some(mail)) = (id, outgoing.mail) {
                 tokio::spawn(tasks::carry(
                     id.into(),
                     outgoing.node,
@@ -272,6 +283,7 @@ impl Mom {
             draining: self.mode == Mode::Drain,
         };
         self.report(report::Kind::Hello(hello));
+        self.list_images();
     }
 
     /// What is lost for want of a server is made up for by the next greeting.

@@ -41,11 +41,15 @@ impl Environment {
         shell: &str,
         [node_file, live_node_file]: [&str; 2],
         cookie: &str,
+        is_enclosed: bool,
     ) -> Self {
         let mut environment = Self(BTreeMap::new());
         environment.set("PATH", DEFAULT_PATH);
         let rsh = site.bin_directory().map_or("pbs_tmrsh".into(), |bin| format!("{bin}/pbs_tmrsh"));
-        let for_mpi = mpi::variables(&rsh, node_file, start);
+        let mut for_mpi = mpi::variables(&rsh, node_file, start);
+        if is_enclosed {
+            mpi::prepare_for_checkpoints(&mut for_mpi, cookie);
+        }
         for_mpi.iter().for_each(|(name, value)| environment.set(name, value));
         environment.0.extend(
             site.variables.iter().map(|(name, value)| (name.clone().into(), value.clone().into())),

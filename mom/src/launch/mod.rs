@@ -15,12 +15,16 @@ use torsion_proto::{
     host::{self, MomHome, accounts::Account},
     wire::{
         batch::Variable,
+        checkpoint::Setup,
         node::{Start, start::Host},
         shepherd::{Hooks, Launch, Team, launch},
     },
 };
 
-use crate::config::Config;
+use crate::{
+    checkpoint::{self, probe},
+    config::Config,
+};
 
 /// This node, as its jobs find it.
 #[derive(Debug, Clone)]
@@ -57,6 +61,11 @@ impl Site {
         // A job on one node cannot outlive the loss of one.
         let live_node_file =
             if start.hosts.len() > 1 { format!("{node_file}.live") } else { node_file.clone() };
+        let is_restored = start.checkpoints.as_ref().is_some_and(|plan| plan.origin.is_some());
+        let checkpoints = start.checkpoints.clone().map(|plan| Setup {
+            plan: Some(plan),
+            ..probe::setup(&self.config.checkpoints, &self.home)
+        });
         let environment = Environment::of_job(
             self,
             &start,
@@ -64,6 +73,7 @@ impl Site {
             &shell,
             [&node_file, &live_node_file],
             &cookie,
+            checkpoint::is_enclosed(checkpoints.as_ref()),
         );
 
         let is_first = start.own_node == 0;
@@ -104,6 +114,7 @@ impl Site {
         };
         Ok(Launch {
             terminal,
+            checkpoints,
             bounds: Some(bounds::of(self, &start)),
             hooks: Some(self.hooks(&start)),
             temporary_directory: self.temporary_directory(id),
@@ -135,7 +146,8 @@ impl Site {
             kill_delay: start.kill_delay,
             live_node_file,
             resources: start.resources,
-            earlier: start.earlier,
+            // An image has all of the output up to it, so nothing is added to an earlier copy.
+            earlier: if is_restored { String::new() } else { start.earlier },
             freeze_at: None,
             abandon_at: None,
             team: Some(Team {
@@ -145,6 +157,7 @@ impl Site {
                 on_node_failure: start.on_node_failure,
                 uid: account.uid,
                 cookie,
+                is_saved_on_shutdown: start.checkpoints.is_some_and(|plan| plan.on_shutdown),
             }),
         })
     }

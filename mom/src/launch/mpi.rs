@@ -2,13 +2,17 @@
 //!
 //! They replace ssh and name the hosts, but choose no launcher, so an MPI with tm support uses that.
 
-use std::{collections::BTreeMap, net::SocketAddr};
+use std::{collections::BTreeMap, net::SocketAddr, ops::Range};
 
 use torsion_proto::wire::node::{Start, start::Host};
+
+use crate::checkpoint::TEMPORARY_MOUNT;
 
 /// Differs from node to node, so a task must not inherit it from the process that asked for it.
 pub const SCRATCH_VARIABLE: &str = "OMPI_MCA_orte_top_session_dir";
 
+/// Above those of most services, and below Torque's.
+const OWN_PORTS: Range<u16> = 10_000..15_000;
 const PRRTE_HOST_FILE: &str = "PRTE_MCA_prte_default_hostfile";
 const PRRTE_SLOTS: &str = "PRTE_MCA_prte_set_default_slots";
 
@@ -28,6 +32,21 @@ pub fn variables(rsh: &str, node_file: &str, start: &Start) -> BTreeMap<&'static
         ("HYDRA_LAUNCHER_EXEC", rsh),
     ];
     owned(anywhere).chain(on_one_machine(start).into_iter().flatten()).collect()
+}
+
+/// For a job that CRIU may dump. `cookie` is random, and in hexadecimal.
+pub fn prepare_for_checkpoints(variables: &mut BTreeMap<&'static str, String>, cookie: &str) {
+    // Other jobs' ranks listen from 1024 up, and would take its ports while it is away.
+    let chance = cookie.get(..4).and_then(|digits| u16::from_str_radix(digits, 16).ok());
+    let port = (OWN_PORTS.start + chance.unwrap_or(0) % OWN_PORTS.len() as u16).to_string();
+    variables.extend(owned([
+        ("OMPI_MCA_btl_tcp_port_min_v4", port.as_str()),
+        ("OMPI_MCA_btl_tcp_port_min_v6", &port),
+        // A node may wait long for the others, with its packets held back.
+        ("OMPI_MCA_oob_tcp_keepalive_time", "0"),
+        ("UCX_TCP_KEEPIDLE", "inf"),
+    ]));
+    variables.entry(SCRATCH_VARIABLE).and_modify(|path| *path = format!("{TEMPORARY_MOUNT}/ompi"));
 }
 
 /// If the job's nodes are all this machine, as under `torsion up`.

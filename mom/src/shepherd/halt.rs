@@ -21,6 +21,8 @@ pub struct Reasons {
     pub is_suspended: bool,
     /// Its lease has run out, so another run may be at work.
     pub is_cut_off: bool,
+    /// The steps of a dump or a restore work the freezer themselves, and must not be disturbed.
+    pub is_checkpointing: bool,
 }
 
 #[derive(Default)]
@@ -55,6 +57,9 @@ impl Halt {
             return;
         }
         *self = Self { reasons, has_sent_stop: self.has_sent_stop, ..Self::default() };
+        if reasons.is_checkpointing {
+            return self.is_reached = true;
+        }
         if self.is_on() {
             return self.look(workplace);
         }
@@ -62,6 +67,11 @@ impl Halt {
             workplace.processes().signal(Signal::SIGCONT);
         }
         workplace.set_frozen(false);
+    }
+
+    /// Another has stopped its processes, which then need SIGCONT as if we had.
+    pub fn expect_stopped(&mut self) {
+        self.has_sent_stop = true;
     }
 
     pub fn advance(&mut self, workplace: &Workplace) {

@@ -5,7 +5,7 @@
 //! Once the server has a job's end, its shepherd and cgroup serve the next one, which keeps a fork
 //! and several file system operations off the path of every start.
 
-mod cgroup;
+pub mod cgroup;
 mod copies;
 mod crew;
 pub mod factory;
@@ -56,6 +56,7 @@ use torsion_proto::{
 use workplace::Workplace;
 
 use crate::{
+    checkpoint::Enclosure,
     moment::Moment,
     sys::{self, SingleThreaded},
 };
@@ -172,6 +173,7 @@ impl Shepherd {
         let watched = [socket, self.child_exits.as_fd()]
             .into_iter()
             .chain(alarm)
+            .chain(self.workplace.spawner.enclosure.as_ref().map(Enclosure::exits))
             .chain(self.job.iter().flat_map(Job::pipes));
         let mut watched: Vec<_> = watched.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         let wait = match (self.job.as_ref().and_then(Job::deadline), &self.mom) {

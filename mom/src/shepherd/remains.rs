@@ -18,6 +18,7 @@ use torsion_proto::{
 };
 
 use super::{ShepherdId, cgroup, job_files::JobFiles, output, record, scratch};
+use crate::checkpoint::lock;
 
 /// Returns the ended run in the shepherd's record. A run that had not ended can no longer be
 /// watched or tell its exit status, so it is ended here; this blocks until it is.
@@ -26,6 +27,11 @@ pub fn collect(home: &MomHome, id: ShepherdId) -> Option<RunState> {
     let mut run = record.run.clone();
     if let Some(run) = run.as_mut().filter(|run| run.end.is_none()) {
         kill_survivors(&record);
+        if record.is_enclosed
+            && let Err(error) = lock::remove(id)
+        {
+            tracing::error!("cannot remove a job's network lock: {error:#}");
+        }
         remove_temporary_directory(&record);
         for file in &record.files {
             let _ = fs::remove_file(file);

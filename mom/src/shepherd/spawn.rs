@@ -31,7 +31,10 @@ use torsion_proto::{
 };
 
 use super::{bounds, cgroup::Confinement, log::Log, output::Output};
-use crate::sys::{self, SingleThreaded};
+use crate::{
+    checkpoint::{self, Enclosure, TEMPORARY_MOUNT},
+    sys::{self, SingleThreaded},
+};
 
 /// What a child says before it becomes the job, or instead.
 pub enum Word {
@@ -47,7 +50,9 @@ const CANNOT_OPEN: u8 = b'c';
 const FAILED: u8 = b'f';
 
 pub struct Spawner {
-    alone: SingleThreaded,
+    pub alone: SingleThreaded,
+    /// Where the job's own processes go, if it may be dumped.
+    pub enclosure: Option<Enclosure>,
     is_root: bool,
     hearing: OwnedFd,
     speaking: OwnedFd,
@@ -57,7 +62,7 @@ impl Spawner {
     pub fn new(alone: SingleThreaded) -> io::Result<Self> {
         let (hearing, speaking) =
             socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)?;
-        Ok(Self { alone, is_root: Uid::effective().is_root(), hearing, speaking })
+        Ok(Self { alone, enclosure: None, is_root: Uid::effective().is_root(), hearing, speaking })
     }
 
     /// `preamble` goes to its files first. With a `refusal`, that follows and nothing runs.
@@ -69,7 +74,7 @@ impl Spawner {
         confinement: &Confinement,
     ) -> io::Result<Pid> {
         // Built before the fork, where allocating copies no pages.
-        let environment = environment(&launch.environment)?;
+        let environment = self.environment(&launch.environment)?;
         self.as_owner(launch, Some(confinement), None, || {
             if !outputs.is_empty() {
                 self.connect_streams(launch, outputs)?;
@@ -130,6 +135,31 @@ impl Spawner {
         self.do_errand(work)
     }
 
+    /// A first process of the job with the MOM's own rights.
+    pub fn roots_job(
+        &self,
+        confinement: &Confinement,
+        exec: impl FnOnce() -> io::Error,
+    ) -> io::Result<Pid> {
+        let complain =
+            |error: io::Error| self.say(&[&[FAILED], error.to_string().as_bytes()].concat(), &[]);
+        if let ForkResult::Parent { child } = self.fork(Some(confinement), &complain)? {
+            return Ok(child);
+        }
+        let _ = (unistd::setsid(), SigSet::empty().thread_set_mask());
+        complain(exec());
+        sys::exit_now(exit_status::NO_SHELL)
+    }
+
+    /// For a child with the owner's rights, where no shell will open the job's files.
+    pub fn open_streams(&self, launch: &Launch, outputs: &[Output]) -> io::Result<()> {
+        let own = umask(Mode::from_bits_truncate(launch.umask));
+        let opened =
+            if outputs.is_empty() { Ok(()) } else { self.connect_streams(launch, outputs) };
+        umask(own);
+        opened
+    }
+
     fn do_errand(&self, work: impl FnOnce() -> Result<(), (i32, io::Error)>) -> ! {
         // Or the MOM would not see the shepherd die.
         sys::close_inherited_descriptors(self.alone);
@@ -146,7 +176,7 @@ impl Spawner {
         streams: [BorrowedFd; 2],
         confinement: &Confinement,
     ) -> io::Result<Pid> {
-        let environment = environment(&task.environment)?;
+        let environment = self.environment(&task.environment)?;
         let arguments: Vec<_> = task
             .arguments
             .iter()
@@ -202,6 +232,36 @@ impl Spawner {
         log: Option<&Log>,
         child: impl FnOnce() -> io::Result<Infallible>,
     ) -> io::Result<Pid> {
+        let complain = |error: io::Error| match log {
+            Some(log) => drop((log.connect(), writeln!(io::stderr(), "{error}"))),
+            None => self.say(&[&[FAILED], error.to_string().as_bytes()].concat(), &[]),
+        };
+        let fork = || self.fork(confinement, &complain);
+        let forked = match self.enclosure.as_ref().filter(|_| log.is_none()) {
+            Some(enclosure) => enclosure.fork(self.alone, &fork)?,
+            None => fork()?,
+        };
+        if let ForkResult::Parent { child } = forked {
+            return Ok(child);
+        }
+        let become_owner = || {
+            log.map(Log::connect).transpose()?;
+            self.become_owner(launch, log.is_none() && !launch.root_directory.is_empty())
+        };
+        let Err(error) = become_owner().and_then(|()| child());
+        match log {
+            Some(_) => drop(writeln!(io::stderr(), "{error}")),
+            None => complain(error),
+        }
+        sys::exit_now(exit_status::NO_SHELL)
+    }
+
+    /// A child that cannot enter the cgroups complains and exits.
+    pub fn fork(
+        &self,
+        confinement: Option<&Confinement>,
+        complain: &dyn Fn(io::Error),
+    ) -> io::Result<ForkResult> {
         let cgroup = confinement.and_then(|confinement| confinement.cgroup.as_ref());
         let (forked, still_to_enter) =
             match cgroup.map(|cgroup| self.alone.fork_into(cgroup.directory())) {
@@ -211,21 +271,26 @@ impl Spawner {
                 }
                 Some(forked) => (forked?, None),
             };
-        if let ForkResult::Parent { child } = forked {
-            return Ok(child);
-        }
-        let become_owner = || {
-            log.map(Log::connect).transpose()?;
+        let enter = || {
             still_to_enter.map(|cgroup| cgroup.take_in(Pid::from_raw(0))).transpose()?;
-            confinement.map(Confinement::enter_older).transpose()?;
-            self.become_owner(launch, log.is_none() && !launch.root_directory.is_empty())
+            confinement.map(Confinement::enter_older).transpose()
         };
-        let Err(error) = become_owner().and_then(|()| child());
-        match log {
-            Some(_) => drop(writeln!(io::stderr(), "{error}")),
-            None => self.say(&[&[FAILED], error.to_string().as_bytes()].concat(), &[]),
+        if forked.is_child()
+            && let Err(error) = enter()
+        {
+            complain(error);
+            sys::exit_now(exit_status::NO_SHELL)
         }
-        sys::exit_now(exit_status::NO_SHELL)
+        Ok(forked)
+    }
+
+    fn environment(&self, variables: &[Variable]) -> io::Result<Vec<CString>> {
+        let entries = variables.iter().map(|Variable { name, value }| {
+            let is_mounted = self.enclosure.is_some() && name == "TMPDIR";
+            let value = if is_mounted { TEMPORARY_MOUNT.as_bytes() } else { value };
+            CString::new([name, b"=".as_slice(), value].concat())
+        });
+        Ok(entries.collect::<Result<_, _>>()?)
     }
 
     fn become_owner(&self, launch: &Launch, will_change_root: bool) -> io::Result<()> {
@@ -272,7 +337,8 @@ impl Spawner {
     }
 
     fn connect_streams(&self, launch: &Launch, outputs: &[Output]) -> io::Result<()> {
-        let start = if launch.earlier.is_empty() { OFlag::O_TRUNC } else { OFlag::empty() };
+        let is_first_run = launch.earlier.is_empty() && !checkpoint::is_restored(launch);
+        let start = if is_first_run { OFlag::O_TRUNC } else { OFlag::empty() };
         // Without O_NONBLOCK, a FIFO with no reader would keep the job from ever starting.
         let flags = OFlag::O_WRONLY
             | OFlag::O_CREAT
@@ -321,7 +387,12 @@ fn become_job(launch: &Launch, environment: &[CString]) -> io::Result<Infallible
         // This very binary, even if an upgrade has replaced the file.
         return Ok(unistd::execve(c"/proc/self/exe", &c_strings(&launch.terminal)?, environment)?);
     }
-    let is_direct = !launch.login && !launch.has_starter && launch.root_directory.is_empty();
+    let run_exe =
+        launch.checkpoints.as_ref().map(|setup| &setup.run_exe).filter(|it| !it.is_empty());
+    let is_direct = run_exe.is_none()
+        && !launch.login
+        && !launch.has_starter
+        && launch.root_directory.is_empty();
     if let Some(script) = launch.script.as_ref().filter(|_| is_direct) {
         let arguments = c_strings([&script.path].into_iter().chain(&launch.arguments))?;
         // This fails for a script with no `#!` line, or a wrong one: the shell knows what to do.
@@ -331,6 +402,11 @@ fn become_job(launch: &Launch, environment: &[CString]) -> io::Result<Infallible
     input.write_all(&launch.shell_input)?;
     input.rewind()?;
     unistd::dup2_stdin(&input)?;
+    if let Some(run_exe) = run_exe {
+        let login = launch.login.then(|| "-l".into());
+        let words = c_strings([run_exe, &launch.shell].into_iter().chain(&login))?;
+        return Ok(unistd::execve(&words[0], &words, environment)?);
+    }
     let name = Path::new(&launch.shell).file_name().unwrap_or_default().to_string_lossy();
     let name = CString::new(format!("{}{name}", if launch.login { "-" } else { "" }))?;
     let Err(error) = unistd::execve(&CString::new(launch.shell.as_str())?, &[name], environment);
@@ -355,11 +431,6 @@ fn exec_on_path(arguments: &[CString], environment: &[CString]) -> Errno {
     found
         .and_then(|program| unistd::execvpe(&program, arguments, environment).err())
         .unwrap_or(Errno::ENOENT)
-}
-
-fn environment(variables: &[Variable]) -> io::Result<Vec<CString>> {
-    let entries = variables.iter().map(|v| CString::new([&v.name[..], b"=", &v.value].concat()));
-    Ok(entries.collect::<Result<_, _>>()?)
 }
 
 fn c_strings<'a>(words: impl IntoIterator<Item = &'a String>) -> io::Result<Vec<CString>> {

@@ -1,12 +1,15 @@
 //! What a shepherd keeps from one job to the next.
 
-use std::{io, time::Duration};
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
 
 use nix::sys::{
     signal::Signal,
     stat::{Mode, umask},
 };
-use nix::unistd::Pid;
+use nix::unistd::{ForkResult, Pid};
 use procfs::process::Process;
 use torsion_proto::{
     host::MomHome,
@@ -24,6 +27,7 @@ use super::{
 use crate::sys::SingleThreaded;
 
 pub struct Workplace {
+    pub id: ShepherdId,
     pub home: MomHome,
     pub spawner: Spawner,
     pub confinement: Confinement,
@@ -42,6 +46,7 @@ impl Workplace {
         umask(Mode::from_bits_truncate(0o022));
         let cgroups = cgroups.of_shepherd(home, id)?;
         Ok(Self {
+            id,
             home: home.clone(),
             spawner: Spawner::new(alone)?,
             // Before the cgroups, which are found by it if the shepherd dies.
@@ -107,6 +112,11 @@ impl Workplace {
     /// Makes the cgroups ready for a process of this job.
     pub fn confine(&mut self, launch: &Launch) -> io::Result<()> {
         self.confinement.apply(bounds(launch))
+    }
+
+    /// Into the job's cgroups, with the MOM's own rights.
+    pub fn fork(&self) -> io::Result<ForkResult> {
+        self.spawner.fork(Some(&self.confinement), &|error| drop(writeln!(io::stderr(), "{error}")))
     }
 
     pub fn cgroup(&self) -> Option<&Cgroup> {

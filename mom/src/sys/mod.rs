@@ -118,6 +118,33 @@ pub fn reap() -> Reaped {
     }
 }
 
+pub enum Exited {
+    /// `status` is the exit code, or 256 + the signal.
+    Child {
+        pid: Pid,
+        status: i32,
+    },
+    NoneYet,
+    NoneLeft,
+}
+
+/// Finds any one child that has exited, without waiting for it or reaping it.
+pub fn peek_at_exit() -> Exited {
+    let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WALL;
+    // SAFETY: `siginfo_t` is all integers, and `waitid` fills in the fields of SIGCHLD or none.
+    let (result, code, pid, status) = unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        let result = libc::waitid(libc::P_ALL, 0, &mut info, flags);
+        (result, info.si_code, info.si_pid(), info.si_status())
+    };
+    let base = if code == libc::CLD_EXITED { 0 } else { torsion_proto::exit_status::SIGNAL_BASE };
+    match (result, pid) {
+        (0, 0) => Exited::NoneYet,
+        (0, pid) => Exited::Child { pid: Pid::from_raw(pid), status: base + status },
+        _ => Exited::NoneLeft,
+    }
+}
+
 /// Takes one waiting message and up to two descriptors sent with it.
 pub fn receive(socket: BorrowedFd, buffer: &mut [u8]) -> nix::Result<(usize, Vec<OwnedFd>)> {
     let (mut space, mut slices) = (nix::cmsg_space!([RawFd; 2]), [IoSliceMut::new(buffer)]);

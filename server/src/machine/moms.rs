@@ -58,10 +58,7 @@ impl Machine {
             self.mom_run(id, session, state);
         }
         // After the orders to stop: a lease thaws what the node has frozen.
-        let mut health = hello.health.unwrap_or_default();
-        let imaged = health.checkpoints.as_mut().map(|ability| std::mem::take(&mut ability.jobs));
-        self.mom_health(id, session, health);
-        self.review_images(session, imaged.unwrap_or_default());
+        self.mom_health(id, session, hello.health.unwrap_or_default());
         for job in self.jobs_on(id) {
             self.catch_up(job, &hello.name, &hello.incarnation, &known);
         }
@@ -118,7 +115,9 @@ impl Machine {
         }
     }
 
-    pub fn mom_health(&mut self, id: NodeId, session: SessionId, health: Health) {
+    pub fn mom_health(&mut self, id: NodeId, session: SessionId, mut health: Health) {
+        let imaged = health.checkpoints.as_mut().map(|ability| std::mem::take(&mut ability.jobs));
+        self.review_images(session, imaged.unwrap_or_default());
         if !self.is_current(id, session) {
             return;
         }

@@ -130,6 +130,12 @@ impl Layout {
         self.unified.as_deref()
     }
 
+    /// Where the MOM and its shepherds are, under version 2.
+    pub fn daemons(&self) -> Option<PathBuf> {
+        let base = self.unified.as_ref()?;
+        Some(base.join(DAEMONS)).filter(|lower| lower.exists()).or_else(|| Some(base.clone()))
+    }
+
     pub fn older(&self) -> impl Iterator<Item = &Path> {
         let older = self.controllers.values().filter(|(version, _)| *version == Version::One);
         older.map(|(_, path)| path.as_path())

@@ -22,7 +22,9 @@ const PUBLISHED_BYTES: usize = 64 << 20;
 impl Crew {
     pub fn take_call(&mut self, Call { id, call }: Call, job: &mut Surroundings) {
         let done = |outcome: io::Result<()>| outcome.map(|()| Answer::Done(Empty {}));
-        let answer = match call.and_then(|call| call.kind) {
+        let call = call.and_then(|call| call.kind);
+        let can_wait = job.is_checkpointing && matches!(call, Some(Kind::Mail(_) | Kind::Spawn(_)));
+        let answer = match call {
             Some(Kind::Inspect(_)) => Ok(Answer::Inspection(task::Inspection {
                 output_paths: (job.outputs.iter())
                     .map(|output| {
@@ -36,7 +38,7 @@ impl Crew {
                 is_suspended: job.is_frozen,
                 is_ending: !job.is_running,
             })),
-            _ if job.is_frozen => Ok(Cause::TryAgain.saying("the job is frozen")),
+            _ if job.is_frozen && !can_wait => Ok(Cause::TryAgain.saying("the job is frozen")),
             None | Some(Kind::OfferTerminal(_) | Kind::Login(_) | Kind::Errand(_)) => {
                 Ok(Cause::System.saying("an unknown call"))
             }
@@ -88,11 +90,11 @@ impl Crew {
         self.answers.push(notice::Answer { id, answer: Some(answer.into()) });
     }
 
-    pub(super) fn answer_held_calls(&mut self) {
+    pub(super) fn answer_held_calls(&mut self, must_let_go: bool) {
         let now = Moment::now();
         for held in std::mem::take(&mut self.held) {
             let (answer, is_worth_sending) = self.look(&held);
-            match is_worth_sending || held.until <= now {
+            match is_worth_sending || must_let_go || held.until <= now {
                 true => {
                     self.answers.push(notice::Answer { id: held.id, answer: Some(answer.into()) })
                 }
@@ -146,7 +148,10 @@ impl Crew {
         })
     }
 
-    fn publish(&mut self, Publication { task, name, data }: Publication) -> io::Result<()> {
+    pub(super) fn publish(
+        &mut self,
+        Publication { task, name, data }: Publication,
+    ) -> io::Result<()> {
         // Some overhead for each, so that empty ones count too.
         let size = |name: &[u8], data: &[u8]| name.len() + data.len() + 256;
         let replaced = self.published.get(&(task, name.clone())).map_or(0, |old| size(&name, old));

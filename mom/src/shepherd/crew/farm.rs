@@ -6,6 +6,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use torsion_proto::{
     resources::{ProcRange, Request, Shape},
     wire::{
+        checkpoint::{
+            self,
+            farms::{Progress, Running},
+        },
         shepherd::Team,
         task::{Farm, FarmReport, Spawn, farm_report::Failed},
     },
@@ -30,22 +34,8 @@ pub struct Farms {
     spawned: u64,
 }
 
-struct Progress {
-    farm: Farm,
-    unfinished: usize,
-    is_cancelled: bool,
-    report: FarmReport,
-}
-
-struct Running {
-    farm: u64,
-    command: u32,
-    node: u32,
-    slot: u32,
-}
-
 impl Farms {
-    pub fn add(&mut self, farm: Farm, team: &Team, lost: &BTreeSet<u32>) {
+    fn learn_nodes(&mut self, team: &Team, lost: &BTreeSet<u32>) {
         if self.nodes.is_empty() {
             let slots = team.slots();
             for (node, host) in (0..).zip(&team.hosts) {
@@ -62,10 +52,14 @@ impl Farms {
                 );
             }
         }
+    }
+
+    pub fn add(&mut self, farm: Farm, team: &Team, lost: &BTreeSet<u32>) {
+        self.learn_nodes(team, lost);
         let (nonce, unfinished) = (farm.nonce, farm.commands.len());
         self.farms.entry(nonce).or_insert_with(|| {
             self.waiting.extend((0..unfinished as u32).map(|command| (nonce, command)));
-            Progress { farm, unfinished, is_cancelled: false, report: FarmReport::default() }
+            Progress { farm: Some(farm), unfinished: unfinished as u64, ..Progress::default() }
         });
     }
 
@@ -102,7 +96,7 @@ impl Farms {
         }
         self.spawned += 1;
         self.running.insert(self.spawned, Running { farm: nonce, command, node, slot });
-        let farm = &self.farms.get(&nonce)?.farm;
+        let farm = self.farms.get(&nonce)?.farm.as_ref()?;
         Some(Spawn {
             nonce: self.spawned,
             slot,
@@ -125,8 +119,8 @@ impl Farms {
         let Some(progress) = self.farms.get_mut(&farm) else { return };
         progress.unfinished -= 1;
         match status {
-            0 => progress.report.succeeded += 1,
-            _ => progress.report.failed.push(Failed { command, status, node }),
+            0 => progress.succeeded += 1,
+            _ => progress.failed.push(Failed { command, status, node }),
         }
     }
 
@@ -147,7 +141,7 @@ impl Farms {
             if progress.is_cancelled {
                 progress.unfinished -= 1;
             } else {
-                progress.report.repeated += 1;
+                progress.repeated += 1;
                 self.waiting.push_front((lost.farm, lost.command));
             }
         }
@@ -158,15 +152,35 @@ impl Farms {
         if cancel && !std::mem::replace(&mut progress.is_cancelled, true) {
             let before = self.waiting.len();
             self.waiting.retain(|&(farm, _)| farm != nonce);
-            progress.unfinished -= before - self.waiting.len();
+            progress.unfinished -= (before - self.waiting.len()) as u64;
         }
-        let FarmReport { succeeded, repeated, .. } = progress.report;
+        let Progress { succeeded, repeated, .. } = *progress;
         if progress.unfinished > 0 {
             return Some(FarmReport { succeeded, repeated, ..FarmReport::default() });
         }
-        progress.farm = Farm::default();
-        progress.report.failed.sort_by_key(|failed| failed.command);
-        Some(FarmReport { is_over: true, ..progress.report.clone() })
+        progress.farm = None;
+        progress.failed.sort_by_key(|failed| failed.command);
+        Some(FarmReport { is_over: true, succeeded, repeated, failed: progress.failed.clone() })
+    }
+
+    /// For an image, which is never taken once a node is lost.
+    pub fn save(&self) -> checkpoint::Farms {
+        let (waiting_farms, waiting_commands) = self.waiting.iter().copied().unzip();
+        let (farms, running) = (self.farms.clone(), self.running.clone());
+        checkpoint::Farms { farms, waiting_farms, waiting_commands, running, spawned: self.spawned }
+    }
+
+    pub fn load(saved: checkpoint::Farms, team: &Team) -> Self {
+        let checkpoint::Farms { farms, waiting_farms, waiting_commands, running, spawned } = saved;
+        let waiting = waiting_farms.into_iter().zip(waiting_commands).collect();
+        let mut loaded = Self { farms, waiting, running, spawned, ..Self::default() };
+        loaded.learn_nodes(team, &BTreeSet::new());
+        let busy: BTreeSet<u32> = loaded.running.values().map(|running| running.slot).collect();
+        loaded.free_slots.retain(|_, slots| {
+            slots.retain(|slot| !busy.contains(slot));
+            !slots.is_empty()
+        });
+        loaded
     }
 }
 
@@ -195,6 +209,8 @@ mod tests {
         farms.add(farm.clone(), &team, &BTreeSet::new());
         farms.add(farm, &team, &BTreeSet::new());
         assert_eq!(dealt(&mut farms), ["a on 0/0", "b on 1/1", "c on 1/2"]);
+        farms = Farms::load(farms.save(), &team);
+        assert!(!farms.has_work());
         farms.ended(3, 7);
         assert_eq!(dealt(&mut farms), ["d on 1/2"]);
         farms.ended(4, 0);

@@ -8,6 +8,7 @@ mod calls;
 mod farm;
 mod pipes;
 mod post;
+mod saving;
 mod spill;
 mod tasks;
 
@@ -49,6 +50,8 @@ pub struct Surroundings<'a> {
     /// Once the job is ending, no task starts.
     pub is_running: bool,
     pub is_frozen: bool,
+    /// Frozen for a dump or a restore. Mail and spawns are still taken, so that none is under way.
+    pub is_checkpointing: bool,
     pub shell: Option<Pid>,
     pub has_children: &'a mut bool,
 }
@@ -152,10 +155,15 @@ impl Crew {
     }
 
     pub fn exited(&mut self, pid: Pid, status: i32, job: &mut Surroundings) {
-        let letter = match self.tasks.exited(pid, status) {
-            None => return,
-            Some((task, Fate::Journal)) => letter::Kind::Obituary(Obituary { task, status }),
-            Some((_, Fate::Farm(nonce))) => letter::Kind::Farmed(letter::Farmed { nonce, status }),
+        if let Some((task, fate)) = self.tasks.exited(pid, status) {
+            self.announce_end(task, fate, status, job);
+        }
+    }
+
+    fn announce_end(&mut self, task: u32, fate: Fate, status: i32, job: &mut Surroundings) {
+        let letter = match fate {
+            Fate::Journal => letter::Kind::Obituary(Obituary { task, status }),
+            Fate::Farm(nonce) => letter::Kind::Farmed(letter::Farmed { nonce, status }),
         };
         // What it wrote goes ahead of the news of its end.
         self.forward_output(job);
@@ -167,13 +175,18 @@ impl Crew {
         if self.post.has_room(FIRST) || !job.is_running {
             self.forward_output(job);
         }
+        if job.is_running && !job.is_frozen {
+            for (task, fate, error) in self.tasks.start_waiting(job) {
+                self.give_up_task(task, fate, &error, job);
+            }
+        }
         self.farms.take_back_lost(Moment::now());
         while job.is_running && !job.is_frozen && self.farms.has_work() {
             for (node, spawn) in self.farms.deal() {
                 self.send(node, letter::Kind::Spawn(spawn), job);
             }
         }
-        self.answer_held_calls();
+        self.answer_held_calls(job.is_checkpointing);
     }
 
     pub fn tell(&mut self, notice: &mut Notice, is_new_mom: bool) {
@@ -228,18 +241,15 @@ impl Crew {
     }
 
     fn spawn_farmed(&mut self, spawn: Spawn, job: &mut Surroundings) {
-        let nonce = spawn.nonce;
-        if let Err(error) = self.tasks.spawn(spawn, Fate::Farm(nonce), job) {
-            self.send(
-                FIRST,
-                letter::Kind::Error(format!("PBS: cannot start a task: {error}\n").into()),
-                job,
-            );
-            self.send(
-                FIRST,
-                letter::Kind::Farmed(letter::Farmed { nonce, status: exit_status::NO_SHELL }),
-                job,
-            );
+        let fate = Fate::Farm(spawn.nonce);
+        if let Err(error) = self.tasks.spawn(spawn, fate, job) {
+            self.give_up_task(0, fate, &error, job);
         }
+    }
+
+    fn give_up_task(&mut self, task: u32, fate: Fate, error: &io::Error, job: &mut Surroundings) {
+        let complaint = format!("PBS: cannot start a task: {error}\n");
+        self.send(FIRST, letter::Kind::Error(complaint.into()), job);
+        self.announce_end(task, fate, exit_status::NO_SHELL, job);
     }
 }

@@ -3,7 +3,10 @@
 use std::{
     fs::File,
     io::{self, Read},
-    os::fd::{AsFd, BorrowedFd},
+    os::{
+        fd::{AsFd, BorrowedFd},
+        unix::fs::MetadataExt,
+    },
 };
 
 use bytes::Bytes;
@@ -35,6 +38,12 @@ pub fn open(launch: &Launch) -> io::Result<(Readers, [File; 2])> {
 impl Readers {
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.0.iter().flatten().map(AsFd::as_fd)
+    }
+
+    /// 0 for one that is closed.
+    pub fn inodes(&self) -> Vec<u64> {
+        let inode = |pipe: &Option<File>| Some(pipe.as_ref()?.metadata().ok()?.ino());
+        self.0.iter().map(|pipe| inode(pipe).unwrap_or(0)).collect()
     }
 
     /// What is waiting in each.

@@ -40,6 +40,10 @@ impl Post {
         self.outboxes.get(&node).is_none_or(|outbox| outbox.bytes < BATCH_BYTES)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.outboxes.values().all(|outbox| outbox.letters.is_empty())
+    }
+
     pub fn unsent(&self, node: u32) -> impl Iterator<Item = &letter::Kind> {
         self.outboxes.get(&node).into_iter().flat_map(|outbox| &outbox.letters)
     }

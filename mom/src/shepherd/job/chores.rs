@@ -52,7 +52,7 @@ pub struct Chores {
     pub preamble: Vec<Log>,
     /// Epilogues run only if it got as far as its prologues.
     pub owes_epilogues: bool,
-    staged: Vec<PathBuf>,
+    pub staged: Vec<PathBuf>,
     /// A stage-out failed, so nothing is removed.
     keeps_files: bool,
 }

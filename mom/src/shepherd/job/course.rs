@@ -4,6 +4,7 @@ use nix::sys::signal::Signal;
 use torsion_proto::wire::node::{Course, Poke};
 
 use super::{Job, Reasons, Stage, Workplace, bounds};
+use crate::checkpoint::Enclosure;
 
 /// These act on a job as a whole. Any other is meant for the script, and would kill the login shell
 /// around it, and so end the job, before the script could act on it.
@@ -38,19 +39,17 @@ impl Job {
     }
 
     /// Reports the latest course, once the job is on it.
-    pub(super) fn keep_course(&mut self, workplace: &Workplace) {
+    pub(super) fn keep_course(&mut self, workplace: &mut Workplace) {
+        let step = self.take_step(workplace);
         self.halt.advance(workplace);
         let is_reached = match self.stage {
             Stage::Running => self.halt.is_settled(),
             Stage::Preparing | Stage::Ending { .. } => !self.course.is_suspended,
             _ => true,
         };
-        if self.course_done != self.course.serial && is_reached {
+        if let Some(step) = step.filter(|_| self.course_done != self.course.serial && is_reached) {
             self.course_done = self.course.serial;
-            self.failure = match self.course.step {
-                Some(_) => "this node takes no checkpoints".into(),
-                None => String::new(),
-            };
+            self.failure = step.err().unwrap_or_default();
             self.has_news = true;
         }
     }
@@ -85,6 +84,7 @@ impl Job {
         let is_wrapper = self.launch.login || !self.launch.terminal.is_empty();
         workplace
             .processes()
+            .sparing(workplace.spawner.enclosure.as_ref().map(Enclosure::init))
             .sparing(self.shell.filter(|_| is_wrapper && !is_for_all))
             .send(signal);
     }

@@ -10,6 +10,7 @@ use torsion_proto::{
 
 use super::{Job, Reasons, Stage, Workplace, chores::Chore};
 use crate::{
+    checkpoint::Enclosure,
     moment::Moment,
     shepherd::{hooks::Occasion, scratch},
 };
@@ -70,9 +71,10 @@ impl Job {
 
     /// Asks its processes to end, or shortens the time that they have left for it.
     pub(super) fn terminate(&mut self, workplace: &mut Workplace, kill_delay: u32) {
-        // Another run may be at work by now, so this one does not get to run again.
-        let is_cut_off = self.halt.reasons().is_cut_off;
-        let kill_delay = if is_cut_off { 0 } else { kill_delay };
+        // Another run may be at work by now, or go on from an image, so this one runs no further.
+        let Reasons { is_cut_off, is_checkpointing, .. } = self.halt.reasons();
+        let stays_frozen = is_cut_off || is_checkpointing;
+        let kill_delay = if stays_frozen { 0 } else { kill_delay };
         let soon = Moment::now() + Duration::from_secs(kill_delay.into());
         if self.kill_delay.is_none_or(|earlier| kill_delay < earlier) {
             self.kill_delay = Some(kill_delay);
@@ -88,9 +90,13 @@ impl Job {
                 // An `epilogue.precancel` that is still at work ends with the job's processes.
                 self.chores.agenda.clear();
                 self.chores.current = None;
-                if (self.has_children || workplace.has_adopted()) && !is_cut_off {
+                if is_checkpointing {
+                    self.break_off_steps(workplace);
+                }
+                if (self.has_children || workplace.has_adopted()) && !stays_frozen {
                     self.meter.sample(workplace);
                     self.signal(self.stop_signal.unwrap_or(Signal::SIGTERM as i32), workplace);
+                    workplace.spawner.enclosure.iter().for_each(Enclosure::end_when_empty);
                     // A stopped process would not act on it.
                     workplace.processes().signal(Signal::SIGCONT);
                     self.set_halt(Reasons::default(), workplace);
@@ -121,6 +127,7 @@ impl Job {
             if self.unopened.is_some() {
                 self.verdict.get_or_insert(exit_status::TERMINATED);
             }
+            self.remove_lock(workplace);
             self.set_halt(Reasons::default(), workplace);
             self.meter.take_times(workplace, Duration::ZERO);
             self.meter.take_memory(workplace);
@@ -147,6 +154,9 @@ impl Job {
         let is_lost = self.verdict == Some(exit_status::LOST);
         let will_run_again = self.has_yielded
             || (is_lost && self.launch.team().on_node_failure() == OnNodeFailure::Requeue);
+        if will_run_again && self.checkpoints.has_image {
+            self.chores.staged.clear();
+        }
         if self.has_run && !will_run_again {
             self.chores.agenda.extend((0..self.launch.stage_out.len()).map(Chore::StageOut));
         }
@@ -160,7 +170,7 @@ impl Job {
         self.verdict = Some(exit_status::RETRY);
         self.comments.push(format!("a node could not start it: {error}"));
         self.outputs.iter_mut().for_each(|output| output.delivered(&workplace.home));
-        if self.has_had_chores {
+        if self.has_had_chores || self.has_children || self.halt.is_on() {
             (self.has_run, self.stage) = (false, Stage::Running);
             return self.terminate(workplace, 0);
         }

@@ -1,6 +1,7 @@
 //! One node's part of a run, from its files and first process to its delivered output. On the
 //! first node that part is the script; on a sister it is only a place for tasks.
 
+mod checkpoints;
 mod chores;
 mod contact;
 mod course;
@@ -9,6 +10,7 @@ mod limits;
 
 use std::{io, os::fd::BorrowedFd, os::unix::process::ExitStatusExt, process::ExitStatus};
 
+use checkpoints::Checkpoints;
 use chores::{Chore, Chores};
 use nix::unistd::Pid;
 use torsion_proto::{
@@ -34,6 +36,7 @@ use super::{
     workplace::Workplace,
 };
 use crate::{
+    checkpoint::{self, Enclosure},
     moment::Moment,
     sys::{self, Reaped},
 };
@@ -43,6 +46,7 @@ pub struct Job {
     outputs: Vec<Output>,
     crew: Crew,
     chores: Chores,
+    checkpoints: Checkpoints,
     meter: Meter,
     /// By the calendar.
     began_at: i64,
@@ -107,6 +111,7 @@ impl Job {
             crew: Crew::new(launch.team()),
             meter: Meter::start(workplace),
             chores: Chores::default(),
+            checkpoints: Checkpoints::default(),
             began_at: host::now(),
             holds_job: false,
             has_breached: false,
@@ -217,7 +222,7 @@ impl Job {
 
     /// Reaps, and does what is due.
     pub fn advance(&mut self, workplace: &mut Workplace, has_exits: bool, has_rung: bool) {
-        if has_exits {
+        if has_exits || workplace.spawner.enclosure.is_some() {
             self.reap(workplace);
         }
         self.with_crew(workplace, Crew::work);
@@ -256,6 +261,7 @@ impl Job {
             workplace,
             is_running: matches!(self.stage, Stage::Running),
             is_frozen: self.halt.is_on(),
+            is_checkpointing: self.halt.reasons().is_checkpointing,
             shell: self.shell,
             has_children: &mut self.has_children,
         };
@@ -308,6 +314,7 @@ impl Job {
             temporary_directory: self.launch.temporary_directory.clone(),
             uid: self.launch.team().uid,
             gid: self.launch.gid,
+            is_enclosed: self.is_enclosed(),
             ..Record::default()
         })
     }
@@ -327,7 +334,9 @@ impl Job {
         for stream in &self.launch.streams {
             self.outputs.push(Output::new(stream.clone(), &self.launch, &workplace.home)?);
         }
-        self.chores.agenda.extend((0..self.launch.stage_in.len()).map(Chore::StageIn));
+        if !checkpoint::is_restored(&self.launch) {
+            self.chores.agenda.extend((0..self.launch.stage_in.len()).map(Chore::StageIn));
+        }
         self.plan_hooks(Occasion::Start, workplace);
         self.has_had_chores = !self.chores.agenda.is_empty();
         Ok(())
@@ -360,10 +369,16 @@ impl Job {
         self.has_run = !is_refused;
         self.chores.owes_epilogues = true;
         self.has_news |= !is_first;
-        let started = confined.and_then(|()| match is_first {
-            true => self.spawn(workplace),
-            false => self.crew.open_pipes(&self.launch),
-        });
+        let is_restored = checkpoint::is_restored(&self.launch) && !is_refused;
+        if is_restored {
+            self.await_restore(workplace);
+        }
+        let started =
+            confined.and_then(|()| self.enclose(workplace)).and_then(|()| match is_first {
+                true if is_restored => Ok(()),
+                true => self.spawn(workplace),
+                false => self.crew.open_pipes(&self.launch),
+            });
         match started {
             Ok(()) => self.follow_course(workplace),
             Err(error) => self.give_back(workplace, &error),
@@ -406,6 +421,10 @@ impl Job {
     }
 
     fn reap(&mut self, workplace: &mut Workplace) {
+        let enclosed = workplace.spawner.enclosure.as_ref().map(Enclosure::take_exits);
+        for (pid, status) in enclosed.into_iter().flatten() {
+            self.exited(pid, status, workplace);
+        }
         loop {
             let (pid, status, cpu, peak_memory) = match sys::reap() {
                 Reaped::NoneYet => return,
@@ -416,18 +435,30 @@ impl Job {
                 errand.status = Some(status);
                 continue;
             }
+            if self.checkpoints.reaped(pid, status) {
+                continue;
+            }
             if let Stage::Running | Stage::Ending { .. } = self.stage {
                 self.meter.add_reaped(cpu, peak_memory);
-                if status.signal() == Some(nix::libc::SIGKILL) {
-                    self.look_for_kills(workplace);
-                }
             }
-            match self.shell.take_if(|shell| *shell == pid) {
-                Some(_) => self.shell_status = Some(number(status)),
-                None => self.with_crew(workplace, |crew, surroundings| {
-                    crew.exited(pid, number(status), surroundings)
-                }),
+            let closed = workplace.spawner.enclosure.take_if(|own| own.init() == pid);
+            for (pid, status) in
+                closed.map_or_else(|| vec![(pid, number(status))], Enclosure::close)
+            {
+                self.exited(pid, status, workplace);
             }
+        }
+    }
+
+    fn exited(&mut self, pid: Pid, status: i32, workplace: &mut Workplace) {
+        if matches!(self.stage, Stage::Running | Stage::Ending { .. })
+            && status == exit_status::SIGNAL_BASE + nix::libc::SIGKILL
+        {
+            self.look_for_kills(workplace);
+        }
+        match self.shell.take_if(|shell| *shell == pid) {
+            Some(_) => self.shell_status = Some(status),
+            None => self.with_crew(workplace, |crew, job| crew.exited(pid, status, job)),
         }
     }
 

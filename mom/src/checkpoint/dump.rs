@@ -1,0 +1,64 @@
+//! Writing one node's part of an image.
+
+use std::{fs, path::Path};
+
+use anyhow::{Result, bail};
+use nix::mount::{MntFlags, umount2};
+use torsion_proto::{
+    host,
+    wire::checkpoint::{Network, Part},
+};
+
+use super::{Enclosure, Subject, criu, enclosure, holdings, lock, scratch, sockets, wait_until};
+
+impl Subject<'_> {
+    pub fn freeze(&self, enclosure: &Enclosure) -> Result<()> {
+        // Until then it holds the shepherd's descriptors.
+        wait_until("a task does not get started", || !enclosure.is_starting_a_child())?;
+        self.tell_to_freeze()?;
+        let events = || fs::read_to_string(self.cgroup.join("cgroup.events")).unwrap_or_default();
+        wait_until("a process cannot be frozen", || events().contains("frozen 1"))?;
+        sockets::end_calls(&self.members(), &self.home.socket())
+    }
+
+    pub fn lock(&self, shepherd: impl std::fmt::Display) -> Result<Network> {
+        let network = sockets::survey_network(&self.members());
+        if !network.connections.is_empty() {
+            lock::set(shepherd, &network)?;
+        }
+        Ok(network)
+    }
+
+    /// `part` has what the shepherd knows. It leaves the caller among the job's mounts.
+    pub fn dump(&self, enclosure: &Enclosure, part: Part) -> Result<()> {
+        let members = self.members();
+        if let Some(guest) = members.iter().find(|&&pid| enclosure::pid_inside(pid).is_none()) {
+            bail!("process {guest} has joined it from outside");
+        }
+        host::raise_open_file_limit()?;
+        enclosure.visit()?;
+        self.shelf().put(|directory| {
+            // CRIU needs the node's /proc, and the job does not look while it is frozen.
+            enclosure::mount_proc()?;
+            let written = sockets::check_names(&members)
+                .and_then(|()| self.write(enclosure, part, directory));
+            umount2("/proc", MntFlags::MNT_DETACH)?;
+            written
+        })
+    }
+
+    fn write(&self, enclosure: &Enclosure, part: Part, directory: &Path) -> Result<Part> {
+        let files = holdings::survey(self, directory)?;
+        // Better to know now than when the job has been ended for the sake of this image.
+        holdings::check(self, &files)?;
+        criu::dump(self, enclosure.init(), directory, files.iter().flat_map(|file| &file.keys))?;
+        scratch::pack(self, directory)?;
+        Ok(Part {
+            files,
+            outputs: scratch::save_outputs(self, directory)?,
+            home: enclosure.home.to_string_lossy().into(),
+            exits_pipe: enclosure.exits_inode()?,
+            ..part
+        })
+    }
+}
