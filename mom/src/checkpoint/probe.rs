@@ -21,8 +21,9 @@ pub fn store_of(config: &Checkpoints, home: &MomHome) -> PathBuf {
 
 /// Without a plan. It looks at nothing but the programs' files, so it is quick.
 pub fn setup(config: &Checkpoints, home: &MomHome) -> Setup {
+    let shared_directories = config.remote_directories.iter().map(|path| text(path)).collect();
     match programs_for(config) {
-        Ok(setup) => Setup { store: text(&store_of(config, home)), ..setup },
+        Ok(setup) => Setup { store: text(&store_of(config, home)), shared_directories, ..setup },
         Err(error) => Setup { obstacle: format!("{error:#}"), ..Setup::default() },
     }
 }
@@ -64,7 +65,8 @@ fn try_out(setup: &Setup) -> Result<Ability> {
         programs::run(check.args(["check", "--no-default-config"]).stdout(Stdio::null()))?;
     }
     let shared_as = store::ready(Path::new(&setup.store))?;
-    Ok(Ability { method: Some(setup.method), shared_as, ..Ability::default() })
+    let shared_directories = setup.shared_directories.clone();
+    Ok(Ability { method: Some(setup.method), shared_as, shared_directories, ..Ability::default() })
 }
 
 fn text(path: &Path) -> String {

@@ -31,6 +31,7 @@ use super::{
 };
 
 const MANIFEST: &str = "manifest";
+const SEALED: &str = ".ckpt";
 /// Nodes that read the same id here share the directory.
 const ID: &str = ".id";
 /// A site's script may give a part's directory to the owner, who must then be able to reach it.
@@ -131,7 +132,7 @@ impl Shelf {
     }
 
     fn sealed_name(&self) -> String {
-        format!("{}.{}.ckpt", self.job_id, self.name)
+        format!("{}.{}{SEALED}", self.job_id, self.name)
     }
 
     fn keep_sealed(&self, draft: &Path) -> Result<()> {
@@ -214,16 +215,30 @@ pub fn discard(store: &Path, Discard { job_id, keep, through }: &Discard) -> Res
     }
     ready(store)?;
     let order = |image: &Image| (image.attempt, image.sequence);
-    let is_unwanted = |name: &String| match image_of(name) {
+    let is_unwanted = |name: &str| match image_of(name) {
         Some(image) => {
             !keep.contains(&image) && through.is_none_or(|last| order(&image) <= order(&last))
         }
         None => through.is_none(),
     };
-    for path in names_in(&directory).filter(is_unwanted).map(|name| directory.join(name)) {
+    for path in
+        names_in(&directory).filter(|name| is_unwanted(name)).map(|name| directory.join(name))
+    {
         if let Some(Elsewhere { path, owner: Some(owner) }) = read_elsewhere(&path) {
             // It is in the owner's hands, and may have been moved or protected.
-            let _ = act_as(&owner, || Ok(fs::remove_file(path)?));
+            let _ = act_as(&owner, || {
+                // Nodes that the job has left know of its other parts, but are not told.
+                let sealed_in = Path::new(&path).parent().context("it has no directory")?;
+                let is_own = |name: &String| {
+                    let part =
+                        name.strip_prefix(&format!("{job_id}.")).filter(|it| it.ends_with(SEALED));
+                    part.is_some_and(|part| image_of(part).is_some() && is_unwanted(part))
+                };
+                names_in(sealed_in)
+                    .filter(is_own)
+                    .for_each(|name| drop(fs::remove_file(sealed_in.join(name))));
+                Ok(())
+            });
         }
         match if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) } {
             // Nodes that share the directory all get this order.

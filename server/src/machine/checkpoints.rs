@@ -216,7 +216,10 @@ impl Machine {
             image,
             time: self.now,
             progress_millis: run.progress_before() + run.usage.wall_millis,
-            shared_as: link.map(|link| link.shares_images_as().into()).unwrap_or_default(),
+            shared_as: link
+                .zip(self.state.job_of(id))
+                .map(|(link, job)| link.shares_images_as(job).into())
+                .unwrap_or_default(),
         };
         let images = &mut run.past.get_or_insert_default().images;
         images.push(saved);
@@ -261,11 +264,9 @@ impl Machine {
     /// `jobs` are those of which a node that has just joined has images.
     pub(super) fn review_images(&mut self, session: SessionId, jobs: Vec<String>) {
         for job_id in jobs {
-            let id = self.state.parse_id(&job_id).ok().and_then(|name| match name {
-                JobName::One(id) => Some(id),
-                JobName::Array(_) => None,
-            });
-            let discard = match id.and_then(|id| self.state.run_of(id)) {
+            // Another cluster may keep its images in the same directory.
+            let Ok(JobName::One(id)) = self.state.parse_id(&job_id) else { continue };
+            let discard = match self.state.run_of(id) {
                 Some((entry, run)) if run.is_active() || entry.pending.contains(run.member()) => {
                     self.discard_order(run)
                 }

@@ -1,6 +1,7 @@
 //! The state machine on a simulated clock, for what real processes cannot easily be made to do.
 
 mod alterations;
+mod checkpoints;
 mod dependencies;
 mod policy;
 

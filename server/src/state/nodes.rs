@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
+    path::Path,
     sync::Arc,
 };
 
@@ -14,7 +15,7 @@ use torsion_proto::{
 use torsion_scheduler::{Amount, NodeId};
 
 use super::slots;
-use crate::model::{Node, Run};
+use crate::model::{Job, Node, Run};
 
 /// Names one connection from a MOM, so that nothing meant for it reaches a later one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -82,8 +83,14 @@ impl Link {
         ability.method.map(|_| ability.method())
     }
 
-    pub fn shares_images_as(&self) -> &str {
-        self.health.checkpoints.as_ref().map_or("", |ability| &ability.shared_as)
+    /// Nodes that say the same, and not nothing, can read each other's images of this job.
+    pub fn shares_images_as(&self, job: &Job) -> &str {
+        let Some(ability) = &self.health.checkpoints else { return "" };
+        let Some(own) = job.images().and_then(|request| request.directory.as_ref()) else {
+            return &ability.shared_as;
+        };
+        let mut shared = ability.shared_directories.iter();
+        shared.find(|shared| Path::new(own).starts_with(shared)).map_or("", |shared| shared)
     }
 }
 

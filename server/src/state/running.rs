@@ -124,12 +124,14 @@ impl State {
     fn continuing(&self, last: &Run, fresh: Candidate) -> Candidate {
         let mut request = rest_of(&fresh.request, last);
         let restart = last.images().last().map(|image| {
-            let shares = self.shares_of(last);
+            let (shares, job) = (self.shares_of(last), self.job_of(last.id.job));
             let site = match shares.as_slice() {
                 [only] if !image.shared_as.is_empty() => {
                     let shares_it = |entry: &&super::NodeEntry| {
                         entry.node.id == only.node
-                            || entry.link.iter().any(|l| l.shares_images_as() == image.shared_as)
+                            || entry.link.iter().any(|l| {
+                                job.is_some_and(|job| l.shares_images_as(job) == image.shared_as)
+                            })
                     };
                     pin_size(&mut request, only.amount.cores);
                     RestartSite::Among(

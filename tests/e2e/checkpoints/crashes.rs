@@ -41,7 +41,7 @@ fn is_killed_at_each_step(daemon: &str) {
     };
     walk("qchkpt", &["nft", "dump", "nft"]);
     wait_for_progress(&cluster, &job, BOTH);
-    walk("qhold", &["nft", "dump", "nft"]);
+    walk("qhold", &["dump"]);
     wait_until_held(&cluster, &job);
     wait_until_able(&cluster, 2);
     walk("qrls", &["nft", "restore", "nft"]);

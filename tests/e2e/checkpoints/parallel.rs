@@ -53,6 +53,20 @@ fn a_pbsdsh_victim_is_checkpointed_once_for_each_preemptor_and_does_not_come_bac
 }
 
 #[test]
+fn a_victim_that_cannot_be_dumped_is_suspended_instead_and_loses_nothing() {
+    let Some(cluster) = cluster(1, 1) else { return };
+    allow_preemption(&cluster);
+    let victim = start(&cluster, "-c enabled -r n", "exec 3</proc/self/stat; ./count a", &["a"]);
+    let preemptor = cluster.qsub_gated("-q urgent", "gate");
+    cluster.wait_at("gate");
+    assert!(cluster.state(&victim) == "S" && failure(&cluster, &victim).is_some());
+    cluster.release("gate");
+    assert_eq!(cluster.finish(&preemptor), Some(3));
+    wait_for_progress(&cluster, &victim, &["a"]);
+    finish_whole(&cluster, &victim, &["a"]);
+}
+
+#[test]
 fn captured_output_and_a_farm_in_full_swing_lose_nothing_and_repeat_nothing() {
     let Some(cluster) = cluster(2, 2) else { return };
     let script = r#"pbsdsh -o -n 3 ./count a | cat &

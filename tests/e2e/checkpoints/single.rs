@@ -132,6 +132,47 @@ fn an_image_in_the_owners_directory_is_restored_only_as_it_was_written() {
 }
 
 #[test]
+fn an_image_on_a_network_file_system_is_restored_elsewhere_and_removed_whole() {
+    let Some(cluster) = cluster_with(2, 1, "$remote_checkpoint_dirs /tmp") else { return };
+    let options = format!("-c enabled,depth=2,dir={}/images", cluster.work().display());
+    let job = start(&cluster, &options, "./count a", A);
+    let first = cluster.attribute(&job, "exec_host").unwrap().replace("/0", "");
+    checkpoint(&cluster, &job);
+    hold(&cluster, &job);
+    cluster.admin(&format!("pbsnodes -o {first}")).ok();
+    release(&cluster, &job, A);
+    cluster.release("stop");
+    assert_whole(&cluster, &outcome_of(&cluster, &job).ok(), A);
+    wait_until("the images to go", || cluster.sh("ls images").ok().is_empty());
+}
+
+#[test]
+fn staged_files_and_output_for_another_host_are_kept_from_run_to_run() {
+    let Some(cluster) = cluster_with(1, 1, "$rcpcmd TOOLS/rcp") else { return };
+    cluster.write(tools(&cluster).join("rcp"), "#!/bin/sh\nexec cp \"${1#far:}\" \"${2#far:}\"");
+    cluster.write("input", "staged\n");
+    let work = cluster.work().display().to_string();
+    let options =
+        format!("-d . -c enabled -o far:{work}/out -W stagein={work}/copy@far:{work}/input");
+    let job = cluster.qsub(&options, "echo changed >>copy; ./count a; cat copy >&2");
+    wait_until("the job to begin", || cluster.work().join("began").exists());
+    for _ in 0..2 {
+        hold(&cluster, &job);
+        cluster.sh(&format!("qrls {job}")).ok();
+        wait_until("it to be back", || {
+            cluster.state(&job) == "R" && !comment(&cluster, &job).contains("Being restored")
+        });
+    }
+    cluster.release("stop");
+    assert_eq!(
+        (cluster.finish(&job), cluster.read("STDIN.e0")),
+        (Some(0), "staged\nchanged\n".into())
+    );
+    assert_whole(&cluster, &cluster.read("out"), A);
+    assert!(!cluster.work().join("copy").exists());
+}
+
+#[test]
 fn a_job_that_asked_for_it_is_checkpointed_when_the_cluster_is_shut_down() {
     let Some(cluster) = cluster_with(2, 1, "$criu TOOLS/criu") else { return };
     let job = start(&cluster, "-c shutdown -l nodes=2", "pbsdsh -n 1 ./count a", A);

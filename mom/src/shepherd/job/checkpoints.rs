@@ -37,6 +37,8 @@ pub struct Checkpoints {
     awaits_restore: bool,
     /// A later run may go on from an image.
     pub has_image: bool,
+    /// What earlier runs used on this node, which counts towards `-l cput`.
+    pub earlier_cpu_millis: u64,
 }
 
 #[derive(Default)]
@@ -226,6 +228,7 @@ impl Job {
             method: self.setup()?.method,
             session: self.meter.usage.session,
             staged: staged.collect(),
+            cpu_millis: self.checkpoints.earlier_cpu_millis + self.usage().cpu_millis,
             network: self.checkpoints.network.take(),
             ..Part::default()
         };
@@ -265,6 +268,7 @@ impl Job {
         }
         self.chores.staged =
             part.staged.iter().map(|path| OsStr::from_bytes(path).into()).collect();
+        self.checkpoints.earlier_cpu_millis = part.cpu_millis;
         self.checkpoints.awaits_restore = false;
         // The restore's own work is not the job's.
         workplace.confinement.restart_peak();

@@ -54,7 +54,8 @@ impl Job {
 
     fn keep_cpu_limits(&mut self, longest: Duration, workplace: &mut Workplace) {
         let (bounds, team) = (bounds(&self.launch), self.launch.team());
-        let (own, node) = (self.usage().cpu_millis, team.own_node);
+        let (own, node) =
+            (self.usage().cpu_millis + self.checkpoints.earlier_cpu_millis, team.own_node);
         let limits = [
             ("cput", bounds.cpu_time, own.saturating_add(self.crew.sisters_cpu_millis())),
             (
