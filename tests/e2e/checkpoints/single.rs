@@ -47,6 +47,22 @@ fn a_job_has_its_files_its_exit_status_and_its_signals_back() {
 }
 
 #[test]
+fn a_signal_during_a_dump_reaches_the_job_afterwards() {
+    let Some(cluster) = cluster(1, 1) else { return };
+    let script = "trap 'touch caught' USR1; (trap '' USR1; ./count a) & wait; wait";
+    let job = start(&cluster, "-c enabled", script, A);
+    close_gate(&cluster, "dump");
+    cluster.sh(&format!("qchkpt {job}")).ok();
+    wait_at_gate(&cluster, "dump");
+    cluster.sh(&format!("qsig -s USR1 {job}; qmsg -E heard {job}")).ok();
+    wait_until("the node to have heard", || cluster.read("STDIN.e0") == "heard\n");
+    open_gate(&cluster, "dump");
+    wait_until("the signal", || cluster.work().join("caught").exists());
+    assert_eq!(failure(&cluster, &job), None);
+    assert!(cluster.attribute(&job, "checkpoint_name").is_some());
+}
+
+#[test]
 fn what_a_job_wrote_after_its_last_image_is_written_only_once() {
     let Some(cluster) = cluster(1, 1) else { return };
     let options = "-c enabled -W on_node_failure=requeue";

@@ -1,6 +1,7 @@
 //! Takes a job through the steps of a dump or a restore, as the server names them.
 
 use std::{
+    collections::BTreeSet,
     ffi::OsStr,
     io::{self, PipeReader},
     os::{
@@ -14,7 +15,10 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::Pid;
 use prost::Message;
-use torsion_proto::wire::checkpoint::{Method, Network, Part, Setup, Step, step::Kind};
+use torsion_proto::wire::{
+    checkpoint::{Method, Network, Part, Setup, Step, step::Kind},
+    node::Poke,
+};
 
 use super::{Job, Reasons, Stage, Workplace};
 use crate::{
@@ -37,6 +41,8 @@ pub struct Checkpoints {
     awaits_restore: bool,
     /// A later run may go on from an image.
     pub has_image: bool,
+    /// From qsig. They wait for the thaw, or they would reach CRIU too.
+    pub signals: BTreeSet<i32>,
     /// What earlier runs used on this node, which counts towards `-l cput`.
     pub earlier_cpu_millis: u64,
 }
@@ -290,6 +296,9 @@ impl Job {
             })?;
         }
         self.with_crew(workplace, |crew, job| crew.work(job));
+        for signal in std::mem::take(&mut self.checkpoints.signals) {
+            self.poke(Poke { signal, ..Poke::default() }, workplace);
+        }
         Ok(())
     }
 

@@ -70,6 +70,9 @@ impl Job {
                 let _ = file.append(line.as_bytes(), &self.launch);
             }
         }
+        if self.halt.reasons().is_checkpointing {
+            return self.checkpoints.signals.extend([poke.signal]);
+        }
         let would_resume = poke.signal == Signal::SIGCONT as i32 && self.halt.is_on();
         if poke.signal != 0
             && !would_resume
