@@ -17,3 +17,12 @@ mod trusted;
 pub use checkpoint::init::{FLAG as INIT_FLAG, run as run_init};
 pub use edge::{Mode, run};
 pub use shepherd::factory::{FLAG as FACTORY_FLAG, run as run_factory};
+
+/// The MOM's decisions without their edge, for the simulation to drive.
+pub mod pure {
+    pub use crate::{
+        agent::{Action, Agent, Event},
+        moment::Moment,
+        shepherd::ShepherdId,
+    };
+}

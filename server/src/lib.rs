@@ -15,3 +15,14 @@ mod survey;
 mod view;
 
 pub use edge::run;
+
+/// The state machine and the store's format without their edge, for the simulation to drive.
+pub mod pure {
+    pub use crate::{
+        accounting::{Kind, Record},
+        machine::*,
+        model::{Phase, Run},
+        state::{Entry, JobState, SessionId, State},
+        store::{Batch, Key, LOAD_ORDER, Shelf, decode},
+    };
+}

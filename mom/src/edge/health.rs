@@ -62,7 +62,6 @@ impl Mom {
             hardware: Some(hardware::describe(&self.site.last_read().config)),
             fitness: Some(self.health.reported.clone()),
             checkpoints: Some(self.images.ability.clone()),
-            ..Health::default()
         }
     }
 

@@ -12,7 +12,7 @@ use crate::state::{Entry, Membership, State, Write, all_of};
 #[derive(Debug, Default)]
 pub struct Batch {
     /// `None` deletes.
-    pub(super) records: BTreeMap<Key, Option<Bytes>>,
+    pub records: BTreeMap<Key, Option<Bytes>>,
     pub(super) expiry: Option<Expiry>,
 }
 

@@ -21,6 +21,7 @@ use anyhow::{Context, Result, bail, ensure};
 pub use batch::Batch;
 use bytes::Bytes;
 use chunks::Chunks;
+pub use codec::decode;
 use key::tag;
 pub use key::{Key, Shelf};
 use prost::Message;
@@ -38,6 +39,22 @@ use crate::{
 const FORMAT: u32 = 1;
 /// The state is in memory already, so sled needs little more than the pages being written.
 const CACHE_BYTES: u64 = 1 << 20;
+
+/// A job refers to its queue, and a run to its job and nodes. The ledger comes after the
+/// runs, which are then charged from its time on.
+pub const LOAD_ORDER: &[u8] = &[
+    tag::SERVER,
+    tag::MEMBERSHIP,
+    tag::NEXT_JOB_NUMBER,
+    tag::POLICY,
+    tag::QUEUE,
+    tag::NODE,
+    tag::RESERVATION,
+    tag::JOB,
+    tag::PREEMPTION,
+    tag::LEDGER,
+    tag::RECEIPT,
+];
 
 /// The one writer.
 pub struct Store {
@@ -86,21 +103,7 @@ impl Store {
 
     pub fn load(&self) -> Result<State> {
         let mut state = State::default();
-        // A job refers to its queue, and a run to its job and nodes. The ledger comes after the
-        // runs, which are then charged from its time on.
-        for tag in [
-            tag::SERVER,
-            tag::MEMBERSHIP,
-            tag::NEXT_JOB_NUMBER,
-            tag::POLICY,
-            tag::QUEUE,
-            tag::NODE,
-            tag::RESERVATION,
-            tag::JOB,
-            tag::PREEMPTION,
-            tag::LEDGER,
-            tag::RECEIPT,
-        ] {
+        for &tag in LOAD_ORDER {
             for write in self.reader.writes(&[tag]) {
                 state.apply(write?);
             }
@@ -195,8 +198,7 @@ impl Reader {
     fn writes(&self, prefix: &[u8]) -> impl Iterator<Item = Result<Write>> + use<> {
         self.0.scan(prefix).map(|record| {
             let (key, value) = record?;
-            codec::decode(&key, value)
-                .with_context(|| format!("record {} is damaged", key.escape_ascii()))
+            decode(&key, value).with_context(|| format!("record {} is damaged", key.escape_ascii()))
         })
     }
 }

@@ -1,0 +1,1 @@
+//! A whole cluster in one thread, on a simulated clock, network and disk.
