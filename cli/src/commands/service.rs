@@ -1,6 +1,6 @@
 //! qenable, qdisable, qstart, qstop and qterm: switches on queues and on the server.
 
-use clap::{Args, Parser, ValueEnum};
+use clap::{Args, Parser, ValueEnum, builder::NonEmptyStringValueParser};
 use torsion_client::{self as client, Client};
 use torsion_proto::{
     attributes::{Attribute, QueueAttribute},
@@ -49,7 +49,7 @@ pub struct Qstop {
 #[derive(Args)]
 struct Queues {
     /// @SERVER, or @ alone, stands for every queue
-    #[arg(required = true, value_name = "QUEUE[@SERVER]")]
+    #[arg(required = true, value_name = "QUEUE[@SERVER]", value_parser = NonEmptyStringValueParser::new())]
     names: Vec<String>,
 }
 

@@ -6,7 +6,7 @@ use std::{ffi::OsString, time::Duration};
 
 use torsion_client::{self as client, Client};
 use torsion_proto::{
-    Code, Refusal,
+    Code, JobName, Refusal,
     wire::batch::{
         Control, Object, change,
         control::{Action, Delete, Holds, Plain, Remark, Rerun, Run},
@@ -53,7 +53,21 @@ pub fn qrun(options: Qrun, console: &mut Console) -> Outcome {
 }
 
 pub fn qsig(options: Qsig, console: &mut Console) -> Outcome {
-    act(Action::Signal(options.signal), options.targets, console)
+    let Qsig { signal, targets: Targets { members, jobs }, asynchronous } = options;
+    let mut client = Client::from_environment();
+    let is_awaited = signal.eq_ignore_ascii_case("suspend") && !asynchronous;
+    send(&mut client, Action::Signal(signal), members.indices, &jobs, console)?;
+    // A job shows S only once all its nodes have stopped it, and the next qstat should see that.
+    if is_awaited && !console.has_failed() {
+        for job in
+            jobs.iter().filter(|job| matches!(JobName::parse(job), Some((JobName::One(_), _))))
+        {
+            if let Some(id) = server::job_id(&mut client, job)? {
+                client.await_state(id, "SECQH")?;
+            }
+        }
+    }
+    Ok(())
 }
 
 pub fn qrerun(options: Qrerun, console: &mut Console) -> Outcome {

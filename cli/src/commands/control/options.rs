@@ -89,9 +89,9 @@ pub struct Qsig {
     /// A name such as USR1 or SIGUSR1, a number, `suspend` or `resume`
     #[arg(short = 's', default_value = "SIGTERM")]
     pub signal: String,
-    /// Do not wait for the node, which qsig never does
+    /// Do not wait for the node, which otherwise a suspension does
     #[arg(short = 'a')]
-    _asynchronous: bool,
+    pub asynchronous: bool,
     #[command(flatten)]
     pub targets: Targets,
 }
