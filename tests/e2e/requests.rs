@@ -81,9 +81,9 @@ fn memory_that_one_job_has_is_not_given_to_another() {
 fn chunks_get_their_cores_memory_ranks_and_threads() {
     let cluster = Cluster::up(2, 8);
     let options = "-l select=3:ncpus=4:mpiprocs=2:ompthreads=2:mem=100mb -o seen";
-    let job = cluster.qsub(options, "echo $OMP_NUM_THREADS $(cat $PBS_NODEFILE)");
+    let job = cluster.qsub(options, "echo $PBS_NP $NCPUS $OMP_NUM_THREADS $(cat $PBS_NODEFILE)");
     assert_eq!(cluster.finish(&job), Some(0));
     assert_eq!(cluster.attribute(&job, "exec_host").unwrap(), "n1/0-7+n2/0-3");
     assert_eq!(cluster.attribute(&job, "Resource_List.mem").unwrap(), "300mb");
-    assert_eq!(cluster.read("seen"), "2 n1 n1 n1 n1 n2 n2\n");
+    assert_eq!(cluster.read("seen"), "12 2 2 n1 n1 n1 n1 n2 n2\n");
 }

@@ -95,7 +95,8 @@ impl Environment {
         self.set("PBS_NODENUM", start.own_node);
         self.set("PBS_VNODENUM", 0);
         self.set("PBS_TASKNUM", SCRIPT_TASK);
-        self.set("PBS_NP", start.hosts.iter().map(|host| u64::from(host.slots)).sum::<u64>());
+        let slots = start.hosts.iter().map(|host| u64::from(host.slots)).sum();
+        self.set("PBS_NP", start.cores.unwrap_or(slots));
         self.set("PBS_NUM_NODES", start.hosts.len());
         self.set("PBS_NUM_PPN", start.cores_per_node);
         // `qsub -V` from inside a job brings that job's values along.

@@ -150,7 +150,8 @@ impl Machine {
         };
         let mut hosts = run.shares.iter().zip(&active.contacts).map(host).collect_vec();
         // With select=, the node file has a line for each rank rather than for each core.
-        if job.needs.list.get(Resource::Select).is_some() {
+        let has_chunks = job.needs.list.get(Resource::Select).is_some();
+        if has_chunks {
             let ranks =
                 self.state.scheduler.ranks_on(&job.needs.request, &self.state.shares_of(run));
             hosts
@@ -158,8 +159,8 @@ impl Machine {
                 .zip(ranks.into_iter().flatten())
                 .for_each(|(host, ranks)| host.slots = ranks);
             let threads = resources::threads(&job.needs.list);
-            variables
-                .extend(threads.map(|count| Variable::new("OMP_NUM_THREADS", count.to_string())));
+            let named = ["OMP_NUM_THREADS", "NCPUS"].into_iter().cartesian_product(threads);
+            variables.extend(named.map(|(name, count)| Variable::new(name, count.to_string())));
         }
         let joined = job.joined_into();
         node::Start {
@@ -192,6 +193,7 @@ impl Machine {
             output: Some(job.destination_of(joined.unwrap_or(Stream::Output), index)),
             error: joined.is_none().then(|| job.destination_of(Stream::Error, index)),
             grant: None,
+            cores: has_chunks.then(|| run.slot_count()),
             stage_in: job.settings.list(J::StageIn).to_vec(),
             stage_out: job.settings.list(J::StageOut).to_vec(),
             is_interactive: job.settings.is_on(J::Interactive),
