@@ -6,6 +6,7 @@ mod daemons;
 mod maui;
 mod node;
 mod policy;
+mod store;
 mod tasks;
 mod terminal;
 
@@ -41,7 +42,13 @@ fn main() -> ExitCode {
         Some(torsion_proto::tunnel::READER) => return node::read_output(arguments),
         _ => {}
     }
-    let subcommands = || cluster::PROGRAMS.iter().chain(policy::PROGRAMS).chain(linked_programs());
+    let subcommands = || {
+        cluster::PROGRAMS
+            .iter()
+            .chain(policy::PROGRAMS)
+            .chain(store::PROGRAMS)
+            .chain(linked_programs())
+    };
     let first = arguments.get(1);
     if let Some(program) = subcommands().find(|p| first.is_some_and(|name| name == p.name)) {
         arguments.remove(0);

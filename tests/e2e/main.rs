@@ -3,6 +3,7 @@
 mod administration;
 mod alterations;
 mod arrays;
+mod backup;
 mod batch_api;
 mod checkpoints;
 mod clients;
@@ -13,6 +14,7 @@ mod corpus_admin;
 mod corpus_jobs;
 mod crashes;
 mod dependencies;
+mod durability;
 mod health;
 mod history;
 mod hooks;

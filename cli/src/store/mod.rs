@@ -1,0 +1,3 @@
+//! Commands on the store.
+
+pub const PROGRAMS: &[crate::Program] = &[];
