@@ -104,8 +104,8 @@ fn a_check_finds_what_lbnl_nhc_looks_for_and_marks_the_node_as_it_does() {
     let check = format!(
         r#"PATH=$TORSION_BIN:$PATH
         for file in $PWD/jobs/*.JB; do grep -q '^<?xml' $file && sed -n 's,^ *<euser>\(.*\)</euser>$,\1,p' $file; done >$W/draft
-        pid={shell}; until [[ $(ps -o args= -p $pid) =~ ^pbs_mom || $pid = 1 ]]; do pid=$(($(ps -o ppid= -p $pid))); done
-        [ $pid != 1 ] && echo descends >>$W/draft
+        pid={shell}; until [[ $(ps -o args= -p $pid) =~ ^pbs_mom || $pid -le 1 ]]; do pid=$(($(ps -o ppid= -p $pid))); done
+        [ $pid -gt 1 ] && echo descends >>$W/draft
         qmgr -c 'print server' | grep 'set server scheduling' >>$W/draft
         mv $W/draft $W/seen
         read name state note < <(pbsnodes -n -l all n1)
