@@ -43,8 +43,9 @@ pub struct Checkpoints {
     pub has_image: bool,
     /// From qsig. They wait for the thaw, or they would reach CRIU too.
     pub signals: BTreeSet<i32>,
-    /// What earlier runs used on this node, which counts towards `-l cput`.
+    /// What earlier runs used on this node, which counts towards the job's limits.
     pub earlier_cpu_millis: u64,
+    pub earlier_wall_millis: u64,
 }
 
 #[derive(Default)]
@@ -235,6 +236,7 @@ impl Job {
             session: self.meter.usage.session,
             staged: staged.collect(),
             cpu_millis: self.checkpoints.earlier_cpu_millis + self.usage().cpu_millis,
+            wall_millis: self.checkpoints.earlier_wall_millis + self.usage().wall_millis,
             network: self.checkpoints.network.take(),
             ..Part::default()
         };
@@ -275,6 +277,7 @@ impl Job {
         self.chores.staged =
             part.staged.iter().map(|path| OsStr::from_bytes(path).into()).collect();
         self.checkpoints.earlier_cpu_millis = part.cpu_millis;
+        self.checkpoints.earlier_wall_millis = part.wall_millis;
         self.checkpoints.awaits_restore = false;
         // The restore's own work is not the job's.
         workplace.confinement.restart_peak();

@@ -29,8 +29,10 @@ impl Job {
 
     pub(super) fn keep_limits(&mut self, workplace: &mut Workplace) {
         if self.walltime_left().is_some_and(|left| left.is_zero()) {
-            let limit = self.launch.walltime.unwrap_or(0);
-            let used = (self.usage().wall_millis / 1000).max(limit);
+            // A restored run is given only what is left, but its owner thinks of the whole.
+            let earlier = self.checkpoints.earlier_wall_millis / 1000;
+            let limit = self.launch.walltime.unwrap_or(0).saturating_add(earlier);
+            let used = (earlier + self.usage().wall_millis / 1000).max(limit);
             let why = format!("walltime {used} exceeded limit {limit}");
             return self.kill_for(workplace, exit_status::OVER_WALLTIME, &why);
         }
