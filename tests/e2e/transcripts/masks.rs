@@ -20,6 +20,7 @@ const MASKS: &[(&str, &str, &str)] = &[
     ("", r"/tmp/torsion-test-\w+/cluster/\w+", "/var/spool/torque"),
     ("^pbsnodes|list node", r",\n +", ","),
     ("^pbsnodes|list node", r"\b(uname|\w+mem|ncpus|loadave|version)=[^,]*", "$1=N"),
+    ("^pbsnodes|list node", r"checkpoint=.*?,(version=)", "$1"),
     ("^pbsnodes|list node", r"(rectime=EPOCH,jobs=)[^<\n]*", "${1}JOBS"),
     ("^job-environment|hooks.log", r"\bLANG=C\b(?:\.UTF-8)?", "LANG=C"),
     ("^job-environment", r"(?m)^PATH=.*:/usr/bin:/bin\b.*", "PATH=THE PROFILE'S"),

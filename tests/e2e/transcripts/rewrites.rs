@@ -26,9 +26,6 @@ pub const DIFFERENCES: &[(&str, &[Rewrite])] = &[
         Theirs("sleep.sh sleep.sh", r"\[index issues\]\n", "qsub: 'sleep.sh' is a second script; give a script its arguments with -F"),
         Theirs(r"qsub -I$", r":\t(.*)\n\t", ": $1"),
     ]),
-    ("`nodes` with `procs`", &[
-        Theirs("nodes=2,procs=2", r"qsub: illegal -l\n\[exit 2\]", "qsub: submit error (Illegal attribute or resource value for Resource_List.procs)\n[exit 168]"),
-    ]),
     ("qsub as root", &[
         Theirs("", r"qsub can not be run as root\n\[exit 1\]", "qsub: submit error (Bad UID for job execution)\n[exit 177]"),
     ]),
