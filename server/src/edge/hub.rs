@@ -9,6 +9,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::{mpsc, oneshot, watch};
 use torsion_proto::{JobNumber, Timestamp, host, wire::node::Order};
 
+use super::clock;
 use super::tunnels::Tunnels;
 use crate::{
     accounting::Keeping,
@@ -89,7 +90,7 @@ impl Hub {
     /// An event whose answer, if any, says nothing about what is stored.
     pub fn tell<T>(&self, event: impl FnOnce(&mut Machine) -> T) -> T {
         let mut inner = self.inner.lock();
-        let answer = event(inner.machine.at(host::now()));
+        let answer = event(inner.machine.at(clock::now()));
         self.wake_committer(inner);
         answer
     }
@@ -98,7 +99,7 @@ impl Hub {
     pub async fn decide<T>(&self, event: impl FnOnce(&mut Machine) -> T) -> Result<T, Stopping> {
         let (answer, durable) = {
             let mut inner = self.inner.lock();
-            (event(inner.machine.at(host::now())), self.await_commit(inner))
+            (event(inner.machine.at(clock::now())), self.await_commit(inner))
         };
         durable.await.map(|()| answer).map_err(|_| Stopping)
     }
@@ -153,7 +154,7 @@ impl Hub {
                 None => self.work.wait(&mut inner),
             }
         }
-        let step = inner.machine.at(host::now()).conclude();
+        let step = inner.machine.at(clock::now()).conclude();
         inner.has_events = false;
         inner.is_committing = !step.batch.is_empty();
         let keeping = Keeping::of(&inner.machine.state().server);

@@ -1,5 +1,6 @@
 //! Sockets, the clock and the disk, around the state machine.
 
+mod clock;
 mod commands;
 mod committer;
 mod hub;
@@ -40,7 +41,7 @@ pub fn run(home: &ServerHome) -> Result<()> {
     let log = accounting::Log::open(home.accounting(), &store.reader().pending_accounting()?)?;
     let mut state = store.load()?;
     state.scheduler.set_time_zone(jiff::tz::TimeZone::system());
-    let mut machine = Machine::new(state, &host::name(), host::now());
+    let mut machine = Machine::new(state, &host::name(), clock::now());
     machine.offer_policy(files::read_optional(&home.maui_cfg()));
     let is_sound = machine.state().scheduling.is_sound();
     ensure!(

@@ -3,7 +3,7 @@
 
 use itertools::Itertools;
 use torsion_proto::{
-    Indices, JobId, exit_status,
+    Indices, JobId, Timestamp, exit_status,
     wire::node::{End, OnNodeFailure, Usage},
 };
 
@@ -61,7 +61,7 @@ impl Machine {
 
     /// How the run ends, once that is known.
     fn verdict(&mut self, job: JobId) -> Option<End> {
-        let ((entry, run), parts) = (self.state.run_of(job)?, self.state.parts.get(&job)?);
+        let (run, parts) = (self.state.run_of(job)?.1, self.state.parts.get(&job)?);
         let (first, sisters) = parts.split_first()?;
         let sister_with =
             |status| sisters.iter().filter_map(end_of).find(|end| end.exit_status == status);
@@ -80,16 +80,13 @@ impl Machine {
             }
             Some(end) => end.clone(),
             None if self.is_lost(run.first_node()) => {
-                let (limit, began) = (self.state.time_allowed(run), run.origin_of_time(self.now));
-                let grace = self.state.kill_delay_of(entry.job_of(run.member())).into();
-                let due =
-                    limit.map(|limit| began.saturating_add_unsigned(limit.saturating_add(grace)));
+                let left = self.seconds_left(run, first);
                 // Without a lease or a witness, the job may be alive and well behind a broken link.
                 let has_stopped = run.active()?.on_node_failure == OnNodeFailure::Requeue
                     || self.is_witnessed(run, parts)
-                    || due.is_some_and(|due| due <= self.now);
+                    || left.is_some_and(|left| left <= 0);
                 if !has_stopped {
-                    self.alarms.set(Alarm::Overdue(job), due?);
+                    self.countdowns.set(Alarm::Overdue(job), self.steady.saturating_add(left?));
                     return None;
                 }
                 let (node, exit_status) = (run.first_node(), exit_status::LOST);
@@ -107,6 +104,17 @@ impl Machine {
         let remarks: Vec<_> = [end.comment.as_str()].into_iter().chain(remarks).unique().collect();
         end.comment = remarks.into_iter().filter(|remark| !remark.is_empty()).join("; ");
         Some(end)
+    }
+
+    /// Until its first node has killed it for its walltime. Both clocks must say so: the wall clock
+    /// may have been set, and the steady one knows only what this server has seen.
+    fn seconds_left(&self, run: &Run, first: &Part) -> Option<Timestamp> {
+        let grace = self.state.kill_delay_of(self.state.job_of(run.id.job)?);
+        let limit = self.state.time_allowed(run)?.saturating_add(grace.into());
+        let by_wall = run.origin_of_time(self.now).saturating_add_unsigned(limit) - self.now;
+        let unused = limit.saturating_sub(run.usage.wall_millis / 1000);
+        let by_steady = first.heard.map(|at| (at - self.steady).saturating_add_unsigned(unused));
+        by_steady.max(Some(by_wall))
     }
 
     /// Whether the sisters have lost the first node too. One that the job had already lost is no witness.

@@ -40,7 +40,7 @@ impl Machine {
         let rest = (FIRST_REST << (2 * trouble.rounds.min(8))).min(LONGEST_REST);
         trouble.rounds += u32::from(counts);
         let is_out = counts && trouble.rounds >= ROUNDS_ALLOWED && trouble.has_struck_others;
-        self.alarms.set(Alarm::Rested(id), self.now + rest);
+        self.countdowns.set(Alarm::Rested(id), self.steady + rest);
         self.state.node_changed(id);
         if is_out {
             self.take_out(id, why);

@@ -30,6 +30,7 @@ use std::collections::VecDeque;
 pub use access::Caller;
 use prost::Message;
 pub use request::Lookups;
+pub use timers::Now;
 use torsion_proto::{
     Code, Indices, JobName, JobNumber, Refusal, Timestamp,
     attributes::{ServerAttribute, Value},
@@ -54,7 +55,12 @@ pub struct Machine {
     state: State,
     step: Step,
     now: Timestamp,
+    steady: Timestamp,
+    /// By the wall clock.
     alarms: timers::Alarms,
+    /// By the steady clock.
+    countdowns: timers::Alarms,
+    receipt_ages: timers::ReceiptAges,
     /// The server stops once its checkpoints are taken, and starts nothing more.
     is_halting: bool,
     routing: routing::RoutingClock,
@@ -91,9 +97,21 @@ pub enum Parcel {
 }
 
 impl Machine {
-    pub fn new(state: State, host: &str, now: Timestamp) -> Self {
-        let (step, alarms, routing, stirred) = Default::default();
-        let mut machine = Self { state, step, now, alarms, routing, stirred, is_halting: false };
+    pub fn new(state: State, host: &str, now: Now) -> Self {
+        let (step, alarms, countdowns, receipt_ages, routing, stirred) = Default::default();
+        let (Now { wall: now, steady }, is_halting) = (now, false);
+        let mut machine = Self {
+            state,
+            step,
+            now,
+            steady,
+            alarms,
+            countdowns,
+            receipt_ages,
+            routing,
+            stirred,
+            is_halting,
+        };
         if machine.state.server.get(ServerAttribute::Name).is_none() {
             let mut settings = machine.state.server.clone();
             settings.set(ServerAttribute::Name, Value::Text(host.into()));
@@ -111,8 +129,8 @@ impl Machine {
     }
 
     /// Sets the time of the events that follow.
-    pub fn at(&mut self, now: Timestamp) -> &mut Self {
-        self.now = now;
+    pub fn at(&mut self, now: Now) -> &mut Self {
+        (self.now, self.steady) = (now.wall, now.steady);
         self
     }
 

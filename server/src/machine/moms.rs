@@ -158,7 +158,7 @@ impl Machine {
             state.end.as_ref().map_or(state.usage.is_some_and(|u| u.session > 0), |end| {
                 end.exit_status != exit_status::RETRY
             });
-        part.state = state;
+        (part.state, part.heard) = (state, Some(self.steady));
         if let Some(end) = failure.filter(|_| !is_asked) {
             tracing::warn!("job {} goes back to its queue: {:?}", id.job, end.comment);
             let named = |name: &String| Some(self.state.nodes.named(name)?.node.id);
@@ -201,7 +201,7 @@ impl Machine {
     }
 
     pub(super) fn expect_word(&mut self, id: NodeId, timeout: NodeTimeout) {
-        self.alarms.set(Alarm::Silent(id), self.now + timeout.server_seconds());
+        self.countdowns.set(Alarm::Silent(id), self.steady + timeout.server_seconds());
     }
 
     pub(super) fn announce_timeout(&mut self) {

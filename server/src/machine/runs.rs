@@ -49,6 +49,8 @@ impl Machine {
             self.account(accounting::Kind::Started, id, accounting::start_fields(job, &run));
         }
         self.write(Write::Run(run));
+        let parts = self.state.parts.get_mut(&id).into_iter().flatten();
+        parts.for_each(|part| part.heard = Some(self.steady));
         (0..placement.shares().len()).for_each(|place| self.send_start(id, place));
         self.plan_periodic_checkpoint(id);
     }

@@ -2,6 +2,7 @@
 
 mod alterations;
 mod checkpoints;
+mod clocks;
 mod dependencies;
 mod policy;
 
@@ -40,7 +41,7 @@ impl Scenario {
         let directory = tempfile::tempdir().unwrap();
         let home = ServerHome::new(directory.path());
         std::fs::create_dir(home.private()).unwrap();
-        let machine = Machine::new(State::default(), "head", 1000 * DAY);
+        let machine = Machine::new(State::default(), "head", Now { wall: 1000 * DAY, steady: 0 });
         let mut scenario = Self {
             machine,
             store: Store::open(&home).unwrap(),
@@ -120,7 +121,8 @@ impl Scenario {
     }
 
     fn wait(&mut self, seconds: Timestamp) {
-        self.machine.at(self.machine.now + seconds);
+        let (wall, steady) = (self.machine.now + seconds, self.machine.steady + seconds);
+        self.machine.at(Now { wall, steady });
     }
 
     /// Commits, checks that the store now holds what memory does, and returns every order.
@@ -143,7 +145,8 @@ impl Scenario {
 
     /// As if the server were killed: no node has joined the new one.
     fn restart(&mut self) {
-        self.machine = Machine::new(self.store.load().unwrap(), "head", self.machine.now);
+        let now = Now { wall: self.machine.now, steady: 0 };
+        self.machine = Machine::new(self.store.load().unwrap(), "head", now);
     }
 
     fn exit_status(&self, number: u64) -> Option<i32> {
@@ -244,7 +247,8 @@ fn a_finished_job_goes_to_history_and_in_time_leaves_nothing() {
 
     cluster.wait(7 * DAY);
     cluster.qdel("1[]");
-    cluster.wait(RECEIPT_SECONDS);
+    cluster.commit();
+    cluster.wait(2 * RECEIPT_SECONDS);
     cluster.commit();
     let in_history = |number| cluster.store.reader().history(number).unwrap().is_some();
     assert_eq!((in_history(0), in_history(1), stored_blobs(&cluster)), (false, true, 0));

@@ -1,6 +1,6 @@
 //! What happens because time has passed. The edge sleeps until `next_deadline`; nothing polls.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use torsion_proto::{
     JobId, JobNumber, Timestamp, attributes::ServerAttribute, limits::RECEIPT_SECONDS,
@@ -15,6 +15,14 @@ const DEFAULT_HISTORY_DAYS: u32 = 7;
 const RECEIPT_SLACK: Timestamp = 60;
 /// Of each kind of tidying in one step, so that commands are answered in between.
 const MOST_AT_ONCE: usize = 2000;
+
+/// Dates are by the wall clock. Whatever must last for long enough is by the steady one.
+#[derive(Debug, Clone, Copy)]
+pub struct Now {
+    pub wall: Timestamp,
+    /// Seconds from any zero, on a clock that is never set.
+    pub steady: Timestamp,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Alarm {
@@ -41,6 +49,10 @@ impl Alarms {
         self.by_time.insert((time, alarm));
     }
 
+    fn first(&self) -> Option<Timestamp> {
+        self.by_time.first().map(|&(time, _)| time)
+    }
+
     fn take_due(&mut self, now: Timestamp) -> Option<Alarm> {
         self.by_time.first().filter(|(time, _)| *time <= now)?;
         let (_, alarm) = self.by_time.pop_first()?;
@@ -49,18 +61,49 @@ impl Alarms {
     }
 }
 
+/// When the receipts may go, by the steady clock. A receipt's own time cannot say, since the clock
+/// may have been set, or be another server's; so a new server keeps them all for the full time.
+#[derive(Default)]
+pub(super) struct ReceiptAges {
+    /// How many more of the oldest may go then.
+    lots: VecDeque<(Timestamp, usize)>,
+    counted: usize,
+}
+
+impl ReceiptAges {
+    fn count(&mut self, receipts: usize, now: Timestamp) {
+        let new = receipts.saturating_sub(std::mem::replace(&mut self.counted, receipts));
+        match self.lots.back_mut() {
+            Some((due, lot)) if *due >= now + RECEIPT_SECONDS => *lot += new,
+            _ if new > 0 => self.lots.push_back((now + RECEIPT_SECONDS + RECEIPT_SLACK, new)),
+            _ => {}
+        }
+    }
+
+    fn take_due(&mut self, now: Timestamp) -> usize {
+        let Some((_, lot)) = self.lots.front_mut().filter(|(due, _)| *due <= now) else { return 0 };
+        let taken = MOST_AT_ONCE.min(*lot);
+        (*lot, self.counted) = (*lot - taken, self.counted - taken);
+        self.lots.pop_front_if(|(_, lot)| *lot == 0);
+        taken
+    }
+}
+
 impl Machine {
+    /// By the wall clock, as it stood at the last event.
     pub fn next_deadline(&self) -> Option<Timestamp> {
         let state = &self.state;
+        let on_wall = |steady: Timestamp| steady.saturating_add(self.now - self.steady);
         let deadlines = [
             state.deferred.first().map(|&(time, _)| time),
-            self.alarms.by_time.first().map(|&(time, _)| time),
+            self.alarms.first(),
+            self.countdowns.first().map(on_wall),
             self.next_to_archive().map(|(time, _)| time),
             state.scheduler.next_pass().filter(|_| state.server.is_on(ServerAttribute::Scheduling)),
             self.routing_due(),
             state.scheduling.ledger_due(),
             state.scheduling.next_to_lapse().map(|(end, _)| end),
-            state.receipts_by_age.front().map(|(time, _)| time + RECEIPT_SECONDS + RECEIPT_SLACK),
+            self.receipt_ages.lots.front().map(|&(due, _)| on_wall(due)),
         ];
         deadlines.into_iter().flatten().min()
     }
@@ -75,7 +118,9 @@ impl Machine {
         {
             self.write(Write::RemoveReservation(name));
         }
-        while let Some(alarm) = self.alarms.take_due(now) {
+        while let Some(alarm) =
+            self.countdowns.take_due(self.steady).or_else(|| self.alarms.take_due(now))
+        {
             match alarm {
                 Alarm::Rested(node) => self.end_rest(node),
                 Alarm::Silent(node) => self.give_up_node(node),
@@ -89,12 +134,9 @@ impl Machine {
             };
             self.archive(number);
         }
-        for _ in 0..MOST_AT_ONCE {
-            let oldest = self.state.receipts_by_age.front();
-            let Some(&(time, change)) = oldest.filter(|(time, _)| time + RECEIPT_SECONDS <= now)
-            else {
-                break;
-            };
+        self.receipt_ages.count(self.state.receipts_by_age.len(), self.steady);
+        for _ in 0..self.receipt_ages.take_due(self.steady) {
+            let Some(&(time, change)) = self.state.receipts_by_age.front() else { break };
             self.write(Write::RemoveReceipt(time, change));
         }
     }
