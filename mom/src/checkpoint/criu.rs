@@ -55,7 +55,7 @@ pub fn dump<'a>(
     keys: impl Iterator<Item = &'a String>,
 ) -> Result<()> {
     let mut criu = command(subject, "dump", part);
-    criu.args(["--leave-running", "--tree", &init.to_string(), "--freeze-cgroup"]);
+    criu.args(["--leave-running", "--timeout=60", "--tree", &init.to_string(), "--freeze-cgroup"]);
     criu.arg(subject.cgroup).args(keys.map(|key| format!("--external={key}")));
     programs::run(&mut criu).map_err(|error| explain(error, part))?;
     fs::remove_file(part.join(LOG))?;

@@ -4,6 +4,7 @@ use std::{fs, path::Path};
 
 use anyhow::{Result, bail};
 use nix::mount::{MntFlags, umount2};
+use procfs::process::Process;
 use torsion_proto::{
     host,
     wire::checkpoint::{Network, Part},
@@ -15,10 +16,29 @@ impl Subject<'_> {
     pub fn freeze(&self, enclosure: &Enclosure) -> Result<()> {
         // Until then it holds the shepherd's descriptors.
         wait_until("a task does not get started", || !enclosure.is_starting_a_child())?;
-        self.tell_to_freeze()?;
+        let mut tried = Ok(false);
+        wait_until("a process is always in the middle of vfork", || {
+            tried = self.try_to_freeze();
+            !matches!(tried, Ok(false))
+        })?;
+        tried?;
+        sockets::end_calls(&self.members(), &self.home.socket())
+    }
+
+    /// The parent in a `vfork` counts as frozen, but CRIU cannot take hold of it until its child has
+    /// run on. If there is one, this lets the job go again.
+    fn try_to_freeze(&self) -> Result<bool> {
+        self.tell_to_freeze(true)?;
         let events = || fs::read_to_string(self.cgroup.join("cgroup.events")).unwrap_or_default();
         wait_until("a process cannot be frozen", || events().contains("frozen 1"))?;
-        sockets::end_calls(&self.members(), &self.home.socket())
+        let processes =
+            self.members().into_iter().filter_map(|pid| Process::new(pid.as_raw()).ok());
+        let mut threads = processes.flat_map(|process| process.tasks()).flatten().flatten();
+        let is_in_vfork = threads.any(|thread| thread.stat().is_ok_and(|stat| stat.state == 'D'));
+        if is_in_vfork {
+            self.tell_to_freeze(false)?;
+        }
+        Ok(!is_in_vfork)
     }
 
     pub fn lock(&self, shepherd: impl std::fmt::Display) -> Result<Network> {

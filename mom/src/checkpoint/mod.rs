@@ -93,8 +93,8 @@ impl Subject<'_> {
         cgroup::members(self.cgroup)
     }
 
-    fn tell_to_freeze(&self) -> io::Result<()> {
-        fs::write(self.cgroup.join("cgroup.freeze"), "1")
+    fn tell_to_freeze(&self, is_frozen: bool) -> io::Result<()> {
+        fs::write(self.cgroup.join("cgroup.freeze"), if is_frozen { "1" } else { "0" })
     }
 
     fn is_told_to_freeze(&self) -> bool {

@@ -24,7 +24,7 @@ impl Subject<'_> {
             let mut script = Command::new(&self.setup.program);
             script.args(self.arguments(&part, directory)).args(SIGNAL_AND_DEPTH);
             programs::run(script.stdout(Stdio::null()))?;
-            self.tell_to_freeze()?;
+            self.tell_to_freeze(true)?;
             scratch::pack(self, directory)?;
             Ok(Part { outputs: scratch::save_outputs(self, directory)?, ..part })
         })

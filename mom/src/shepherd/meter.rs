@@ -53,6 +53,12 @@ impl Meter {
         }
     }
 
+    /// The job has been running after all, for as long as it has been paused.
+    pub fn charge_pause(&mut self, workplace: &Workplace) {
+        self.paused_at = self.paused_at.map(|_| Moment::now());
+        self.take_times(workplace, Duration::ZERO);
+    }
+
     pub fn elapsed(&self) -> Duration {
         self.paused_at.unwrap_or_else(Moment::now).since(self.began)
     }

@@ -63,6 +63,18 @@ fn a_signal_during_a_dump_reaches_the_job_afterwards() {
 }
 
 #[test]
+fn a_job_is_never_frozen_in_the_middle_of_vfork() {
+    let Some(cluster) = cluster(1, 1) else { return };
+    cluster.write("vforks.c", include_str!("../c/vforks.c"));
+    cluster.sh("cc -o vforks vforks.c").ok();
+    let job = start(&cluster, "-c enabled", "./vforks & ./count a; wait", A);
+    checkpoint(&cluster, &job);
+    hold(&cluster, &job);
+    release(&cluster, &job, A);
+    finish_whole(&cluster, &job, A);
+}
+
+#[test]
 fn what_a_job_wrote_after_its_last_image_is_written_only_once() {
     let Some(cluster) = cluster(1, 1) else { return };
     let options = "-c enabled -W on_node_failure=requeue";

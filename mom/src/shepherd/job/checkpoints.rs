@@ -199,8 +199,13 @@ impl Job {
 
     fn conclude_step(&mut self, errand: Errand, workplace: &mut Workplace) -> Result<Progress> {
         self.hear_child(workplace);
+        let kind = self.checkpoints.step.unwrap_or_default().kind();
+        // These run beside the job, and freeze it only as they end.
+        if kind == Kind::Freeze || (kind == Kind::Dump && !self.is_enclosed()) {
+            self.meter.charge_pause(workplace);
+        }
         let state = &mut self.checkpoints;
-        match (state.step.unwrap_or_default().kind(), state.awaits_restore) {
+        match (kind, state.awaits_restore) {
             (Kind::Freeze, _) => return errand.outcome().map(|()| Progress::Settling),
             (Kind::Lock, false) => {
                 let network = state.network.insert(errand.outcome()?);
