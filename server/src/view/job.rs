@@ -125,7 +125,7 @@ impl JobView<'_> {
             CheckpointTime => {
                 maybe(self.latest_run().and_then(|run| Some(run.images().last()?.time)), sink)
             }
-            RestartStatus => {}
+            RestartStatus => maybe(self.latest_run().and_then(run::checkpoint_status), sink),
             SubmitArguments | Arguments | ForwardX11 | InteractiveCommand if !self.is_trusted => {}
             Array | SubmitArguments | Arguments | Account | ExecutionTime | GroupList
             | MailUsers | Shells | UserList | Umask | OnNodeFailure | Extension | NodeExclusive

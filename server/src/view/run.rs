@@ -50,3 +50,17 @@ pub fn remarks(run: &Run) -> impl Iterator<Item = String> {
     let failure = run.conduct().map(|conduct| conduct.failure.clone());
     [run.stopping().map(stopping_reason), suspension, step, failure].into_iter().flatten()
 }
+
+/// How the job's last dump or restore went.
+pub fn checkpoint_status(run: &Run) -> Option<&str> {
+    let failure = run.conduct().map(|conduct| conduct.failure.as_str());
+    if let Some(failure) = failure.filter(|failure| !failure.is_empty()) {
+        return Some(failure);
+    }
+    match run.origin()?.attempt == run.id.attempt {
+        true => Some("Successfully checkpointed"),
+        false if run.is_restoring() => None,
+        false if run.is_active() => Some("Successfully restarted job"),
+        false => Some(&run.end()?.comment),
+    }
+}

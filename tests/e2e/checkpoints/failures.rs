@@ -48,17 +48,21 @@ fn a_job_whose_file_is_missing_or_no_longer_its_own_is_held_with_its_image() {
     let Some(cluster) = cluster(1, 1) else { return };
     let job = start(&cluster, "-c enabled", "exec 3>>log; ./count a; echo done >&3", A);
     hold(&cluster, &job);
+    let status = || cluster.attribute(&job, "checkpoint_restart_status");
+    assert_eq!(status().unwrap(), "Successfully checkpointed");
     cluster.admin("install -m 600 /dev/null roots").ok();
     for (mishap, complaint) in
         [("mv log moved", "No such file or directory"), ("ln -s roots log", "Permission denied")]
     {
         cluster.sh(mishap).ok();
         let why = release_in_vain(&cluster, &job);
+        assert!(why.contains(&status().unwrap()) && status().unwrap().contains("not restored"));
         assert!(why.contains("/log again") && why.contains(complaint), "{why}");
         assert_eq!(images(&cluster, "n1/checkpoint"), "1.1.0");
     }
     cluster.sh("mv moved log").ok();
     release(&cluster, &job, A);
+    assert_eq!(status().unwrap(), "Successfully restarted job");
     finish_whole(&cluster, &job, A);
     assert_eq!((cluster.read("log"), cluster.read("roots")), ("done\n".into(), String::new()));
 }
