@@ -55,3 +55,13 @@ pub const RECEIPT_SECONDS: i64 = 900;
 pub fn too_many_connections() -> Refusal {
     Code::Busy.because(format!("a user may have {CONNECTIONS_PER_USER} connections"))
 }
+
+/// Keeps only the ends of a refusal or a comment, which may quote a megabyte of a user's text.
+pub fn abridge(text: &mut String) {
+    const END_BYTES: usize = 2048;
+    if text.len() > 2 * END_BYTES {
+        let middle = text.floor_char_boundary(END_BYTES - 3)
+            ..text.ceil_char_boundary(text.len() - END_BYTES);
+        text.replace_range(middle, "...");
+    }
+}

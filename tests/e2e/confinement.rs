@@ -2,7 +2,11 @@
 
 use std::{fs, path::Path};
 
-use nix::unistd::Pid;
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use torsion_proto::host;
 use torsion_tests::{Cluster, User, is_installed, is_root, lacks, wait_until};
 
 /// Holds this many megabytes for a moment, or until its input ends.
@@ -246,21 +250,84 @@ fn gpus_are_found_through_nvml() {
 }
 
 #[test]
-fn shared_memory_that_a_job_abandons_is_removed() {
-    if lacks("root", is_root()) {
+fn shared_memory_is_removed_when_its_owners_last_job_ends_or_loses_its_shepherd() {
+    if lacks("root and ipcmk", is_root() && is_installed("ipcmk")) {
         return;
     }
     // An owner with no process anywhere else, which other tests' users cannot promise.
-    let cluster = Cluster::up(1, 1);
-    let name = format!("torsion-shm{}", std::process::id());
+    let mut cluster = Cluster::up(1, 2);
+    let name = format!("shm{}", std::process::id());
     cluster.admin(&format!("useradd --no-create-home --home-dir / --shell /bin/sh {name}")).ok();
-    let owner = User::from(nix::unistd::User::from_name(&name).unwrap().unwrap());
-    let file = format!("/dev/shm/{name}");
-    let job = cluster
-        .sh_as(&owner, &format!("echo 'mkdir {file} && touch {file}/segment' | qsub -h"))
-        .ok();
-    cluster.admin(&format!("qrls {job}")).ok();
-    let status = cluster.finish(&job);
+    cluster.user = User::from(nix::unistd::User::from_name(&name).unwrap().unwrap());
+    let leave = format!("mkdir /dev/shm/{name}; touch /dev/shm/{name}/it; ipcmk -M 1M -S 1 -Q");
+    let count = || cluster.admin(&format!("(ls /dev/shm; ipcs) | grep -c -w {name}")).stdout;
+    let mut left = Vec::new();
+
+    let gated = "until [ -e $PBS_O_WORKDIR/first ]; do sleep 0.05; done";
+    let first = cluster.qsub("", &format!("{leave}; {gated}"));
+    wait_until("the objects to be made", || count() == "4\n");
+    let made = host::now();
+    wait_until("them to be older than any new job", || host::now() > made + 1);
+    let second = cluster.qsub_gated("", "second");
+    cluster.wait_at("second");
+    for (gate, job) in [("first", first), ("second", second)] {
+        cluster.release(gate);
+        cluster.finish(&job);
+        left.push(count());
+    }
+
+    let tell = "awk '{print $4}' /proc/$PPID/stat >$PBS_O_WORKDIR/shepherd.began";
+    let job = cluster.qsub("-S /bin/bash", &format!("#!/bin/sh\n{leave}; {tell}; sleep 600"));
+    kill(cluster.wait_at("shepherd"), Signal::SIGKILL).unwrap();
+    cluster.finish(&job);
+    left.push(count());
     cluster.admin(&format!("userdel {name}"));
-    assert_eq!((status, Path::new(&file).exists()), (Some(0), false));
+    assert_eq!(left, ["4\n", "0\n", "0\n"]);
+}
+
+#[test]
+fn a_comma_in_one_resource_does_not_raise_another() {
+    let cluster = Cluster::up(1, 1);
+    cluster.qmgr("set queue batch resources_max.file = 1mb");
+    let options = "-o out -l \"file=1mb,other='x,file=1tb'\"";
+    cluster.finish(&cluster.qsub(options, "#!/bin/bash\nulimit -Hf"));
+    assert_eq!(cluster.read("out"), "1024\n");
+}
+
+#[test]
+fn a_job_with_too_little_memory_to_start_still_gets_the_output_that_says_so() {
+    if lacks_controller("memory") {
+        return;
+    }
+    let cluster = Cluster::up(1, 1);
+    let work = cluster.work().display().to_string();
+    cluster.write("rcp", "#!/bin/sh\ncp \"$1\" \"${2#far:}\"");
+    configure(&cluster, "n1", &format!("$rcpcmd {work}/rcp\n"));
+    let job = cluster.qsub(&format!("-l mem=8 -e far:{work}/STDIN.e0"), "true");
+    assert_killed(&cluster, &job, -10, "mem exceeded limit");
+}
+
+#[test]
+fn a_suspended_job_stays_so_when_its_lease_runs_out_and_is_renewed() {
+    let cluster = Cluster::up(1, 2);
+    cluster.qmgr("set server node_timeout = 2");
+    let [suspended, witness] = ["a", "b"]
+        .map(|gate| cluster.qsub_gated(&format!("-o {gate}.out -W on_node_failure=requeue"), gate));
+    let [_, pid] = ["a", "b"].map(|gate| cluster.wait_at(gate));
+    cluster.admin(&format!("qsig -s suspend {suspended}")).ok();
+    wait_until("the job to be suspended", || cluster.state(&suspended) == "S");
+    cluster.release("a");
+    cluster.kill("server");
+    wait_until("the lease to run out", || {
+        let read = |file| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap();
+        read("stat").contains(") T ")
+            || read("wchan").contains("freezer")
+            || read("wchan") == "get_signal"
+    });
+    cluster.restart("server");
+    cluster.release("b");
+    assert_eq!(cluster.finish(&witness), Some(3));
+    assert_eq!([cluster.state(&suspended), cluster.read("a.out")], ["S", "before\n"]);
+    cluster.admin(&format!("qsig -s resume {suspended}")).ok();
+    assert_eq!(cluster.finish(&suspended), Some(3));
 }

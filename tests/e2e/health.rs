@@ -215,3 +215,21 @@ fn momctl_diagnoses_clears_reconfigures_and_stops_a_mom() {
     wait_until("the MOM to stop", || !Cluster::is_alive(pid));
     cluster.admin("momctl -h n1 -d 0").fails(1, "node n1 cannot be reached");
 }
+
+#[test]
+fn a_hanging_check_ends_with_its_mom_or_else_with_the_next_ones_first_check() {
+    let cluster = Cluster::up(1, 1);
+    let hang = "sleep 1000 & for it in first second; do [ -e $W/$it.began ] || break; done
+                echo $! >>$W/$it.began; wait";
+    configure(&cluster, "", hang);
+    let first = cluster.wait_at("first");
+    wait_until("its note", || {
+        fs::metadata(cluster.dir().join("n1/mom_priv/check.pid")).is_ok_and(|it| it.len() > 0)
+    });
+    cluster.kill("n1");
+    cluster.restart("n1");
+    let second = cluster.wait_at("second");
+    wait_until("the old check to die", || !Cluster::is_alive(first));
+    cluster.admin("momctl -h n1 -s").ok();
+    wait_until("the new check to die", || !Cluster::is_alive(second));
+}

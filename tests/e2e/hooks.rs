@@ -22,6 +22,7 @@ fn hooks_run_in_torques_order_with_its_arguments() {
     let log = r#"name=$(basename $0); echo "$name $PBS_NODENUM $(id -un) $(basename $PWD)" >>$work/logs/all
                  (IFS='|'; echo "$*"; env) >$work/logs/$name; echo "out of $name"; echo "error of $name" >&2"#;
     for node in ["n1", "n2"] {
+        install(&cluster, node, "presetup.prologue", log);
         for moment in ["prologue", "epilogue"] {
             for variant in ["", ".user", ".parallel", ".user.parallel"] {
                 install(&cluster, node, &format!("{moment}{variant}"), log);
@@ -35,15 +36,15 @@ fn hooks_run_in_torques_order_with_its_arguments() {
 
     assert_eq!(
         cluster.read("h.o0"),
-        "out of prologue\nout of prologue.user\nown before\nbody\nown after\nout of epilogue.user\nout of epilogue\n"
+        "out of presetup.prologue\nout of prologue\nout of prologue.user\nown before\nbody\nown after\nout of epilogue.user\nout of epilogue\n"
     );
-    assert_eq!(cluster.read("h.e0").lines().filter(|line| line.starts_with("error of")).count(), 4);
+    assert_eq!(cluster.read("h.e0").lines().filter(|line| line.starts_with("error of")).count(), 5);
     assert_eq!(
         cluster
             .read("logs/all")
             .replace("torsion-ann torsion-ann", "owner")
             .replace("root mom_priv", "root"),
-        "prologue.parallel 1 root\nprologue.user.parallel 1 owner\nprologue 0 root\nprologue.user 0 owner\n\
+        "prologue.parallel 1 root\nprologue.user.parallel 1 owner\npresetup.prologue 0 root\nprologue 0 root\nprologue.user 0 owner\n\
          epilogue.user.parallel 1 owner\nepilogue.parallel 1 root\nepilogue.user 0 owner\nepilogue 0 root\n"
     );
     let [before, after] = ["logs/prologue", "logs/epilogue"].map(|file| cluster.read(file));
@@ -52,7 +53,9 @@ fn hooks_run_in_torques_order_with_its_arguments() {
     };
     let (first, last) = (arguments(&before), arguments(&after));
     assert_eq!(first[..4], [&job, "torsion-ann", "torsion-ann", "h"]);
-    assert!(first[4].contains("nodes=2:ppn=2") && first[7].ends_with(&format!("/jobs/{job}.SC")));
+    assert!(
+        first[4].ends_with(",neednodes=2:ppn=2") && first[7].ends_with(&format!("/jobs/{job}.SC"))
+    );
     assert_eq!([&first[5..7], &last[7..9]], [["batch", "lab"]; 2]);
     assert!(last[4].parse::<u32>().unwrap() > 1 && last[6].starts_with("cput=00:00:0"), "{last:?}");
     assert_eq!((&last[5], last[9].as_str(), &last[10]), (&first[4], "3", &first[7]));
@@ -168,4 +171,66 @@ fn a_service_that_roots_prologue_starts_outlives_the_job() {
     assert_eq!(cluster.finish(&cluster.qsub("", "true")), Some(0));
     assert!(Cluster::is_alive(cluster.wait_at("service")));
     cluster.release("stop");
+}
+
+#[test]
+fn a_failing_prologue_on_a_sister_sends_the_job_elsewhere_or_ends_it() {
+    let cluster = Cluster::up(3, 1);
+    install(&cluster, "n2", "prologue.parallel", "echo no fabric; exit $(cat $work/status)");
+    install(&cluster, "n2", "epilogue.parallel", "touch $work/tidied");
+    cluster.write("status", "2");
+    let job = cluster.qsub("-l nodes=2", "echo once");
+    assert_eq!(cluster.finish(&job), Some(0));
+    assert_eq!(cluster.attribute(&job, "exec_host").unwrap(), "n1/0+n3/0");
+    assert_eq!(cluster.read("STDIN.o0"), "once\n");
+    assert!(cluster.work().join("tidied").exists());
+
+    let job = cluster.qsub("-l nodes=n1+n2", "touch $PBS_O_WORKDIR/ran");
+    let shows_why = |node| cluster.admin(&format!("pbsnodes {node}")).ok().contains("no fabric");
+    wait_until("the sister to rest with its reason", || {
+        cluster.state(&job) == "Q" && shows_why("n2")
+    });
+    assert!(!shows_why("n1"));
+    cluster.write("draft", "1");
+    cluster.admin("mv draft status").ok();
+    assert_eq!(cluster.finish(&job), Some(-2));
+    assert!(comment(&cluster, &job).contains("no fabric") && !cluster.work().join("ran").exists());
+}
+
+#[test]
+fn a_node_that_keeps_failing_starts_goes_offline_with_a_note_and_no_job_is_lost() {
+    let cluster = Cluster::up(2, 2);
+    install(&cluster, "n1", "prologue", "echo scratch is not mounted; exit 2");
+    let jobs = [(); 4].map(|()| cluster.qsub_gated("", "gate"));
+    let offline = || cluster.admin("pbsnodes -n -l offline").ok();
+    wait_until("the node to go offline", || !offline().is_empty());
+    let listed = offline();
+    assert!(listed.starts_with("n1 ") && listed.contains("jobs keep failing to start"), "{listed}");
+    assert!(listed.contains("scratch is not mounted") && listed.lines().count() == 1, "{listed}");
+    cluster.release("gate");
+    assert_eq!(jobs.map(|job| cluster.finish(&job)), [Some(3); 4]);
+}
+
+#[test]
+fn one_users_jobs_that_fail_everywhere_are_held_and_take_no_node_out() {
+    let cluster = Cluster::up(2, 2);
+    for node in ["n1", "n2"] {
+        install(&cluster, node, "prologue", "[ $4 != doomed ] || exit 2");
+    }
+    let jobs = [(); 4].map(|()| cluster.qsub("-h -N doomed", "true"));
+    cluster.sh(&format!("qrls {}", jobs.join(" "))).ok();
+    wait_until("the jobs to be held", || {
+        assert_eq!(cluster.admin("pbsnodes -l offline").ok(), "");
+        jobs.iter().all(|job| cluster.state(job) == "H")
+    });
+    assert!(comment(&cluster, &jobs[0]).contains("held after 8 failed starts"));
+    assert_eq!(cluster.finish(&cluster.qsub("-l nodes=2", "true")), Some(0));
+}
+
+#[test]
+fn an_interactive_job_shows_what_its_prologues_print() {
+    let cluster = Cluster::up(1, 1);
+    install(&cluster, "n1", "prologue", "echo welcome; echo warning >&2");
+    let shown = cluster.sh("qsub -I -x 'echo body'").stdout;
+    assert!(shown.contains("welcome\nwarning\nbody\n"), "{shown}");
 }

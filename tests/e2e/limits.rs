@@ -3,8 +3,14 @@
 use std::{
     fs,
     io::{Read, Write},
+    iter,
     net::TcpStream,
     os::unix::net::UnixStream,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread,
 };
 
 use torsion_proto::{
@@ -16,7 +22,7 @@ use torsion_proto::{
             Change, Describe, ListJobs, Manage, Object, Reply, Request, Setting, Submit, change,
             manage::Verb, reply, request::Kind,
         },
-        node::{Health, Hello, Report, nodes_client::NodesClient, report},
+        node::{Health, Hello, Report, RunId, RunState, nodes_client::NodesClient, report},
     },
 };
 use torsion_tests::{Cluster, is_root, lacks, wait_until};
@@ -186,4 +192,82 @@ fn a_node_that_says_too_much_is_refused() {
         assert_eq!(joined, Err(why.into()));
     }
     assert_eq!(cluster.finish(&cluster.qsub("-l nodes=2", "true")), Some(0));
+}
+
+#[test]
+fn paths_that_grow_huge_on_the_node_harm_only_their_own_job() {
+    let cluster = Cluster::up(1, 1);
+    let long = "-v X=$(printf %0100000d 0)";
+    let items =
+        |count, item| (0..count).map(|it| format!("{it}{item}")).collect::<Vec<_>>().join(",");
+    for (options, status, why) in [
+        (format!("-o '{}'", "$X".repeat(200)), 0, "it is kept"),
+        (format!("-W 'stageout={}'", items(80, "$X@n1:a")), 0, "Unable to stage out"),
+        (format!("-W 'stageout={}'", items(4500, "@n1:$X")), -1, "paths are over"),
+    ] {
+        let job = cluster.qsub(&format!("{long} {options}"), "echo out");
+        assert_eq!(cluster.finish(&job), Some(status));
+        let comment = cluster.attribute(&job, "comment").unwrap();
+        assert!(comment.contains(why) && comment.len() < 5000, "{comment:.300}");
+    }
+    let log = cluster.read(cluster.dir().join("n1/mom_logs/mom.log"));
+    assert_eq!(log.matches("joined the server").count(), 1, "{log}");
+}
+
+#[test]
+fn a_node_that_floods_reports_leaves_others_served_and_one_that_makes_up_runs_is_put_out() {
+    let cluster = Cluster::up(2, 1);
+    cluster.kill("n2");
+    let report = |kind| Report { kind: Some(kind) };
+    let hello = Hello { protocol: PROTOCOL, name: "n2".into(), ..Hello::default() };
+    let is_served = Arc::new(AtomicBool::new(false));
+    let mut numbers = 1000..;
+    let (goes_on, health) = (is_served.clone(), report(report::Kind::Health(Health::default())));
+    let made_up = move || {
+        let id = numbers.next().map(|number| RunId { number, index: None, attempt: 1 });
+        report(report::Kind::Run(RunState { id, ..RunState::default() }))
+    };
+    let reports = iter::once(report(report::Kind::Hello(hello)))
+        .chain(iter::repeat(health).take_while(move |_| !goes_on.load(Ordering::Relaxed)))
+        .chain(iter::repeat_with(made_up));
+    let log = || cluster.read(cluster.dir().join("server/server_logs/server.log"));
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            call(&cluster, "server", Some(&cluster.dir().join("n2")), async |channel| {
+                let joined = NodesClient::new(channel).join(tokio_stream::iter(reports)).await;
+                let mut orders = joined?.into_inner();
+                while orders.message().await?.is_some() {}
+                Ok(())
+            })
+        });
+        wait_until("the flood to begin", || log().matches("node n2 is up").count() == 2);
+        let status = cluster.finish(&cluster.qsub("-l nodes=n1", "true"));
+        is_served.store(true, Ordering::Relaxed);
+        assert_eq!(status, Some(0));
+    });
+    assert!(log().contains("has said more than any can have to say"), "{}", log());
+}
+
+#[test]
+fn a_users_unread_replies_are_capped() {
+    let cluster = Cluster::up(1, 1);
+    let variables: Vec<_> = (0..9).map(|it| format!("V{it}=$(printf %0100000d 0)")).collect();
+    let submit = format!("echo true | env {} qsub -h -V", variables.join(" "));
+    cluster.sh(&submit).ok();
+    let listing = Kind::ListJobs(ListJobs::default());
+    let listing = Request { protocol: PROTOCOL, kind: Some(listing) };
+    let lengths: Vec<_> = (0..limits::REPLY_MEMORY_PER_USER / 900_000 + 20)
+        .map(|_| {
+            let (mut stream, mut header) = (connect(&cluster, "server"), [0; 4]);
+            frame::write(&stream, &listing).unwrap();
+            let is_begun = stream.read_exact(&mut header).is_ok();
+            (stream, if is_begun { u32::from_be_bytes(header) as usize } else { 0 })
+        })
+        .collect();
+    let (first, last) = (lengths[0].1, lengths[lengths.len() - 1].1);
+    assert!(first > 900_000 && last == 0, "{first} {last}");
+    let unread: usize = lengths.iter().map(|(_, length)| length).sum();
+    assert!(unread <= limits::REPLY_MEMORY_PER_USER, "{unread}");
+    drop(lengths);
+    assert!(cluster.admin("qstat -f").ok().contains("V8="));
 }

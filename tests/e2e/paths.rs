@@ -141,11 +141,6 @@ fn another_user_can_read_nothing_of_a_running_job() {
         cluster.sh(&format!("grep -q before {file}")).ok();
         cluster.sh_as(&User::bob(), &format!("cat {file}")).fails(1, "Permission denied");
     }
-    assert!(
-        cluster
-            .read(format!("{home}/mom_priv/jobs/{job}.JB"))
-            .contains("\n<euser>torsion-ann</euser>\n")
-    );
 }
 
 #[test]
@@ -177,4 +172,50 @@ fn a_root_directory_of_the_owners_choice_gains_no_right() {
     cluster.admin(&format!("mv jail gone; ln -s safe/.jail jail; qrls {job}")).ok();
     assert_eq!(cluster.finish(&job), Some(-1));
     assert!(cluster.attribute(&job, "comment").unwrap().contains("Permission denied"));
+}
+
+#[test]
+fn output_on_its_way_to_another_host_is_private_and_arrives_with_the_jobs_umask() {
+    let Some((cluster, work)) = cluster() else { return };
+    let copy = format!(
+        "#!/bin/sh\ncd {work}; echo $1 >source; echo $$ >copy.began\n\
+         until [ -e copy ]; do sleep 0.02; done; cp -p $1 ${{2#far:}}"
+    );
+    cluster.write("rcp", copy);
+    cluster.write(cluster.dir().join("n1/mom_priv/config"), format!("$rcpcmd {work}/rcp\n"));
+    let options = format!("-W umask=022 -o far:{work}/out");
+    let job = cluster.qsub(&options, "echo private; chmod 755 $TMPDIR");
+    cluster.wait_at("copy");
+    let spooled = cluster.dir().join(format!("n1/spool/{job}.OU")).display().to_string();
+    for file in [spooled, cluster.read("source")] {
+        cluster.sh_as(&User::bob(), &format!("cat {file}")).fails(1, "Permission denied");
+    }
+    cluster.release("copy");
+    assert_eq!(cluster.finish(&job), Some(0));
+    assert_eq!(cluster.sh("cat out; stat -c %a out").ok(), "private\n644");
+}
+
+#[test]
+fn another_users_directory_in_the_place_of_tmpdir_is_not_entered() {
+    let Some((cluster, work)) = cluster() else { return };
+    let script = format!(
+        "rmdir $TMPDIR; cd {work}; echo $$ >gate.began; until [ -e gate ]; do sleep 0.02; done"
+    );
+    let job = cluster.admin(&format!("echo '{script}' | qsub")).ok();
+    cluster.wait_at("gate");
+    cluster.sh(&format!("mkdir {job}; echo own >{job}/file")).ok();
+    cluster.release("gate");
+    assert_eq!(cluster.finish(&job), Some(0));
+    assert_eq!(cluster.read(format!("{job}/file")), "own\n");
+}
+
+#[test]
+fn a_huge_output_file_that_is_deleted_does_not_fill_the_spool() {
+    let cluster = Cluster::up(1, 1);
+    let job = cluster.qsub("-d . -o out", "truncate -s 200M out; rm out; echo; echo last");
+    cluster.finish(&job);
+    let comment = cluster.attribute(&job, "comment").unwrap();
+    let kept = comment.rsplit(' ').next().unwrap();
+    assert!(comment.contains("only its last") && fs::metadata(kept).unwrap().len() <= 64 << 20);
+    assert_eq!(cluster.sh(&format!("tail -c 5 {kept}")).ok(), "last");
 }

@@ -93,6 +93,7 @@ async fn serve(options: &Options, line: &Line) -> u8 {
             break begin;
         }
     };
+    show_preamble(&begin, line);
     let status = run(options, &begin, line).await.unwrap_or_else(|error| {
         let why = format!("PBS: exec of shell '{}' failed: {error}\r\n", options.shell.display());
         line.write(ERROR_STREAM, why.as_bytes());
@@ -103,6 +104,16 @@ async fn serve(options: &Options, line: &Line) -> u8 {
     line.tell(Kind::Exit(status.into()));
     line.settled().await;
     status
+}
+
+/// What the prologues printed is in the file that is our standard output.
+fn show_preamble(begin: &Begin, line: &Line) {
+    let mut text = vec![0; LEFTOVER_BYTES];
+    let length = rustix::io::pread(io::stdout(), &mut text, 0).unwrap_or(0);
+    // qsub's terminal is raw by now.
+    let line_end: &[u8] = if begin.terminal.is_some() { b"\r\n" } else { b"\n" };
+    let shown = text[..length].split(|&byte| byte == b'\n').collect::<Vec<_>>().join(line_end);
+    shown.chunks(PIECE_BYTES).for_each(|piece| line.write(MAIN_STREAM, piece));
 }
 
 async fn run(options: &Options, begin: &Begin, line: &Line) -> io::Result<u8> {

@@ -15,7 +15,7 @@ pub use teams::Contact;
 use watch::Watch;
 
 use torsion_proto::{
-    RunId, exit_status,
+    RunId, exit_status, limits,
     silence::NodeTimeout,
     wire::{
         checkpoint::Discard,
@@ -293,7 +293,10 @@ impl Agent {
         );
     }
 
-    fn record(&mut self, state: RunState, place: Place) {
+    fn record(&mut self, mut state: RunState, place: Place) {
+        // The server hangs up on a node that says too much, and this is said at each greeting.
+        state.end.iter_mut().for_each(|end| limits::abridge(&mut end.comment));
+        limits::abridge(&mut state.failure);
         if let Some(id) = state.id {
             self.actions.push(Action::Report(state.clone()));
             let run = self.runs.entry(id.into()).or_default();

@@ -1,5 +1,6 @@
 //! Whether the node should get new jobs: what its check script, its spool and its load come to.
 
+pub mod owners;
 pub mod script;
 
 use std::{path::PathBuf, time::Duration};

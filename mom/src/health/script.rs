@@ -1,30 +1,48 @@
 //! One run of `$node_check_script`.
 
 use std::{
+    fs,
     io::Read,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::Stdio,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use nix::{
     sys::signal::{Signal, killpg},
     unistd::Pid,
 };
+use procfs::{process::Process, sys::kernel::random::boot_id};
 use tokio::{
     io::{self, AsyncReadExt},
     process::Command,
     task::spawn_blocking,
 };
 
+use super::owners;
 use crate::{launch::Site, trusted};
 
+/// In `mom_priv`, names the last check's process.
+const NOTE: &str = "check.pid";
 const KEPT_BYTES: u64 = 1024;
 const MESSAGE_CHARACTERS: usize = 256;
 
 #[derive(Default)]
 pub struct Check {
     group: OnceLock<Pid>,
+    has_ended: AtomicBool,
+}
+
+impl Drop for Check {
+    fn drop(&mut self) {
+        // What a script that has ended leaves running may be a service that it has started.
+        if !*self.has_ended.get_mut() {
+            self.kill();
+        }
+    }
 }
 
 impl Check {
@@ -44,12 +62,19 @@ impl Check {
     async fn output(&self, script: PathBuf, site: Arc<Site>) -> io::Result<Vec<u8>> {
         // The script's own file system may be what hangs.
         let mut child = spawn_blocking(move || {
+            let note = site.home.private().join(NOTE);
+            kill_predecessor(&note);
             trusted::check(&script).map_err(io::Error::other)?;
+            // A full disk is for the check to find.
+            let _ = owners::make_up(&site.home);
             let mut command = Command::new(script);
             command.envs(site.variables.iter().cloned()).process_group(0);
             // NHC looks for `jobs/*.JB` here.
             command.current_dir(site.home.private());
-            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()
+            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+            let child = command.spawn()?;
+            child.id().and_then(|pid| identity(pid as i32)).map(|it| fs::write(note, it));
+            io::Result::Ok(child)
         })
         .await??;
         child.id().map(|pid| self.group.set(Pid::from_raw(pid as i32)));
@@ -66,11 +91,25 @@ impl Check {
             status = child.wait() => status,
             failure = read => failure,
         }?;
+        self.has_ended.store(true, Ordering::Relaxed);
         let rest = std::fs::File::from(pipe.into_owned_fd()?);
         nix::fcntl::fcntl(&rest, nix::fcntl::F_SETFL(nix::fcntl::OFlag::O_NONBLOCK))?;
         let _ = rest.take(KEPT_BYTES).read_to_end(&mut output);
         Ok(output)
     }
+}
+
+/// A MOM that was killed may have left one hanging.
+fn kill_predecessor(note: &Path) -> Option<()> {
+    let noted = fs::read_to_string(note).ok()?;
+    let pid = noted.split(' ').next()?.parse().ok()?;
+    (identity(pid)? == noted).then(|| killpg(Pid::from_raw(pid), Signal::SIGKILL))?.ok()
+}
+
+/// Tells a process from any heir to its pid.
+fn identity(pid: i32) -> Option<String> {
+    let began = Process::new(pid).ok()?.stat().ok()?.starttime;
+    Some(format!("{pid} {began} {}\n", boot_id().ok()?))
 }
 
 fn fault_in(output: &str) -> Option<String> {

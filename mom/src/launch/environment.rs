@@ -134,12 +134,24 @@ impl Environment {
         str::from_utf8(self.0.get(name.as_bytes())?).ok()
     }
 
-    /// Replaces `$NAME` and `${NAME}`, where there is such a variable.
     pub fn expand(&self, text: &str) -> String {
-        shellexpand::env_with_context_no_errors(text, |name| self.text(name)).into_owned()
+        expand_path(text, |name| self.text(name))
     }
 
     pub fn into_variables(self) -> Vec<Variable> {
         self.0.into_iter().map(|(name, value)| Variable { name, value }).collect()
     }
+}
+
+/// Replaces `$NAME` and `${NAME}`, where there is such a variable. It stops adding once the path
+/// is too long for any file.
+pub fn expand_path<'a>(path: &str, variable: impl Fn(&str) -> Option<&'a str>) -> String {
+    let mut room = nix::libc::PATH_MAX as usize;
+    let value = |name: &str| {
+        let value = variable(name)?;
+        let kept = &value[..value.ceil_char_boundary(room)];
+        room = room.saturating_sub(kept.len());
+        Some(kept)
+    };
+    shellexpand::env_with_context_no_errors(path, value).into_owned()
 }

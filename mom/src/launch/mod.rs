@@ -8,11 +8,13 @@ mod mpi;
 use std::path::Path;
 
 use environment::Environment;
-pub use environment::PLACE_VARIABLES;
+pub use environment::{PLACE_VARIABLES, expand_path};
 use itertools::Itertools;
+use prost::Message;
 use torsion_proto::{
     BIN_VARIABLE,
     host::{self, MomHome, accounts::Account},
+    limits,
     wire::{
         batch::Variable,
         checkpoint::Setup,
@@ -24,7 +26,11 @@ use torsion_proto::{
 use crate::{
     checkpoint::{self, probe},
     config::Config,
+    health::owners,
 };
+
+/// Leaves room in a shepherd's message for what is added later.
+const LAUNCH_BYTES: usize = limits::MESSAGE_BYTES - 1024;
 
 /// This node, as its jobs find it.
 #[derive(Debug, Clone)]
@@ -82,6 +88,8 @@ impl Site {
             .flat_map(|host| host.gpus.iter().map(|gpu| format!("{}-gpu{gpu}\n", host.name)))
             .collect();
         let gpu_file = (!gpus.is_empty()).then(|| file(format!("{node_file}gpu"), gpus));
+        let is_checked = self.config.health.script.is_some();
+        let owner_file = is_checked.then(|| owners::file(&self.home, id, &start.user));
         let suffix = &self.config.node_file_suffix;
         let node_files = [node_file, live_node_file.clone()].into_iter().dedup();
         let node_files = node_files.map(|path| file(path, node_list(&start.hosts, suffix)));
@@ -112,7 +120,7 @@ impl Site {
             ("", _) => "/".into(),
             (given, _) => given.into(),
         };
-        Ok(Launch {
+        let launch = Launch {
             terminal,
             checkpoints,
             bounds: Some(bounds::of(self, &start)),
@@ -125,7 +133,7 @@ impl Site {
             id: start.id,
             gid: group.gid,
             groups: account.groups.iter().map(|group| group.gid).collect(),
-            host_files: node_files.chain(gpu_file).chain([self.job_file(&start)]).collect(),
+            host_files: node_files.chain(gpu_file).chain(owner_file).collect(),
             shell_input,
             // Two copies to one file would overwrite each other.
             streams: streams.dedup_by(|a, b| (&a.host, &a.path) == (&b.host, &b.path)).collect(),
@@ -159,7 +167,11 @@ impl Site {
                 cookie,
                 is_saved_on_shutdown: start.checkpoints.is_some_and(|plan| plan.on_shutdown),
             }),
-        })
+        };
+        match launch.encoded_len() <= LAUNCH_BYTES {
+            true => Ok(launch),
+            false => Err(format!("its script, variables and paths are over {LAUNCH_BYTES} bytes")),
+        }
     }
 
     fn terminal(&self, shell: &str) -> Vec<String> {
@@ -193,18 +205,6 @@ impl Site {
             variables: variables
                 .map(|(name, value)| Variable::new(name.clone(), value.clone()))
                 .collect(),
-        }
-    }
-
-    /// LBNL NHC kills the processes of any user that it finds in no such file.
-    fn job_file(&self, start: &Start) -> launch::File {
-        let (id, user) = (&start.job_id, &start.user);
-        let content = format!(
-            "<?xml version=\"1.0\"?>\n<job>\n<jobid>{id}</jobid>\n<euser>{user}</euser>\n</job>\n"
-        );
-        launch::File {
-            path: text(&self.home.jobs().join(format!("{id}.JB"))),
-            content: content.into(),
         }
     }
 

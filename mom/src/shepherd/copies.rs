@@ -4,11 +4,11 @@
 use std::{
     collections::HashSet,
     ffi::{OsStr, OsString},
-    fs::{self, File},
+    fs::{self, DirBuilder, File, Permissions},
     io,
     os::unix::{
         ffi::OsStrExt,
-        fs::{FileTypeExt, MetadataExt, OpenOptionsExt},
+        fs::{DirBuilderExt, FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt},
     },
     path::{Path, PathBuf},
     process::{Command, Stdio},
@@ -16,9 +16,11 @@ use std::{
 
 use glob::{MatchOptions, Pattern};
 use nix::{libc, unistd};
+use tempfile::TempDir;
 use torsion_proto::wire::shepherd::{Launch, Transfer, launch::Stream};
 
 use super::scratch;
+use crate::launch::expand_path;
 
 /// The exit status of a stage-out that found no file.
 pub const NOTHING_TO_COPY: i32 = 2;
@@ -28,9 +30,7 @@ pub fn variable<'a>(launch: &'a Launch, name: &str) -> Option<&'a str> {
 }
 
 pub fn local_path(transfer: &Transfer, launch: &Launch) -> PathBuf {
-    let expanded =
-        shellexpand::env_with_context_no_errors(&transfer.local, |name| variable(launch, name));
-    Path::new(&launch.home).join(&*expanded)
+    Path::new(&launch.home).join(expand_path(&transfer.local, |name| variable(launch, name)))
 }
 
 /// `HOST:PATH`, or the bare path if there is no host.
@@ -81,15 +81,38 @@ pub fn deliver(spooled: &Path, stream: &Stream, launch: &Launch) -> io::Result<(
         return append(spooled, Path::new(&stream.path));
     }
     let there = address(&stream.host, &stream.path);
-    // A copy replaces the file, so what an earlier run delivered is fetched and added to.
-    let whole = Path::new(&launch.temporary_directory).join(&stream.spool_name);
+    let send = |file: &Path| copy(&[file.into()], there.clone().into(), &stream.host, launch);
+    // A copy takes its mode from its source, and the spooled file must stay its owner's alone.
+    let mode = 0o666 & !launch.umask | 0o400;
+    if mode == 0o600 && launch.earlier.is_empty() {
+        return send(spooled);
+    }
+    let room = match private_directory(launch) {
+        Err(_) if launch.earlier.is_empty() => return send(spooled),
+        room => room?,
+    };
+    let whole = room.path().join(&stream.spool_name);
+    // It also replaces the file, so what an earlier run delivered is fetched and added to.
     let is_continued = !launch.earlier.is_empty()
         && copy(&[there.clone().into()], whole.clone().into(), &stream.host, launch).is_ok();
-    if is_continued {
-        append(spooled, &whole)?;
+    let set_mode = || fs::set_permissions(&whole, Permissions::from_mode(mode));
+    match append(spooled, &whole).and_then(|()| set_mode()) {
+        Ok(()) => send(&whole),
+        Err(error) if is_continued => Err(error),
+        // There is no room for it twice.
+        Err(_) => send(spooled),
     }
-    let source = if is_continued { whole } else { spooled.into() };
-    copy(&[source], there.into(), &stream.host, launch)
+}
+
+/// In the job's TMPDIR, so that it is swept up whatever happens; or else beside that.
+fn private_directory(launch: &Launch) -> io::Result<TempDir> {
+    let own = Path::new(&launch.temporary_directory);
+    let _ = DirBuilder::new().mode(0o700).create(own);
+    let make = |parent: &Path| {
+        tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir_in(parent)
+    };
+    let inside = scratch::is_own_directory(own).then(|| make(own).ok()).flatten();
+    inside.map_or_else(|| make(own.parent().unwrap_or(own)), Ok)
 }
 
 /// The job may have written there too.

@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use itertools::Itertools;
 use torsion_proto::{
     host::MomHome,
     resources::{Size, Span},
@@ -181,7 +182,12 @@ impl Hook {
             Span(usage.wall_millis / 1000),
             Size::in_kilobytes(usage.memory_bytes),
         );
-        let (asked, queue, account) = (&launch.resources, &facts.queue, &facts.account);
+        // Sites' scripts look for `neednodes`, which Torque gives in the place of `nodect`.
+        let is_shown =
+            |item: &&str| !item.starts_with("nodect=") && !item.starts_with("neednodes=");
+        let needed = (!facts.nodes.is_empty()).then(|| format!("neednodes={}", facts.nodes));
+        let asked = launch.resources.split(',').filter(is_shown).chain(needed.as_deref()).join(",");
+        let (asked, queue, account) = (&asked, &facts.queue, &facts.account);
         let rest: &[&String] = match self.occasion {
             Occasion::Start => &[asked, queue, account, &script],
             _ => &[&session, asked, &used, queue, account, &status, &script],

@@ -2,11 +2,11 @@
 //! otherwise spooled and copied when the job ends. What cannot be delivered is kept.
 
 use std::{
-    fs::{self, File, Permissions},
-    io::{self, Write},
+    fs::{self, File},
+    io::{self, Read, Seek, SeekFrom, Write},
     os::{
         fd::AsRawFd,
-        unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
+        unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, fchown},
     },
     path::PathBuf,
     time::Duration,
@@ -18,12 +18,15 @@ use nix::{
 };
 use torsion_proto::{
     host::MomHome,
+    resources::Size,
     wire::shepherd::{Launch, launch::Stream},
 };
 
 use super::copies;
 
 const NULL_DEVICE: u64 = makedev(1, 3);
+/// Of a deleted file, no more than this is saved, nor more than a tenth of the spool's free room.
+const MOST_RESCUED: u64 = 64 << 20;
 
 pub struct Output {
     stream: Stream,
@@ -79,13 +82,7 @@ impl Output {
         if !metadata.is_file() {
             return Err(io::Error::other("it is not a plain file"));
         }
-        if !Uid::effective().is_root() {
-            return file.write_all(bytes);
-        }
-        seteuid(Uid::from_raw(launch.team().uid))?;
-        let written = file.write_all(bytes);
-        seteuid(Uid::from_raw(0))?;
-        written
+        as_owner(launch, || file.write_all(bytes))
     }
 
     /// Where it is being written.
@@ -96,19 +93,11 @@ impl Output {
         }
     }
 
-    /// Returns how long the copy may take; past that it has stalled, and must not keep the cores.
-    pub fn prepare_copy(&self, launch: &Launch) -> Duration {
-        // A copy to another host takes its mode from the spooled file.
-        if !self.stream.host.is_empty() {
-            self.set_spooled_mode(0o666 & !launch.umask | 0o400);
-        }
+    /// Past this the copy has stalled, and must not keep the cores.
+    pub fn time_for_copy(&self) -> Duration {
         let size =
             self.spool().and_then(|file| file.metadata().ok()).map_or(0, |metadata| metadata.len());
         Duration::from_secs(60 + (size >> 20))
-    }
-
-    fn set_spooled_mode(&self, mode: u32) {
-        let _ = self.spool().map(|file| file.set_permissions(Permissions::from_mode(mode)));
     }
 
     /// What to tell the owner if the spool has run out of room under it.
@@ -130,13 +119,21 @@ impl Output {
         }
         let copied = self.start_spooling(launch, home).and_then(|()| {
             let mut source = File::open(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
-            io::copy(&mut source, &mut self.spool().ok_or(io::ErrorKind::NotFound)?)
+            let mut spool = self.spool().ok_or(io::ErrorKind::NotFound)?;
+            let space = fstatvfs(spool)?;
+            let room = space.blocks_available().saturating_mul(space.fragment_size()) / 10;
+            let length = metadata.len().min(room).min(MOST_RESCUED);
+            source.seek(SeekFrom::Start(metadata.len() - length))?;
+            as_owner(launch, || io::copy(&mut source.take(length), &mut spool))
         });
-        let why = "it was deleted while the job ran";
-        Some(self.give_up(
-            home,
-            &copied.map_or_else(|error| format!("{why}, and {error}"), |_| why.into()),
-        ))
+        let more = match copied {
+            Err(error) => format!(", and {error}"),
+            Ok(length) if length < metadata.len() => {
+                format!(", and only its last {} is saved", Size::roughly(length))
+            }
+            Ok(_) => String::new(),
+        };
+        Some(self.give_up(home, &format!("it was deleted while the job ran{more}")))
     }
 
     /// For a child that has become the owner.
@@ -151,7 +148,6 @@ impl Output {
 
     /// Returns what to tell the owner.
     pub fn give_up(&mut self, home: &MomHome, why: &str) -> String {
-        self.set_spooled_mode(0o600);
         self.place = Place::Direct(None);
         let kept = set_aside(home, &self.stream.spool_name);
         format!(
@@ -164,6 +160,17 @@ impl Output {
     fn destination(&self) -> String {
         copies::address(&self.stream.host, &self.stream.path)
     }
+}
+
+/// Root's writes would pass quotas, and take the blocks that are kept for the system.
+pub fn as_owner<T>(launch: &Launch, write: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    if !Uid::effective().is_root() {
+        return write();
+    }
+    seteuid(Uid::from_raw(launch.team().uid))?;
+    let written = write();
+    seteuid(Uid::from_raw(0))?;
+    written
 }
 
 /// Never opens what is there already: a spool taken over from Torque is anyone's to write.

@@ -1,6 +1,13 @@
 //! What the MOM does about a shepherd that has exited.
 
-use std::{ffi::OsStr, fs, path::Path, thread, time::Duration};
+use std::{
+    ffi::OsStr,
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    thread,
+    time::Duration,
+};
 
 use nix::{
     sys::signal::{Signal, kill},
@@ -17,7 +24,12 @@ use torsion_proto::{
     },
 };
 
-use super::{ShepherdId, cgroup, job_files::JobFiles, output, record, scratch};
+use super::{
+    ShepherdId, cgroup,
+    job_files::JobFiles,
+    output, record,
+    scratch::{self, Shared},
+};
 use crate::checkpoint::lock;
 
 /// Returns the ended run in the shepherd's record. A run that had not ended can no longer be
@@ -32,7 +44,7 @@ pub fn collect(home: &MomHome, id: ShepherdId) -> Option<RunState> {
         {
             tracing::error!("cannot remove a job's network lock: {error:#}");
         }
-        remove_temporary_directory(&record);
+        sweep(&record, home);
         for file in &record.files {
             let _ = fs::remove_file(file);
         }
@@ -58,6 +70,23 @@ pub fn peek(home: &MomHome, id: ShepherdId) -> Option<RunState> {
     record::read(&id.record(home))?.run
 }
 
+/// The id and owner of each job that is at work here.
+pub fn running(home: &MomHome) -> Vec<(String, u32)> {
+    let paths = fs::read_dir(home.shepherds()).into_iter().flatten().flatten().map(|it| it.path());
+    let job = |path: PathBuf| {
+        let id = ShepherdId::from_file_name(path.file_name()?.to_str()?)?;
+        let record = record::read(Some(&path).filter(|&path| *path == id.record(home))?)?;
+        record.run.as_ref().filter(|run| run.end.is_none())?;
+        Some((node_file(&record, home)?.file_name()?.to_str()?.into(), record.uid))
+    };
+    paths.filter_map(job).collect()
+}
+
+/// It is named after the job, and written as that begins.
+fn node_file<'a>(record: &'a Record, home: &MomHome) -> Option<&'a Path> {
+    record.files.iter().map(Path::new).find(|file| file.starts_with(home.aux()))
+}
+
 pub fn erase(home: &MomHome, id: ShepherdId) {
     JobFiles::new(home, id).discard();
     for path in [id.socket(home), id.record(home)] {
@@ -71,8 +100,11 @@ fn cgroups(record: &Record) -> impl Iterator<Item = &Path> {
     all.filter(|path| !path.is_empty()).map(Path::new)
 }
 
-fn remove_temporary_directory(record: &Record) {
+fn sweep(record: &Record, home: &MomHome) {
     let path = Path::new(&record.temporary_directory);
+    let written = node_file(record, home).and_then(|file| fs::metadata(file).ok());
+    let shared = written.map(|it| Shared::abandoned(record.uid, it.mtime(), home));
+    let shared = shared.unwrap_or_default();
     let as_owner = || {
         if geteuid().is_root() {
             let (uid, gid) = (Uid::from_raw(record.uid), Gid::from_raw(record.gid));
@@ -81,9 +113,10 @@ fn remove_temporary_directory(record: &Record) {
             // Its real id stays, so that the owner cannot signal the MOM through this thread.
             set_thread_res_uid(Uid::ROOT, uid, Uid::ROOT)?;
         }
+        shared.remove();
         scratch::remove_tree(path)
     };
-    if !scratch::remove_if_empty(path) {
+    if !scratch::remove_if_empty(path) || !shared.is_empty() {
         // On a thread of its own, whose rights end with it.
         thread::scope(|scope| drop(thread::Builder::new().spawn_scoped(scope, as_owner)));
         scratch::remove_if_empty(path);

@@ -1,17 +1,20 @@
-//! A job's TMPDIR, and what it leaves in /dev/shm. Root only ever removes an empty directory;
+//! A job's TMPDIR, and the shared memory that it leaves. Root only ever removes an empty directory;
 //! whatever is in one is removed with the owner's rights, so no link in it can do harm.
+
+mod shared;
 
 use std::{
     fs::{self, DirBuilder, File, Permissions},
     io::{self, ErrorKind},
     os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 use nix::{
     libc,
-    unistd::{Gid, Uid, getegid, geteuid, setfsgid, setfsuid},
+    unistd::{Gid, Uid, geteuid, setfsgid, setfsuid},
 };
+pub use shared::Shared;
 use torsion_proto::{host, wire::shepherd::Launch};
 
 use super::output::give_to_owner;
@@ -32,11 +35,11 @@ pub fn make(launch: &Launch) -> io::Result<String> {
 /// As the owner where that is allowed, since root may have no rights on a file server.
 fn make_at(path: &Path, launch: &Launch) -> io::Result<()> {
     let create = || DirBuilder::new().mode(0o700).create(path);
-    setfsgid(Gid::from_raw(launch.gid));
-    setfsuid(Uid::from_raw(launch.team().uid));
+    let group = setfsgid(Gid::from_raw(launch.gid));
+    let user = setfsuid(Uid::from_raw(launch.team().uid));
     let made = create();
-    setfsuid(geteuid());
-    setfsgid(getegid());
+    setfsuid(user);
+    setfsgid(group);
     if made.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::AlreadyExists) {
         return made;
     }
@@ -44,6 +47,11 @@ fn make_at(path: &Path, launch: &Launch) -> io::Result<()> {
     create()?;
     let flags = libc::O_DIRECTORY | libc::O_NOFOLLOW;
     give_to_owner(&File::options().read(true).custom_flags(flags).open(path)?, launch)
+}
+
+/// If a job removes its TMPDIR, anyone can put something else in its place.
+pub fn is_own_directory(path: &Path) -> bool {
+    fs::symlink_metadata(path).is_ok_and(|it| it.is_dir() && it.uid() == geteuid().as_raw())
 }
 
 /// Returns whether it is gone.
@@ -56,7 +64,7 @@ pub fn remove_if_empty(path: &Path) -> bool {
 pub fn remove_tree(top: &Path) -> io::Result<()> {
     let is_directory = |path: &Path| fs::symlink_metadata(path).is_ok_and(|it| it.is_dir());
     let open_up = |path: &Path| fs::set_permissions(path, Permissions::from_mode(0o700));
-    if !is_directory(top) {
+    if !is_own_directory(top) {
         return fs::remove_file(top);
     }
     if fs::remove_dir(top).err().is_none_or(|error| error.kind() == ErrorKind::ResourceBusy) {
@@ -85,17 +93,4 @@ pub fn remove_tree(top: &Path) -> io::Result<()> {
         let _ = fs::remove_dir(directory);
     }
     Ok(())
-}
-
-/// What `uid` has put in /dev/shm since then, unless a process of theirs may still be using it.
-pub fn abandoned_shared_memory(uid: u32, since: i64) -> Vec<PathBuf> {
-    let entries = fs::read_dir("/dev/shm").into_iter().flatten().flatten();
-    let is_new = |it: fs::Metadata| it.uid() == uid && it.ctime() >= since;
-    let own = entries.filter(|entry| entry.metadata().is_ok_and(is_new));
-    let own: Vec<_> = own.map(|entry| entry.path()).collect();
-    let is_at_work = || {
-        let mut all = procfs::process::all_processes().into_iter().flatten().flatten();
-        all.any(|it| it.status().is_ok_and(|it| it.ruid == uid && !it.state.starts_with('Z')))
-    };
-    if own.is_empty() || is_at_work() { Vec::new() } else { own }
 }

@@ -76,8 +76,10 @@ impl Spawner {
         // Built before the fork, where allocating copies no pages.
         let environment = self.environment(&launch.environment)?;
         self.as_owner(launch, Some(confinement), None, || {
-            if !outputs.is_empty() {
-                self.connect_streams(launch, outputs)?;
+            match outputs.is_empty() {
+                // An interactive job's first process shows what it finds there, once qsub has come.
+                true => Log::new(true)?.connect()?,
+                false => self.connect_streams(launch, outputs)?,
             }
             if !launch.earlier.is_empty() {
                 let _ = writeln!(io::stderr(), "=>> PBS: {}", launch.earlier);

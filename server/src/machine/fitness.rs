@@ -28,15 +28,23 @@ pub(super) const STARTS_ALLOWED: u32 = 8;
 impl Machine {
     /// `is_own` if the node has said so itself, and was not merely missed by another.
     pub(super) fn failed_start(&mut self, id: NodeId, job: JobId, why: &str, is_own: bool) {
+        let owner = self.state.job_of(job).map(|job| job.who().user.to_string());
+        let is_owners = self.link_mut(id).is_some_and(|link| !link.is_resting)
+            && owner.as_ref().is_some_and(|owner| self.fails_everywhere(owner, id));
         let Some(link) = self.link_mut(id) else { return };
         // A node that knows that it is unfit also knows when it is fit again.
         let counts = is_own && !link.draining && link.fault().is_none();
-        let trouble = link.trouble.get_or_insert_with(|| Trouble::with(job));
-        trouble.why = why.into();
+        let trouble = link.trouble.get_or_insert_with(|| Trouble::with(job, owner.clone()));
+        trouble.owner.take_if(|earlier| Some(&*earlier) != owner.as_ref());
+        // The node knows better why than one that missed it.
+        if is_own || !link.is_resting {
+            trouble.why = why.into();
+        }
         trouble.has_struck_others |= counts && job != trouble.first_job;
         if std::mem::replace(&mut link.is_resting, true) {
             return;
         }
+        let counts = counts && !(is_owners && trouble.owner.is_some());
         let rest = (FIRST_REST << (2 * trouble.rounds.min(8))).min(LONGEST_REST);
         trouble.rounds += u32::from(counts);
         let is_out = counts && trouble.rounds >= ROUNDS_ALLOWED && trouble.has_struck_others;
@@ -45,6 +53,21 @@ impl Machine {
         if is_out {
             self.take_out(id, why);
         }
+    }
+
+    /// Whether this user's jobs alone have failed on another node too, and no sound node has one.
+    /// The fault is then theirs, as when a prologue finds no directory for them.
+    fn fails_everywhere(&self, owner: &str, besides: NodeId) -> bool {
+        let mut has_failed = false;
+        for entry in self.state.nodes.iter().filter(|entry| entry.node.id != besides) {
+            let mut jobs = entry.jobs.iter().filter_map(|&job| self.state.job_of(job));
+            match entry.link.as_ref().and_then(|link| link.trouble.as_ref()) {
+                Some(trouble) => has_failed |= trouble.owner.as_deref() == Some(owner),
+                None if jobs.any(|job| *job.who().user == *owner) => return false,
+                None => {}
+            }
+        }
+        has_failed
     }
 
     pub(super) fn job_began(&mut self, id: NodeId) {

@@ -188,7 +188,8 @@ impl Machine {
                 .needs
                 .list
                 .iter()
-                .map(|(name, value)| format!("{name}={value}"))
+                // A comma in a value would start a resource that no limit has been checked for.
+                .map(|(name, value)| format!("{name}={value}").replace(',', " "))
                 .join(","),
             earlier: run.earlier.clone(),
             umask: job.settings.count(J::Umask),

@@ -60,11 +60,13 @@ pub struct Trouble {
     pub first_job: JobId,
     /// So the fault is not just that job's.
     pub has_struck_others: bool,
+    /// Whose jobs they were, if all were one user's.
+    pub owner: Option<String>,
 }
 
 impl Trouble {
-    pub fn with(first_job: JobId) -> Self {
-        Self { why: String::new(), rounds: 0, first_job, has_struck_others: false }
+    pub fn with(first_job: JobId, owner: Option<String>) -> Self {
+        Self { why: String::new(), rounds: 0, first_job, has_struck_others: false, owner }
     }
 }
 

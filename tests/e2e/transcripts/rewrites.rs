@@ -132,7 +132,6 @@ pub const DIFFERENCES: &[(&str, &[Rewrite])] = &[
         Ours("hooks.log", r" (?:PBS_GPUFILE|PBS_SERVER_HOME|PBS_TMPDIR|TMPDIR|TORSION_BIN)=\S*", ""),
         Theirs("hooks.log", "HOST PBS_NODENUM=1", "HOST PBS_NODEFILE=FILE PBS_NODENUM=1"),
     ]),
-    ("The resources that a hook is told", &[Theirs("hooks.log", "neednodes=2:ppn=2", "nodect=2")]),
     ("The shell's and the node's complaints in a job's errors", &[
         Ours("^exit-status", r" < /dev/null|(nosuch' failed): No such file or directory", "$1"),
     ]),

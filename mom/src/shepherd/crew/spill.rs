@@ -20,10 +20,11 @@ pub struct Spill {
 impl Spill {
     pub fn add(&mut self, bytes: &[u8], cause: &str, launch: &Launch, home: &MomHome) {
         self.cause.get_or_insert_with(|| cause.into());
+        let write = |file: &mut File| output::as_owner(launch, || file.write_all(bytes));
         let kept = match &mut self.file {
-            Some(file) => file.write_all(bytes),
+            Some(file) => write(file),
             None => output::create_spooled(&name(launch), launch, home)
-                .and_then(|file| self.file.insert(file).write_all(bytes)),
+                .and_then(|file| write(self.file.insert(file))),
         };
         self.error = self.error.take().or(kept.err());
     }

@@ -18,22 +18,25 @@ use nix::{
     },
     unistd::Pid,
 };
-use torsion_proto::exit_status;
+use torsion_proto::{exit_status, wire::shepherd::Bounds};
 
 use super::{Job, Stage, Workplace, ending::LOOK_AGAIN};
 use crate::{
     moment::Moment,
     shepherd::{
-        copies,
+        bounds, copies,
         hooks::{self, Hook, Kind, Occasion},
         log::Log,
-        scratch,
+        scratch::{self, Shared},
     },
     trusted,
 };
 
-/// A copy or a removal that takes longer than this has stalled, and must not keep the job's cores.
+/// For all of a stage-in, all of a stage-out, or the sweeping. They keep the job's cores off the
+/// clock, and an owner can make a copy do anything.
 const STAGING_LIMIT: Duration = Duration::from_secs(4 * 3600);
+/// A job that asked for too little memory must still get the output that says so.
+const LEAST_MEMORY_AT_END: u64 = 64 << 20;
 
 pub enum Chore {
     StageIn(usize),
@@ -55,6 +58,7 @@ pub struct Chores {
     pub staged: Vec<PathBuf>,
     /// A stage-out failed, so nothing is removed.
     keeps_files: bool,
+    staging_began: Moment,
 }
 
 pub struct Errand {
@@ -139,9 +143,15 @@ impl Job {
             self.conclude(errand.chore, outcome, Some(errand.log), workplace);
         }
         while let Some(chore) = self.chores.agenda.pop_front() {
+            if let Chore::StageIn(0) | Chore::StageOut(0) = chore {
+                self.chores.staging_began = Moment::now();
+            }
             match self.start_chore(&chore, workplace) {
                 Ok(Some((pid, limit, log))) => {
-                    let kill_at = Moment::now() + limit;
+                    let kill_at = match chore {
+                        Chore::StageIn(_) | Chore::StageOut(_) => self.chores.staging_began + limit,
+                        _ => Moment::now() + limit,
+                    };
                     self.chores.current = Some(Errand {
                         chore,
                         pid,
@@ -168,9 +178,15 @@ impl Job {
         chore: &Chore,
         workplace: &mut Workplace,
     ) -> io::Result<Option<(Pid, Duration, Log)>> {
-        let leavings = if let Chore::Sweep = chore { self.leavings() } else { Vec::new() };
+        let (leavings, shared) = match chore {
+            Chore::Sweep => {
+                let uid = self.launch.team().uid;
+                (self.leavings(), Shared::abandoned(uid, self.began_at, &workplace.home))
+            }
+            _ => Default::default(),
+        };
         let limit = match chore {
-            Chore::Sweep if leavings.is_empty() => return Ok(None),
+            Chore::Sweep if leavings.is_empty() && shared.is_empty() => return Ok(None),
             Chore::Hook(hook) if hook.kind != Kind::Own => {
                 trusted::check(&hook.path).map_err(io::Error::other)?;
                 hooks::limit(&self.launch)
@@ -183,7 +199,7 @@ impl Job {
                 if output.spool().is_none() {
                     return Ok(None);
                 }
-                output.prepare_copy(&self.launch)
+                output.time_for_copy()
             }
             _ => STAGING_LIMIT,
         };
@@ -199,6 +215,7 @@ impl Job {
                 Chore::Deliver(stream) => self.outputs[stream].deliver(launch, &home),
                 Chore::Sweep => {
                     leavings.iter().for_each(|path| drop(scratch::remove_tree(path)));
+                    shared.remove();
                     Ok(())
                 }
             };
@@ -211,11 +228,15 @@ impl Job {
             // A service that it starts is not the job's, so it must not become our child.
             prctl::set_child_subreaper(false)?;
             workplace.spawner.roots_errand(&log, work)?
-        } else if let Stage::Running = self.stage {
-            // The job's cgroup may be frozen.
+        } else if matches!(self.stage, Stage::Running) || matches!(chore, Chore::Sweep) {
+            // The job's cgroup may be frozen, or filled by what is to be swept.
             workplace.spawner.errand(launch, &log, None, work)?
         } else {
-            workplace.confine(launch)?;
+            let mut bounds = Bounds::clone(bounds(launch));
+            if matches!(self.stage, Stage::Finishing) && bounds.memory > 0 {
+                bounds.memory = bounds.memory.max(LEAST_MEMORY_AT_END);
+            }
+            workplace.confinement.apply(&bounds)?;
             workplace.spawner.errand(launch, &log, Some(&workplace.confinement), work)?
         };
         Ok(Some((pid, limit, log)))
@@ -223,7 +244,7 @@ impl Job {
 
     /// What only a child with the owner's rights can remove.
     fn leavings(&mut self) -> Vec<PathBuf> {
-        let mut all = scratch::abandoned_shared_memory(self.launch.team().uid, self.began_at);
+        let mut all = Vec::new();
         let own = Path::new(&self.launch.temporary_directory);
         if !self.chores.keeps_files {
             all.append(&mut self.chores.staged);
@@ -246,7 +267,7 @@ impl Job {
         workplace: &mut Workplace,
     ) {
         let node = self.launch.team().names_of([self.launch.team().own_node]).concat();
-        if let Stage::Finishing = self.stage {
+        if matches!(self.stage, Stage::Finishing) && !matches!(chore, Chore::Sweep) {
             // Whatever it did to the cgroups' counts would be laid to the next job.
             workplace.confinement.spend();
         }

@@ -17,6 +17,8 @@ use crate::{
 
 /// The kernel's alarm comes just before its kill.
 const AFTER_ALARM: Duration = Duration::from_millis(20);
+/// The charge that passes a limit is not in the peak, and may be all that a tiny one allows.
+const ONE_CHARGE: u64 = 1 << 20;
 
 impl Job {
     /// Of real time.
@@ -94,7 +96,8 @@ impl Job {
     pub(super) fn look_for_kills(&mut self, workplace: &mut Workplace) {
         if !self.has_breached && workplace.confinement.has_killed_for_memory() {
             let (limit, peak) = (bounds(&self.launch).memory, workplace.confinement.peak_memory());
-            let why = match limit > 0 && peak.is_some_and(|peak| peak > limit / 10 * 9) {
+            let is_near = |peak: u64| peak.saturating_add(ONE_CHARGE) > limit / 10 * 9;
+            let why = match limit > 0 && peak.is_some_and(is_near) {
                 true => self.over_memory(),
                 false => "the node ran out of memory for jobs (-l mem= sets some aside)".into(),
             };

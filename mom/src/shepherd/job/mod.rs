@@ -147,7 +147,7 @@ impl Job {
         let end = match self.stage {
             Stage::Over { time, .. } => Some(End {
                 exit_status: self.exit_status(),
-                comment: self.comments.join("; "),
+                comment: self.comment(),
                 time,
                 lost_nodes: self.launch.team().names_of(lost_nodes.iter().copied()),
                 has_yielded: self.has_yielded,
@@ -266,6 +266,12 @@ impl Job {
             has_children: &mut self.has_children,
         };
         act(&mut self.crew, &mut surroundings);
+    }
+
+    fn comment(&self) -> String {
+        let mut comment = self.comments.join("; ");
+        torsion_proto::limits::abridge(&mut comment);
+        comment
     }
 
     fn exit_status(&self) -> i32 {

@@ -8,7 +8,7 @@ use tokio::{
     time::timeout,
 };
 use torsion_proto::{
-    Code, PROTOCOL, Refusal, frame,
+    Code, PROTOCOL, Refusal, frame, limits,
     wire::batch::{Cursor, Reply, Request, reply},
 };
 
@@ -19,8 +19,6 @@ use crate::edge::hub::Stopping;
 const IDLE_LIMIT: Duration = Duration::from_secs(60);
 /// A reply up to this size is sent whatever else its user has left unread.
 const FREE_REPLY_BYTES: usize = 16 << 10;
-/// Of each end of a refusal's text, which may quote a megabyte of the request.
-const QUOTED_BYTES: usize = 2048;
 
 pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
 
@@ -103,7 +101,7 @@ impl Connection {
     pub async fn refuse(&mut self, mut refusal: Refusal) -> io::Result<()> {
         [&mut refusal.subject, &mut refusal.detail, &mut refusal.target]
             .into_iter()
-            .for_each(abridge);
+            .for_each(limits::abridge);
         self.send(reply::Kind::Refusal(refusal), None).await
     }
 
@@ -114,13 +112,5 @@ impl Connection {
         // Waiting for room would hold this reply in memory too, so the command must ask again.
         let _memory = memory.transpose().map_err(io::Error::other)?;
         timeout(IDLE_LIMIT, self.stream.write_all(&frame)).await?
-    }
-}
-
-fn abridge(text: &mut String) {
-    if text.len() > 2 * QUOTED_BYTES {
-        let middle = text.floor_char_boundary(QUOTED_BYTES)
-            ..text.ceil_char_boundary(text.len() - QUOTED_BYTES);
-        text.replace_range(middle, "...");
     }
 }
