@@ -230,6 +230,6 @@ fn a_hanging_check_ends_with_its_mom_or_else_with_the_next_ones_first_check() {
     cluster.restart("n1");
     let second = cluster.wait_at("second");
     wait_until("the old check to die", || !Cluster::is_alive(first));
-    cluster.admin("momctl -h n1 -s").ok();
+    cluster.admin(&format!("kill {}", cluster.pid_of("n1"))).ok();
     wait_until("the new check to die", || !Cluster::is_alive(second));
 }

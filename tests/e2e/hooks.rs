@@ -212,19 +212,23 @@ fn a_node_that_keeps_failing_starts_goes_offline_with_a_note_and_no_job_is_lost(
 }
 
 #[test]
-fn one_users_jobs_that_fail_everywhere_are_held_and_take_no_node_out() {
-    let cluster = Cluster::up(2, 2);
-    for node in ["n1", "n2"] {
+fn one_users_jobs_that_fail_everywhere_are_held_and_take_out_one_node_at_most() {
+    let cluster = Cluster::up(3, 2);
+    cluster.admin("pbsnodes -o n2 n3").ok();
+    for node in ["n1", "n2", "n3"] {
         install(&cluster, node, "prologue", "[ $4 != doomed ] || exit 2");
     }
     let jobs = [(); 4].map(|()| cluster.qsub("-h -N doomed", "true"));
     cluster.sh(&format!("qrls {}", jobs.join(" "))).ok();
+    wait_until("the only node to go", || cluster.admin("pbsnodes n1").ok().contains("offline"));
+    cluster.admin("pbsnodes -c n2 n3").ok();
     wait_until("the jobs to be held", || {
-        assert_eq!(cluster.admin("pbsnodes -l offline").ok(), "");
+        assert!(!cluster.admin("pbsnodes n2 n3").ok().contains("offline"));
         jobs.iter().all(|job| cluster.state(job) == "H")
     });
     assert!(comment(&cluster, &jobs[0]).contains("held after 8 failed starts"));
-    assert_eq!(cluster.finish(&cluster.qsub("-l nodes=2", "true")), Some(0));
+    cluster.admin("pbsnodes -c n1").ok();
+    assert_eq!(cluster.finish(&cluster.qsub("-l nodes=3", "true")), Some(0));
 }
 
 #[test]

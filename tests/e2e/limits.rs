@@ -22,7 +22,7 @@ use torsion_proto::{
             Change, Describe, ListJobs, Manage, Object, Reply, Request, Setting, Submit, change,
             manage::Verb, reply, request::Kind,
         },
-        node::{Health, Hello, Report, RunId, RunState, nodes_client::NodesClient, report},
+        node::{Health, Hello, Report, nodes_client::NodesClient, report},
     },
 };
 use torsion_tests::{Cluster, is_root, lacks, wait_until};
@@ -215,21 +215,17 @@ fn paths_that_grow_huge_on_the_node_harm_only_their_own_job() {
 }
 
 #[test]
-fn a_node_that_floods_reports_leaves_others_served_and_one_that_makes_up_runs_is_put_out() {
+fn a_node_that_floods_reports_leaves_others_served_and_is_put_out_for_a_huge_one() {
     let cluster = Cluster::up(2, 1);
     cluster.kill("n2");
     let report = |kind| Report { kind: Some(kind) };
     let hello = Hello { protocol: PROTOCOL, name: "n2".into(), ..Hello::default() };
     let is_served = Arc::new(AtomicBool::new(false));
-    let mut numbers = 1000..;
     let (goes_on, health) = (is_served.clone(), report(report::Kind::Health(Health::default())));
-    let made_up = move || {
-        let id = numbers.next().map(|number| RunId { number, index: None, attempt: 1 });
-        report(report::Kind::Run(RunState { id, ..RunState::default() }))
-    };
+    let huge = Health { uname: "x".repeat(limits::REPORT_BYTES), ..Health::default() };
     let reports = iter::once(report(report::Kind::Hello(hello)))
         .chain(iter::repeat(health).take_while(move |_| !goes_on.load(Ordering::Relaxed)))
-        .chain(iter::repeat_with(made_up));
+        .chain(iter::repeat(report(report::Kind::Health(huge))));
     let log = || cluster.read(cluster.dir().join("server/server_logs/server.log"));
     thread::scope(|scope| {
         scope.spawn(|| {

@@ -118,7 +118,9 @@ impl Machine {
     }
 
     fn take_out(&mut self, id: NodeId, why: &str) -> Option<()> {
-        self.link_mut(id)?.trouble = None;
+        // Whose jobs they were is kept, or that user would take out each node as it fell free.
+        let trouble = self.link_mut(id)?.trouble.as_mut()?;
+        (trouble.rounds, trouble.has_struck_others) = (0, false);
         let mut node = self.state.nodes.get(id)?.node.clone();
         tracing::error!("node {} keeps failing to start jobs, and is now offline", node.name);
         let why: String = why.chars().filter(|c| !c.is_control()).take(500).collect();
