@@ -15,6 +15,10 @@ use anyhow::{Context, Result, bail};
 use clap::{Args, Parser};
 use torsion_mom::Mode;
 use torsion_proto::host::{MomHome, PidLock, ServerHome, files};
+use tracing_subscriber::{
+    filter::{LevelFilter, Targets},
+    prelude::*,
+};
 
 use crate::Program;
 
@@ -104,6 +108,13 @@ fn log_to_stderr() {
         .with_writer(io::stderr)
         .with_target(false)
         .log_internal_errors(false)
+        .finish()
+        // It tells of every message; the server says what matters in its own words.
+        .with(
+            Targets::new()
+                .with_default(LevelFilter::INFO)
+                .with_target("openraft", LevelFilter::OFF),
+        )
         .init();
 }
 
@@ -112,15 +123,29 @@ pub struct Daemon {
     home: PathBuf,
     pub lock: PathBuf,
     log: PathBuf,
+    /// Commands give up at once where there is none.
+    socket: Option<PathBuf>,
 }
 
 impl Daemon {
     pub fn server(home: &ServerHome) -> Self {
-        Self { name: SERVER, home: home.root().into(), lock: home.lock(), log: home.log() }
+        Self {
+            name: SERVER,
+            home: home.root().into(),
+            lock: home.lock(),
+            log: home.log(),
+            socket: Some(home.socket()),
+        }
     }
 
     pub fn mom(home: &MomHome) -> Self {
-        Self { name: MOM, home: home.root().into(), lock: home.lock(), log: home.log() }
+        Self {
+            name: MOM,
+            home: home.root().into(),
+            lock: home.lock(),
+            log: home.log(),
+            socket: None,
+        }
     }
 
     /// Starts it in the background, from the links in `bin` or else from this binary.
@@ -152,7 +177,9 @@ impl Daemon {
 
     pub fn detach(&self) -> Result<()> {
         let mut child = self.spawn(None, "-D")?;
-        while PidLock::holder(&self.lock).is_none_or(|pid| pid.as_raw() as u32 != child.id()) {
+        while PidLock::holder(&self.lock).is_none_or(|pid| pid.as_raw() as u32 != child.id())
+            || self.socket.as_ref().is_some_and(|socket| !socket.exists())
+        {
             self.check(&mut child)?;
             thread::sleep(Duration::from_millis(5));
         }

@@ -1,4 +1,4 @@
-//! The commands' connection to the server. It waits out a restart, and sends a change again under
+//! The commands' connection to the server. It waits out a restart or a failover, and sends a change again under
 //! the same id, so that a lost reply neither loses the change nor repeats it.
 //!
 //! It is plain blocking I/O: a command lives for about a millisecond, and starting an async
@@ -18,11 +18,12 @@ use bytes::Bytes;
 use torsion_proto::{
     Code, PROTOCOL, Refusal, frame,
     host::{self, MomHome, ServerHome, files, socket},
-    limits,
+    limits, version,
     wire::batch::{
         Await, Change, Describe, Done, Events, Inquiry, ListJobs, Object, Reply, Request, Shutdown,
         Status, Trace, change, reply, request, shutdown::Manner,
     },
+    wire::membership::petition,
 };
 
 /// Names the home of the server that commands talk to.
@@ -59,6 +60,8 @@ impl Error {
 
 pub struct Client {
     home: ServerHome,
+    /// Which of this host's servers it is trying, where 0 is the one in `home`.
+    turn: usize,
     patience: Duration,
     reply_timeout: Duration,
     /// The server that the environment asks for, until it proves to be the one at hand.
@@ -110,6 +113,7 @@ impl Client {
     pub fn at(home: ServerHome) -> Self {
         Self {
             home,
+            turn: 0,
             patience: DEFAULT_PATIENCE,
             reply_timeout: REPLY_TIMEOUT,
             expected: None,
@@ -287,7 +291,13 @@ impl Client {
                 other => other,
             })?;
         }
-        let is_change = matches!(kind, request::Kind::Change(_));
+        let is_change = match &kind {
+            request::Kind::Membership(petition) => !matches!(
+                petition.kind,
+                Some(petition::Kind::List(_) | petition::Kind::ListServers(_))
+            ),
+            other => matches!(other, request::Kind::Change(_)),
+        };
         let request = frame::encode(&Request { protocol: PROTOCOL, kind: Some(kind) });
         if request.len() > limits::MESSAGE_BYTES {
             let why = format!("a request has at most {} bytes", limits::MESSAGE_BYTES);
@@ -296,6 +306,8 @@ impl Client {
         let (began, mut pause) = (Instant::now(), Duration::from_millis(2));
         // When a try was first sent that the server may have carried out.
         let mut first_sent: Option<Instant> = None;
+        // Tries in a row that there is no use in repeating, and the last refusal among them.
+        let (mut hopeless, mut lasting) = (0, None);
         loop {
             let sent_at = Instant::now();
             let error = match self.exchange(&request) {
@@ -303,7 +315,16 @@ impl Client {
                 Ok(Ok(Reply { kind: Some(reply::Kind::Refusal(busy)), .. }))
                     if busy.is(Code::Busy) =>
                 {
+                    if busy.will_last {
+                        lasting = Some(busy.clone());
+                    }
                     io::Error::other(busy)
+                }
+                // Protocol 1 knew no other words for it.
+                Ok(Ok(Reply { kind: Some(reply::Kind::Refusal(old)), .. }))
+                    if old.is(Code::Protocol) && old.detail.ends_with("and this server 1") =>
+                {
+                    return Err(Error::Refused(version::server_is_older("this command")));
                 }
                 Ok(Ok(reply)) => return Ok(reply),
                 Ok(Err(unanswered)) => {
@@ -314,20 +335,31 @@ impl Client {
             };
             self.connection = None;
             // A socket stays behind when its server stops, so where there is none, none will come.
-            let is_hopeless = first_sent.is_none()
-                && matches!(
-                    error.kind(),
-                    io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied
-                );
+            let will_last = match error.kind() {
+                io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied => first_sent.is_none(),
+                io::ErrorKind::ConnectionRefused => lasting.is_some(),
+                _ => error
+                    .get_ref()
+                    .and_then(|cause| cause.downcast_ref())
+                    .is_some_and(|busy: &Refusal| busy.will_last),
+            };
+            let homes = 1 + self.other_homes().len();
+            (hopeless, self.turn) =
+                (if will_last { hopeless + 1 } else { 0 }, (self.turn + 1) % homes);
+            // Only waiting can show what became of a change that has been sent.
+            let is_unknown = is_change && first_sent.is_some();
+            let is_hopeless = hopeless >= homes && !is_unknown;
             let may_be_forgotten =
                 is_change && first_sent.is_some_and(|at| at.elapsed() > limits::RESEND_WINDOW);
             if is_hopeless || may_be_forgotten || began.elapsed() >= self.patience {
-                return Err(match is_change && first_sent.is_some() {
-                    true => Error::OutcomeUnknown(error),
-                    false => self.unreachable(error),
+                return Err(match lasting {
+                    Some(why) if is_unknown => Error::OutcomeUnknown(io::Error::other(why)),
+                    None if is_unknown => Error::OutcomeUnknown(error),
+                    Some(why) => Error::Refused(why),
+                    None => self.unreachable(error),
                 });
             }
-            thread::sleep(pause);
+            thread::sleep(pause / homes as u32);
             pause = (pause * 2).min(Duration::from_millis(250));
         }
     }
@@ -351,12 +383,26 @@ impl Client {
         let connection = match &mut self.connection {
             Some(connection) => connection,
             None => {
-                let stream = socket::connect(&self.home.socket())?;
+                let stream = socket::connect(&self.socket())?;
                 stream.set_read_timeout(Some(self.reply_timeout))?;
                 self.connection.insert(BufReader::new(stream))
             }
         };
         socket::send_all(connection.get_ref(), request)
+    }
+
+    fn socket(&self) -> PathBuf {
+        let other =
+            self.turn.checked_sub(1).and_then(|place| self.other_homes().into_iter().nth(place));
+        other.as_ref().unwrap_or(&self.home).socket()
+    }
+
+    fn other_homes(&self) -> Vec<ServerHome> {
+        let listed =
+            files::read_optional(&self.home.other_homes()).ok().flatten().unwrap_or_default();
+        files::setting_lines(&listed)
+            .map(|(_, path)| ServerHome::new(self.home.root().join(path)))
+            .collect()
     }
 
     fn receive(&mut self) -> io::Result<Reply> {

@@ -15,6 +15,7 @@ pub mod silence;
 pub mod task;
 pub mod tls;
 pub mod tunnel;
+pub mod version;
 pub mod wire;
 
 /// In a job's environment: a directory of commands to keep on PATH, whatever the login profile does.
@@ -34,5 +35,5 @@ pub const DEFAULT_PORT: u16 = 15001;
 /// Where a MOM listens for other MOMs unless told otherwise.
 pub const DEFAULT_MOM_PORT: u16 = 15002;
 
-/// Raised when a change to the schema would be misread by the other side.
-pub const PROTOCOL: u32 = 1;
+/// Raised, once in a release, when an older server would misread a request or ignore a part of it.
+pub const PROTOCOL: u32 = 2;

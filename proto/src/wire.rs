@@ -23,6 +23,9 @@ pub mod membership {
 pub mod node {
     tonic::include_proto!("torsion.node");
 }
+pub mod replication {
+    tonic::include_proto!("torsion.replication");
+}
 pub mod shepherd {
     tonic::include_proto!("torsion.shepherd");
 }
@@ -93,6 +96,13 @@ impl shepherd::Team {
             .into_iter()
             .filter_map(|node| Some(self.hosts.get(node as usize)?.name.clone()))
             .collect()
+    }
+}
+
+/// The server's edge adds the term as it sends the order.
+impl From<node::order::Kind> for node::Order {
+    fn from(kind: node::order::Kind) -> Self {
+        Self { kind: Some(kind), term: 0 }
     }
 }
 

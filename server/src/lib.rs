@@ -1,20 +1,23 @@
 //! `pbs_server`. Decisions are made in `machine`, which is synchronous and does no I/O; it changes
 //! `state` only through writes, and `view` and `survey` read it. Sockets, clocks and disks are in
-//! `edge`, `store` and `accounting::log`.
+//! `edge`, `disk`, `store` and `accounting::log`; `replication` keeps several servers' disks alike.
 
 mod accounting;
 pub mod answers;
+mod disk;
 mod edge;
 mod machine;
 mod mail;
 mod model;
 mod nodes_file;
+mod replication;
 mod state;
 mod store;
 mod survey;
 mod view;
 
 pub use edge::run;
+pub use replication::{join, prepare_to_join, stand_alone};
 
 /// The state machine and the store's format without their edge, for the simulation to drive.
 pub mod pure {

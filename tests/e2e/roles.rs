@@ -17,6 +17,9 @@ use torsion_proto::{
         },
         membership::{self, Nothing, Petition, hosts_client::HostsClient, petition},
         node::{self, sisters_client::SistersClient},
+        replication::{
+            Canvass, Interest, peers_client::PeersClient, servers_client::ServersClient,
+        },
         task,
         tunnel::{self, open::Purpose},
     },
@@ -134,6 +137,8 @@ fn requests() -> Vec<(Rank, Kind)> {
         petition::Kind::Invite(_) => [(Manager, petition::Kind::Invite(Default::default()))],
         petition::Kind::Revoke(_) => [(Manager, petition::Kind::Revoke(Default::default()))],
         petition::Kind::List(_) => [(Manager, petition::Kind::List(Nothing {}))],
+        petition::Kind::ListServers(_) => [(User, petition::Kind::ListServers(Nothing {}))],
+        petition::Kind::RemoveServer(_) => [(Manager, petition::Kind::RemoveServer("none".into()))],
     };
     // A terminal is for no rank, only for the qsub that asked for it: see `interactive`.
     let tunnels = vec![
@@ -343,7 +348,7 @@ fn no_one_else_is_shown_a_jobs_script_arguments_or_variables() {
 
 #[test]
 fn each_call_between_daemons_is_taken_only_with_a_certificate_that_fits_it() {
-    let (cluster, other) = (Cluster::up(3, 1), Cluster::up(1, 1));
+    let (cluster, other) = (Cluster::up(3, 1), crate::failover::three_servers(1, 1));
     cluster.qsub_gated("-l nodes=n1+n2", "gate");
     cluster.wait_at("gate");
     let login = cluster.login("login");
@@ -371,6 +376,9 @@ fn each_call_between_daemons_is_taken_only_with_a_certificate_that_fits_it() {
                 let unasked = tokio_stream::once(membership::Chunk { bytes: vec![0; 16].into() });
                 node::nodes_client::NodesClient::new(channel).tunnel(unasked).await.map(drop)
             }
+            "Servers.Watch" => {
+                ServersClient::new(channel).watch(Interest::default()).await.map(drop)
+            }
             "Hosts.Follow" => HostsClient::new(channel).follow(Nothing {}).await.map(drop),
             "Hosts.Relay" => {
                 let mut request = Call::new(tokio_stream::empty::<membership::Chunk>());
@@ -393,6 +401,7 @@ fn each_call_between_daemons_is_taken_only_with_a_certificate_that_fits_it() {
     let rows = [
         ("Sisters.Poll", "n2", [true, false, false, false, false]),
         ("Sisters.Relay", "n2", [true, false, false, false, false]),
+        ("Servers.Watch", "server", [true, true, true, false, false]),
         ("Hosts.Follow", "server", [true, true, true, false, false]),
         ("Hosts.Relay", "server", [true, true, true, false, false]),
         ("Nodes.Tunnel", "server", [false; 5]),
@@ -408,12 +417,19 @@ fn each_call_between_daemons_is_taken_only_with_a_certificate_that_fits_it() {
         assert_eq!(callers.iter().map(is_taken).collect::<Vec<_>>(), expected, "{method}");
     }
 
+    // To anyone but a server, the whole of Peers is not there.
+    let elect = async |channel| match PeersClient::new(channel).elect(Canvass::default()).await {
+        Err(status) if status.code() == tonic::Code::Unimplemented => Ok(()),
+        answer => Err(Status::unknown(format!("{answer:?}"))),
+    };
+    assert_eq!(call(&other, "server", Some(&homes[3]), elect), Ok(()));
+
     for file in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../proto/schema")).unwrap() {
         let (schema, mut service) = (fs::read_to_string(file.unwrap().path()).unwrap(), "");
         for line in schema.lines() {
             match line.trim().split([' ', '(']).collect::<Vec<_>>()[..] {
                 ["service", name, ..] => service = name,
-                ["rpc", name, ..] => {
+                ["rpc", name, ..] if service != "Peers" => {
                     let method = format!("{service}.{name}");
                     assert!(rows.iter().any(|row| row.0 == method), "{method} has no row");
                 }

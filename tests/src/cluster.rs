@@ -202,9 +202,13 @@ impl Cluster {
         log.lines().map(|line| line.split_once(';').unwrap().1.into()).collect()
     }
 
-    /// `daemon` is `server`, or a node's name.
+    /// `daemon` is `server`, `server2` and so on, or a node's name.
     pub fn pid_of(&self, daemon: &str) -> Pid {
-        let lock = if daemon == "server" { "server_priv/server.lock" } else { "mom_priv/mom.lock" };
+        let lock = if daemon.starts_with("server") {
+            "server_priv/server.lock"
+        } else {
+            "mom_priv/mom.lock"
+        };
         let lock = self.dir().join(daemon).join(lock);
         Pid::from_raw(wait_for("a pid", || fs::read_to_string(&lock).ok()?.trim().parse().ok()))
     }
@@ -223,7 +227,7 @@ impl Cluster {
     /// `wrapper` is a command that runs its arguments.
     pub fn restart_by(&self, wrapper: &str, daemon: &str) {
         let (old, home) = (self.pid_of(daemon), self.dir().join(daemon));
-        let program = if daemon == "server" { "pbs_server" } else { "pbs_mom" };
+        let program = if daemon.starts_with("server") { "pbs_server" } else { "pbs_mom" };
         self.admin(&format!(
             "{wrapper} {program} -D -d {home} >/dev/null 2>>{home}/restarts.log &",
             home = home.display()

@@ -68,6 +68,15 @@ impl Site {
         Outcome::of(command.args(["--net", "--uts", "--mount", "/bin/sh", "-c", &line]))
     }
 
+    /// Its packets vanish, and nothing tells it or the others.
+    pub fn cut_off(&self, host: &str) {
+        self.root(&self.hosts[0].0, &format!("ip link set {host} nomaster")).ok();
+    }
+
+    pub fn reconnect(&self, host: &str) {
+        self.root(&self.hosts[0].0, &format!("ip link set {host} master eth0")).ok();
+    }
+
     /// Ends the host's jobs and its MOM.
     pub fn stop_mom(&self, host: &str) {
         self.stop(host, "mom_priv/mom.lock");

@@ -66,10 +66,12 @@ fn stop_moms(layout: &Layout) -> Result<()> {
 }
 
 fn stop_server(layout: &Layout) -> Result<()> {
-    end_holders(&[layout.server().lock()])?;
-    // Commands wait for a server whose socket is there, and this one is not coming back.
+    end_holders(&layout.servers().map(|(_, home)| home.lock()).collect::<Vec<_>>())?;
+    // Commands wait for a server whose socket is there, and these are not coming back.
     let relays = layout.moms().map(|(_, home)| ServerHome::new(home.root()));
-    relays.chain([layout.server()]).for_each(|home| drop(fs::remove_file(home.socket())));
+    relays
+        .chain(layout.servers().map(|(_, home)| home))
+        .for_each(|home| drop(fs::remove_file(home.socket())));
     Ok(())
 }
 

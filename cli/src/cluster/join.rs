@@ -16,6 +16,7 @@ use torsion_client::HOME_VARIABLE;
 use torsion_proto::{
     host::{self, MomHome, PidLock, files},
     tls::enrolment::{Candidate, Error, Token},
+    wire::membership::Papers,
 };
 
 use super::layout::set_job_variables;
@@ -52,8 +53,7 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
 }
 
 fn join(options: Options) -> Result<()> {
-    let token = if options.token == "-" { io::read_to_string(io::stdin())? } else { options.token };
-    let token: Token = token.trim_start_matches('\u{feff}').parse()?;
+    let token = read_token(options.token)?;
     let home = MomHome::new(path::absolute(&options.home)?);
     let servers: Vec<_> = host::server_list(&options.server).collect();
     // Before the token is spent.
@@ -78,6 +78,11 @@ fn join(options: Options) -> Result<()> {
     Ok(writeln!(io::stdout(), "joined as {name}; {next}")?)
 }
 
+pub fn read_token(typed: String) -> Result<Token> {
+    let text = if typed == "-" { io::read_to_string(io::stdin())? } else { typed };
+    text.trim_start_matches('\u{feff}').parse()
+}
+
 /// Leaves a key and its certificate in `home`, and returns the name in that.
 pub fn enrol(
     home: &MomHome,
@@ -94,14 +99,20 @@ pub fn enrol(
         .with_context(|| format!("cannot write in {}", home.tls().display()))?;
     let cores = thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
     let candidate = Candidate::with_token(token, name, cores)?;
+    let papers = apply(&candidate, servers, patience)?;
+    candidate.keep(&papers, &home.tls()).map(|()| papers.name)
+}
+
+/// Asks each server in turn, since only the one that leads can answer.
+pub fn apply(candidate: &Candidate, servers: &[String], patience: Duration) -> Result<Papers> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let (began, mut pause) = (Instant::now(), Duration::from_millis(20));
     for server in servers.iter().cycle() {
         match runtime.block_on(candidate.apply(server)) {
-            Ok(papers) => return candidate.keep(&papers, &home.tls()).map(|()| papers.name),
+            Ok(papers) => return Ok(papers),
             Err(Error::Refused(why)) => bail!(why),
             Err(error) if began.elapsed() >= patience => bail!("cannot join {server}: {error}"),
-            Err(_) => thread::sleep(pause),
+            Err(_) => thread::sleep(pause / servers.len() as u32),
         }
         pause = (pause * 2).min(LONGEST_PAUSE);
     }

@@ -21,6 +21,8 @@ use torsion_client::HOME_VARIABLE;
 /// Below the range of outgoing connections, so that none takes the port while the server restarts.
 const PORTS: std::ops::Range<u16> = 15100..32000;
 
+pub const MOST_SERVERS: u32 = 7;
+
 const STICKY: u32 = 0o1000;
 
 pub struct Layout {
@@ -84,6 +86,18 @@ impl Layout {
         ServerHome::new(self.root.join("server"))
     }
 
+    /// `server`, `server2`, and so on.
+    pub fn numbered_server(&self, number: u32) -> (String, ServerHome) {
+        let name = if number == 1 { "server".into() } else { format!("server{number}") };
+        (name.clone(), ServerHome::new(self.root.join(name)))
+    }
+
+    /// The names and homes of the servers that have ever been set up here.
+    pub fn servers(&self) -> impl Iterator<Item = (String, ServerHome)> {
+        let all = (1..=MOST_SERVERS).map(|number| self.numbered_server(number));
+        all.filter(|(_, home)| home.private().is_dir() && check_owner(home.root()).is_ok())
+    }
+
     /// The names and homes of the nodes that have ever been set up here.
     pub fn moms(&self) -> impl Iterator<Item = (String, MomHome)> {
         let moms =
@@ -133,12 +147,27 @@ impl Layout {
         )
     }
 
-    /// Gives the server a free port, and each node a home with that address.
-    pub fn set_up_daemons(&self, nodes: &[String]) -> Result<()> {
-        let mut addresses =
-            free_addresses(nodes.len() + 1)?.into_iter().map(|address| format!("{address}\n"));
-        let (server, address) = (self.server(), addresses.next().unwrap_or_default());
-        files::replace(&server.address(), &address, 0o644)?;
+    /// Gives each daemon a home and a free port. One of several servers keeps its port, by which
+    /// the others know it.
+    pub fn set_up_daemons(&self, servers: &[(String, ServerHome)], nodes: &[String]) -> Result<()> {
+        let mut addresses = free_addresses(nodes.len() + servers.len())?
+            .into_iter()
+            .map(|address| format!("{address}\n"));
+        let (server, mut address) = (self.server(), String::new());
+        for ((name, home), free) in servers.iter().zip(&mut addresses) {
+            files::create_directory(home.root(), 0o755)?;
+            check_owner(home.root())?;
+            files::create_directory(&home.private(), 0o750)?;
+            if !home.replica().exists() {
+                files::replace(&home.address(), free, 0o644)?;
+            }
+            address += &fs::read_to_string(home.address())?;
+            let others = servers.iter().filter(|(other, _)| other != name);
+            let others: String = others.map(|(other, _)| format!("../{other}\n")).collect();
+            if !others.is_empty() {
+                files::replace(&home.other_homes(), others, 0o644)?;
+            }
+        }
         create_if_missing(&server.torque_cfg())?;
         for (name, own_address) in nodes.iter().zip(addresses) {
             let home = self.mom(name);
@@ -192,13 +221,15 @@ fn create_if_missing(path: &Path) -> Result<()> {
     if path.exists() { Ok(()) } else { files::replace(path, "", 0o644) }
 }
 
+/// On one of loopback's 16 million addresses, so that no other cluster takes a port of this one's
+/// before its daemon listens, or while that restarts.
 fn free_addresses(count: usize) -> Result<Vec<SocketAddr>> {
+    let ip = Ipv4Addr::new(127, fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255));
     let first = fastrand::u16(PORTS);
-    let addresses = (first..PORTS.end)
-        .chain(PORTS.start..first)
-        .map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+    let addresses =
+        (first..PORTS.end).chain(PORTS.start..first).map(|port| SocketAddr::from((ip, port)));
     let free: Vec<_> =
         addresses.filter(|address| TcpListener::bind(address).is_ok()).take(count).collect();
-    ensure!(free.len() == count, "cannot listen on 127.0.0.1; is the loopback interface up?");
+    ensure!(free.len() == count, "cannot listen on {ip}; is the loopback interface up?");
     Ok(free)
 }

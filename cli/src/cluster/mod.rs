@@ -5,6 +5,7 @@ mod hosts;
 mod join;
 mod layout;
 mod link;
+mod servers;
 mod token;
 mod up;
 
@@ -39,6 +40,11 @@ pub const PROGRAMS: &[Program] = &[
         name: "hosts",
         summary: "List the hosts that have joined, and the tokens",
         run: hosts::list,
+    },
+    Program {
+        name: "servers",
+        summary: "Show, add and remove servers, for failover",
+        run: servers::main,
     },
     Program { name: "revoke", summary: "Shut a host out at once", run: hosts::revoke },
 ];

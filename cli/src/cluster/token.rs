@@ -19,7 +19,7 @@ use torsion_proto::{
 use super::hosts::petition;
 use crate::daemons::conclude;
 
-const DEFAULT_SECONDS: u64 = 3600;
+pub const DEFAULT_SECONDS: u64 = 3600;
 
 /// For a manager. Prints, for each host, the command that makes it join: run that there as root.
 /// It works once. A host that has joined before gets a new key, and its old one is revoked.
@@ -39,7 +39,7 @@ struct Options {
     /// For how long it works, such as 10m or 48h [default: an hour; with --diskless, for ever]
     #[arg(long, value_name = "TIME", value_parser = seconds_in)]
     expires: Option<u64>,
-    /// How the hosts reach the server [default: by its host's name]
+    /// How the hosts reach the servers, joined by commas [default: by their hosts' names]
     #[arg(long, value_name = "HOST[:PORT]")]
     server: Option<String>,
 }
@@ -71,10 +71,13 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
                 ..Invite::default()
             };
             let (token, address) = make(&mut client, invite)?;
-            let server = match (&options.server, address.rsplit_once(':')) {
-                (Some(host), Some((_, port))) if !host.contains(':') => format!("{host}:{port}"),
-                (given, _) => given.clone().unwrap_or(address),
+            let port = address.rsplit(':').next().unwrap_or_default();
+            let with_port = |host: &str| match host.contains(':') {
+                true => host.to_owned(),
+                false => format!("{host}:{port}"),
             };
+            let given = options.server.as_ref().map(|all| all.split(',').map(with_port).join(","));
+            let server = given.unwrap_or_else(|| address.clone());
             let name = if let [name] = hosts { format!(" --name {name}") } else { String::new() };
             writeln!(io::stdout(), "torsion join {} {token}{name}", shlex::try_quote(&server)?)?;
         }
@@ -88,7 +91,7 @@ pub fn expand(patterns: &[String]) -> Result<Vec<String>> {
     names.flatten_ok().process_results(|names| names.unique().collect())
 }
 
-/// Returns the token, and the server's address.
+/// Returns the token, and the servers' addresses, joined by commas.
 pub fn make(client: &mut Client, invite: Invite) -> Result<(Token, String)> {
     let secret = host::random_bytes()?;
     let invite = Invite { digest: tls::digest(&secret).to_vec().into(), ..invite };

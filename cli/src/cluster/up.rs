@@ -19,15 +19,19 @@ use nix::{
     unistd::{Pid, geteuid},
 };
 use torsion_proto::{
-    host::{PidLock, files},
+    host::{self, PidLock, ServerHome, files},
     limits,
     wire::{
         batch::{Manage, Object, Setting, change, manage::Verb},
-        membership::petition::Invite,
+        membership::{petition::Invite, server_status::Role},
     },
 };
 
-use super::{down, join, layout::Layout, token, wait_until};
+use super::{
+    down, join,
+    layout::{Layout, MOST_SERVERS},
+    servers, token, wait_until,
+};
 use crate::{
     daemons::{Daemon, conclude},
     policy,
@@ -51,6 +55,9 @@ struct Options {
     /// Slots on each node, which may be more than the real cores [default: those, or as before]
     #[arg(long, value_name = "P", value_parser = value_parser!(u32).range(1..=i64::from(limits::NODE_SLOTS)))]
     np: Option<u32>,
+    /// How many servers; three survive the loss of one [default: 1, or as before]
+    #[arg(long, value_name = "S", value_parser = value_parser!(u32).range(1..=i64::from(MOST_SERVERS)))]
+    servers: Option<u32>,
     /// Install this maui.cfg as the scheduling policy [default: Torsion's own, or as before]
     #[arg(long, value_name = "FILE")]
     sched_config: Option<PathBuf>,
@@ -77,8 +84,7 @@ fn up(options: &Options) -> Result<ExitCode> {
     };
     let layout = Layout::prepare(&directory)?;
     let root = layout.root().display();
-    let daemons = [Daemon::server(&layout.server())]
-        .into_iter()
+    let daemons = (layout.servers().map(|(_, home)| Daemon::server(&home)))
         .chain(layout.moms().map(|(_, home)| Daemon::mom(&home)));
     if daemons.into_iter().any(|daemon| PidLock::holder(&daemon.lock).is_some()) {
         bail!("a cluster is already running in {root}; stop it with: torsion down --dir {root}");
@@ -123,15 +129,19 @@ fn start(layout: &Layout, options: &Options, policy: Option<String>) -> Result<(
         Some(count) => (1..=count).map(|number| format!("n{number}")).collect(),
         None => before.clone(),
     };
+    let (old, new) = servers_for(layout, options)?;
     layout.install_commands()?;
-    layout.set_up_daemons(&nodes)?;
-    if let Some(text) = policy {
-        files::replace(&server.maui_cfg(), text, 0o644)?;
+    layout.set_up_daemons(&[&old[..], &new].concat(), &nodes)?;
+    let mut running = Vec::new();
+    for (_, home) in &old {
+        if let Some(text) = &policy {
+            files::replace(&home.maui_cfg(), text, 0o644)?;
+        }
+        running.push(spawn(layout, Daemon::server(home))?);
     }
-
-    let mut running = vec![spawn(layout, Daemon::server(&server))?];
-    let mut client = Client::at(server).with_patience(Duration::ZERO);
+    let mut client = Client::at(server.clone()).with_patience(Duration::ZERO);
     wait_for(&mut running, "the server", || Ok(client.describe(Object::Server, "").is_ok()))?;
+    let mut client = Client::at(server);
     // A cluster that has only lost its last queue keeps its settings.
     let has_default =
         client.describe(Object::Server, "")?.iter().any(|s| s.get("default_queue").is_some());
@@ -151,6 +161,16 @@ fn start(layout: &Layout, options: &Options, policy: Option<String>) -> Result<(
             manage(&mut client, verb, Object::Node, name, &[("np", &slots.to_string())])?;
         }
     }
+    for (name, home) in &new {
+        let (token, others) = servers::invite(&mut client, name)?;
+        servers::enrol(home, &others, &token, (name, None), START_LIMIT)?;
+        running.push(spawn(layout, Daemon::server(home))?);
+    }
+    wait_for(&mut running, "the servers", || {
+        let is_in = |role| matches!(role, Role::Single | Role::Leader | Role::Follower);
+        let all = servers::list(&mut client).unwrap_or_default();
+        Ok(!all.is_empty() && all.iter().all(|status| is_in(status.role())))
+    })?;
     for (name, home) in layout.moms().filter(|(name, _)| nodes.contains(name)) {
         let invite = Invite {
             hosts: vec![name.clone()],
@@ -158,13 +178,40 @@ fn start(layout: &Layout, options: &Options, policy: Option<String>) -> Result<(
             ..Invite::default()
         };
         let (token, address) = token::make(&mut client, invite)?;
-        join::enrol(&home, &[address], &token, &name, START_LIMIT)?;
+        join::enrol(
+            &home,
+            &host::server_list(&address).collect::<Vec<_>>(),
+            &token,
+            &name,
+            START_LIMIT,
+        )?;
         running.push(spawn(layout, Daemon::mom(&home))?);
     }
     wait_for(&mut running, "the nodes", || {
         let statuses = client.describe(Object::Node, "")?;
         Ok(statuses.iter().all(|node| node.get("status").is_some() || !nodes.contains(&node.name)))
     })
+}
+
+type Servers = Vec<(String, ServerHome)>;
+
+/// Those that there are, and those that are to join them.
+fn servers_for(layout: &Layout, options: &Options) -> Result<(Servers, Servers)> {
+    let mut old: Servers = layout.servers().filter(|(_, home)| home.replica().exists()).collect();
+    if old.is_empty() {
+        old.push(layout.numbered_server(1));
+    }
+    let wanted = options.servers.map_or(old.len(), |count| count as usize);
+    ensure!(
+        wanted >= old.len(),
+        "this cluster has {} servers; start it, run `torsion servers remove NAME`, and remove that \
+         server's server_priv",
+        old.len()
+    );
+    let all = (1..=MOST_SERVERS).map(|number| layout.numbered_server(number));
+    let new = all.filter(|(name, _)| old.iter().all(|(known, _)| known != name));
+    let new = new.take(wanted - old.len()).collect();
+    Ok((old, new))
 }
 
 fn spawn(layout: &Layout, daemon: Daemon) -> Result<(Child, Daemon)> {

@@ -1,17 +1,22 @@
-//! The one stream to the server, dialled again whenever it breaks.
+//! The one stream to the server that leads, dialled again whenever it breaks or another leads.
 
-use std::time::Duration;
+use std::{net::IpAddr, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use tokio::{
-    net::TcpStream,
+    net::{TcpSocket, TcpStream},
     sync::{mpsc, watch},
     time::{Instant, sleep, timeout},
 };
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Streaming, transport::Channel};
 use torsion_proto::{
-    host, limits,
+    Code, Refusal,
+    host::{
+        MomHome,
+        leader::{Finder, Reign, spread},
+    },
+    limits,
     silence::NodeTimeout,
     wire::node::{Order, Report, nodes_client::NodesClient, order},
 };
@@ -23,53 +28,45 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 const SHORTEST_PATIENCE: Duration = Duration::from_millis(500);
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+/// How often each of several servers is asked to show that it is there.
+const WATCH_SECONDS: u32 = 10;
 
 pub type Uplink = mpsc::UnboundedSender<Report>;
 
 pub enum Link {
     /// Other calls may share the connection.
     Up { channel: Channel },
-    /// With the reason.
-    Down(String),
+    /// With what commands are told.
+    Down(Refusal),
 }
 
 pub type Server = watch::Receiver<Link>;
 
-pub(super) fn start(servers: Vec<String>, membership: Membership, inputs: Inputs) -> Server {
-    let (link, server) = watch::channel(Link::Down("not reached its server yet".into()));
-    tokio::spawn(membership.clone().keep_renewed(servers.clone()));
-    tokio::spawn(keep_connected(servers, membership, inputs, link));
-    server
-}
-
-async fn keep_connected(
-    servers: Vec<String>,
+struct Dialler {
+    finder: Finder,
     membership: Membership,
     inputs: Inputs,
     link: watch::Sender<Link>,
-) {
-    let (mut pause, mut last_complaint) = (SHORTEST_PAUSE, String::new());
-    for server in servers.iter().cycle() {
-        let mut joined = None;
-        let outcome = converse(server, &membership, &inputs, &link, &mut joined).await;
-        let complaint = match &outcome {
-            Ok(()) => format!("no connection to {server}"),
-            Err(error) => format!("no connection to {server}: {error:#}"),
-        };
-        if outcome.is_err() && (joined.is_some() || complaint != last_complaint) {
-            tracing::warn!("{complaint}");
-        }
-        link.send_replace(Link::Down(complaint.clone()));
-        last_complaint = complaint;
-        pause = match joined {
-            Some(since) if since.elapsed() > pause => SHORTEST_PAUSE,
-            _ => (pause * 2).min(LONGEST_PAUSE),
-        };
-        let pause = pause.min(inputs.timeout().await.interval());
-        // Spread out, so that a whole cluster does not dial a new server in the same instant.
-        let [chance] = host::random_bytes().unwrap_or([u8::MAX]);
-        sleep(pause / 2 + pause * u32::from(chance) / 512).await;
-    }
+    /// Where this MOM listens.
+    own_ip: IpAddr,
+}
+
+fn down(why: &str) -> Refusal {
+    Code::Busy.because(format!("this host's pbs_mom has {why}"))
+}
+
+pub(super) fn start(
+    (home, own_ip): (&MomHome, IpAddr),
+    servers: Vec<String>,
+    membership: Membership,
+    inputs: Inputs,
+) -> Server {
+    let (link, server) = watch::channel(Link::Down(down("not reached its server yet")));
+    let finder =
+        Finder::start(membership.credentials.clone(), servers, home.servers(), WATCH_SECONDS);
+    tokio::spawn(membership.clone().keep_renewed(finder.clone()));
+    tokio::spawn(Dialler { finder, membership, inputs, link, own_ip }.keep_connected());
+    server
 }
 
 /// A connection that has been through a partition may back off for longer than that lasted, so one
@@ -78,34 +75,103 @@ fn patience(timeout: NodeTimeout) -> Duration {
     timeout.patience().max(SHORTEST_PATIENCE)
 }
 
-async fn converse(
-    server: &str,
-    membership: &Membership,
-    inputs: &Inputs,
-    link: &watch::Sender<Link>,
-    joined: &mut Option<Instant>,
-) -> Result<()> {
-    let node_timeout = inputs.timeout().await;
-    let connect_limit = patience(node_timeout).min(CONNECT_LIMIT);
-    let socket = timeout(connect_limit, TcpStream::connect(server)).await??;
-    let greet = async {
-        let channel = timeout(connect_limit, membership.credentials.greet_server(socket)).await??;
-        let (uplink, reports) = mpsc::unbounded_channel();
-        // Behind every order of the last connection, so the greeting accounts for all of them.
-        inputs.connected(uplink);
-        let mut client =
-            NodesClient::new(channel.clone()).max_decoding_message_size(limits::MESSAGE_BYTES);
-        let orders = client.join(UnboundedReceiverStream::new(reports));
-        anyhow::Ok((channel, timeout(patience(node_timeout), orders).await??.into_inner()))
-    };
-    let (channel, orders) = greet.await.inspect_err(|_| membership.doubt())?;
-    *joined = Some(Instant::now());
-    tracing::info!("joined the server at {server}");
-    link.send_replace(Link::Up { channel: channel.clone() });
-    tokio::select! {
-        biased;
-        obeyed = obey(orders, channel.clone(), inputs, node_timeout) => obeyed,
-        followed = membership.follow_revocations(channel) => followed,
+impl Dialler {
+    async fn keep_connected(self) {
+        let (mut pause, mut last_complaint) = (SHORTEST_PAUSE, String::new());
+        for attempt in 0.. {
+            let (server, known) = (self.finder.address(attempt), self.finder.view().borrow().reign);
+            let mut joined = None;
+            let outcome = self.converse(&server, known, &mut joined).await;
+            let complaint = match &outcome {
+                Ok(()) => format!("no connection to {server}"),
+                Err(error) => format!("no connection to {server}: {error:#}"),
+            };
+            let trouble = self.finder.view().borrow().trouble();
+            let news = trouble.as_ref().map_or(&complaint, |trouble| &trouble.detail).clone();
+            if outcome.is_err() && (joined.is_some() || news != last_complaint) {
+                tracing::warn!("{news}");
+            }
+            self.link.send_replace(Link::Down(trouble.unwrap_or_else(|| down(&complaint))));
+            last_complaint = news;
+            pause = match joined {
+                Some(since) if since.elapsed() > pause => SHORTEST_PAUSE,
+                _ => (pause * 2).min(LONGEST_PAUSE),
+            };
+            let pause = spread(pause.min(self.inputs.timeout().await.interval()));
+            tokio::select! {
+                () = sleep(pause) => {}
+                () = self.finder.successor(known) => {}
+            }
+        }
+    }
+
+    async fn converse(
+        &self,
+        server: &str,
+        known: Reign,
+        joined: &mut Option<Instant>,
+    ) -> Result<()> {
+        let node_timeout = self.inputs.timeout().await;
+        let (channel, reign) = self.unless_deposed(known, self.reach(server, node_timeout)).await?;
+        self.unless_deposed(reign, async {
+            let (uplink, reports) = mpsc::unbounded_channel();
+            // Behind every order of the last connection, so the greeting accounts for all of them.
+            self.inputs.connected(uplink);
+            let mut client =
+                NodesClient::new(channel.clone()).max_decoding_message_size(limits::MESSAGE_BYTES);
+            let orders = client.join(UnboundedReceiverStream::new(reports));
+            let orders = timeout(patience(node_timeout), orders).await?.inspect_err(|_| self.membership.doubt());
+            let orders = orders.map_err(|status| anyhow::anyhow!("{}", status.message()))?;
+            *joined = Some(Instant::now());
+            tracing::info!("joined the server at {server}");
+            self.link.send_replace(Link::Up { channel: channel.clone() });
+            let is_past = |term| self.finder.is_past(reign, term);
+            tokio::select! {
+                biased;
+                obeyed = obey(orders.into_inner(), channel.clone(), &self.inputs, node_timeout, is_past) => obeyed,
+                followed = self.membership.follow_revocations(channel) => followed,
+            }
+        })
+        .await
+    }
+
+    async fn unless_deposed<T>(
+        &self,
+        reign: Reign,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        tokio::select! {
+            biased;
+            () = self.finder.successor(reign) => bail!("there is a new leader"),
+            outcome = work => outcome,
+        }
+    }
+
+    async fn reach(&self, server: &str, node_timeout: NodeTimeout) -> Result<(Channel, Reign)> {
+        let limit = patience(node_timeout).min(CONNECT_LIMIT);
+        let socket = timeout(limit, self.dial(server)).await??;
+        let greet = async {
+            let channel =
+                timeout(limit, self.membership.credentials.greet_server(socket)).await??;
+            let reign = timeout(patience(node_timeout), self.finder.confirm(&channel)).await??;
+            anyhow::Ok((channel, reign))
+        };
+        let (channel, reign) = greet.await.inspect_err(|_| self.membership.doubt())?;
+        Ok((channel, reign.context("it does not lead")?))
+    }
+
+    /// Sisters dial the address that the server sees, and on loopback that would be 127.0.0.1.
+    async fn dial(&self, server: &str) -> std::io::Result<TcpStream> {
+        match server.parse() {
+            Ok(std::net::SocketAddr::V4(to))
+                if to.ip().is_loopback() && self.own_ip.is_loopback() =>
+            {
+                let socket = TcpSocket::new_v4()?;
+                socket.bind((self.own_ip, 0).into())?;
+                socket.connect(to.into()).await
+            }
+            _ => TcpStream::connect(server).await,
+        }
     }
 }
 
@@ -114,6 +180,7 @@ async fn obey(
     channel: Channel,
     inputs: &Inputs,
     mut node_timeout: NodeTimeout,
+    is_past: impl Fn(u64) -> bool,
 ) -> Result<()> {
     // They end with the connection that they share.
     let mut tunnels = tokio::task::JoinSet::new();
@@ -122,6 +189,7 @@ async fn obey(
             .await
             .context("the server is silent")??
     {
+        ensure!(!is_past(order.term), "it has been deposed");
         if let Some(order::Kind::Lease(lease)) = &order.kind {
             node_timeout = NodeTimeout(lease.node_timeout);
         }

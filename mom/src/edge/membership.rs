@@ -10,6 +10,7 @@ use tokio::{
 };
 use tonic::transport::Channel;
 use torsion_proto::{
+    host::leader::Finder,
     limits,
     tls::{Credentials, enrolment::Candidate},
     wire::membership::{Nothing, hosts_client::HostsClient},
@@ -40,9 +41,10 @@ impl Membership {
     }
 
     /// Renews at once, and then when the server says, so that this host's clock has no part in it.
-    pub async fn keep_renewed(self, servers: Vec<String>) {
+    pub async fn keep_renewed(self, finder: Finder) {
         let (mut pause, mut last_complaint) = (SHORTEST_PAUSE, String::new());
-        for server in servers.iter().cycle() {
+        for attempt in 0.. {
+            let server = &finder.address(attempt);
             let wait = match self.renew(server).await {
                 Ok(wait) => {
                     (pause, last_complaint) = (SHORTEST_PAUSE, String::new());

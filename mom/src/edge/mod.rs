@@ -109,6 +109,7 @@ async fn serve(home: &MomHome, mode: Mode) -> Result<()> {
         SiteFiles::read(home, for_sisters.local_addr()?.port(), mode)?,
         Membership::read(home.tls())?,
     );
+    let own_ip = for_sisters.local_addr()?.ip();
     let peers = Peers::new(inputs.clone(), membership.credentials.clone());
     let servers = site.servers()?;
     let pool = Pool::new(home, inputs.clone())?;
@@ -148,7 +149,7 @@ async fn serve(home: &MomHome, mode: Mode) -> Result<()> {
         tokio::spawn(health::watch(inputs.clone()));
     }
     tokio::spawn(tasks::serve(for_jobs, inputs.clone(), peers.clone()));
-    let server = link::start(servers, membership, inputs);
+    let server = link::start((home, own_ip), servers, membership, inputs);
     relay::start(home, server, mom.accounts.clone())?;
     let mut sisters = tokio::spawn(peers.serve(for_sisters));
 

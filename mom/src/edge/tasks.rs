@@ -104,9 +104,9 @@ enum Admitted {
 
 /// An error is the whole answer.
 async fn admit(request: Request, who: UCred, inputs: &Inputs) -> Result<Admitted, answer::Kind> {
-    if request.protocol != PROTOCOL {
+    if !torsion_proto::version::SPOKEN.contains(&request.protocol) {
         return Err(Cause::System.saying(format!(
-            "the caller speaks protocol {}, and this MOM {PROTOCOL}",
+            "the caller speaks protocol {}, and this MOM {PROTOCOL}; upgrade the older of them",
             request.protocol
         )));
     }

@@ -44,6 +44,12 @@ home!(ServerHome {
     /// How far the store has come, kept apart so that a shortened store is noticed.
     commit_mark = "server_priv/store.commit",
     tls = "server_priv/tls",
+    /// Space that is put by for opening the store on a full disk.
+    reserve = "server_priv/reserve",
+    /// Only one of several servers has this.
+    replica = "server_priv/replica",
+    /// The homes of this cluster's other servers on the same host, for commands to try too.
+    other_homes = "other_homes",
 });
 
 home!(MomHome {
@@ -66,6 +72,8 @@ home!(MomHome {
     config = "mom_priv/config",
     /// The `ADDRESS:PORT` that other MOMs dial.
     address = "mom_priv/address",
+    /// The servers' addresses, as they last gave them, if there are several.
+    servers = "mom_priv/servers",
     /// Job scripts.
     jobs = "mom_priv/jobs",
     /// Each shepherd's socket and record.

@@ -4,6 +4,7 @@ pub mod accounts;
 pub mod fairness;
 pub mod files;
 mod home;
+pub mod leader;
 mod lock;
 pub mod relay;
 pub mod serving;

@@ -93,6 +93,7 @@ impl Authority {
             authority: self.certificate.clone(),
             name: name.into(),
             renew_after_seconds: Self::renewal_after(seconds),
+            ..Papers::default()
         })
     }
 }

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     frame,
     host::{files, serving::GREETING_LIMIT},
-    wire::membership::{Application, Papers, Verdict, verdict},
+    wire::membership::{Application, Papers, Server, Verdict, verdict},
 };
 
 /// Tells a host which cluster it is joining, and that cluster that it may.
@@ -71,9 +71,19 @@ impl Candidate {
     pub fn with_token(token: &Token, name: &str, cores: u32) -> anyhow::Result<Self> {
         let key = new_key()?;
         let certificate = CertificateParams::default().self_signed(&key)?.into();
-        let application =
-            Application { name: name.into(), secret: token.secret.to_vec().into(), cores };
+        let application = Application {
+            name: name.into(),
+            secret: token.secret.to_vec().into(),
+            cores,
+            ..<_>::default()
+        };
         Ok(Self { key, certificate, authority: token.authority, application })
+    }
+
+    /// To become this server, instead of a node.
+    pub fn for_server(mut self, server: Server) -> Self {
+        self.application.server = Some(server);
+        self
     }
 
     /// For a host that has joined, however long ago its certificate expired.
@@ -117,7 +127,8 @@ impl Candidate {
             }
             stream => stream?,
         };
-        stream.write_all(&frame::encode(&self.application)).await?;
+        let application = Application { dialled: server.into(), ..self.application.clone() };
+        stream.write_all(&frame::encode(&application)).await?;
         stream.flush().await?;
         Ok(frame::read_async(&mut stream).await?)
     }

@@ -34,7 +34,7 @@ struct Open {
 /// A connection whose peer has a certificate from the authority.
 pub struct Line<S = server::TlsStream<TcpStream>> {
     /// Dropped first, so that the list never holds a descriptor that has been closed.
-    _entry: Entry,
+    entry: Entry,
     stream: S,
 }
 
@@ -46,7 +46,7 @@ struct Entry {
 
 impl Lines {
     pub fn incoming(&self, holder: Holder, stream: server::TlsStream<TcpStream>) -> Line {
-        Line { _entry: self.enter(holder, stream.get_ref().0), stream }
+        Line { entry: self.enter(holder, stream.get_ref().0), stream }
     }
 
     pub fn outgoing(
@@ -54,7 +54,7 @@ impl Lines {
         holder: Holder,
         stream: TlsStream<TcpStream>,
     ) -> Line<TlsStream<TcpStream>> {
-        Line { _entry: self.enter(holder, stream.get_ref().0), stream }
+        Line { entry: self.enter(holder, stream.get_ref().0), stream }
     }
 
     /// A host with too many loses its oldest, which may well be from before it restarted.
@@ -90,6 +90,12 @@ impl Drop for Entry {
         if own.is_empty() {
             open.by_host.remove(&self.name);
         }
+    }
+}
+
+impl Line {
+    pub fn is_from_a_server(&self) -> bool {
+        self.entry.name == super::SERVER_NAME
     }
 }
 

@@ -15,7 +15,7 @@ pub use door::{Applicant, Door, Stranger};
 pub use lines::Line;
 
 /// The name in the server's certificate, so that it holds at any address.
-const SERVER_NAME: &str = "server.torsion.invalid";
+pub const SERVER_NAME: &str = "server.torsion.invalid";
 
 /// In a TLS directory.
 const AUTHORITY_FILE: &str = "ca.crt";

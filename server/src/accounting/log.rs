@@ -22,18 +22,33 @@ use crate::store::{Batch, Key};
 
 pub struct Log {
     directory: PathBuf,
-    zone: TimeZone,
     /// How many pieces are in the store, and the files that they went to.
     pending: u64,
     unsynced: BTreeSet<String>,
 }
 
+/// The text for each day's file. Its place there is left to `Log::stage`.
+pub fn lines_of(records: Vec<Record>, zone: &TimeZone) -> Vec<PendingAccounting> {
+    let dated = records.into_iter().map(|record| {
+        let time = jiff::Timestamp::from_second(record.time).unwrap_or_default();
+        (zone.to_datetime(time), record)
+    });
+    let days = dated.into_group_map_by(|(time, _)| time.date()).into_iter();
+    days.map(|(day, records)| {
+        let lines = records.iter().format_with("", |(time, record), write| {
+            let (time, letter) = (time.strftime("%m/%d/%Y %H:%M:%S"), record.kind as u8 as char);
+            write(&format_args!("{time};{letter};{};{}\n", record.job_id, record.fields))
+        });
+        let file = day.strftime("%Y%m%d").to_string();
+        PendingAccounting { file, offset: 0, text: lines.to_string().into() }
+    })
+    .collect()
+}
+
 impl Log {
     pub fn open(directory: PathBuf, pending: &[PendingAccounting]) -> Result<Self> {
         files::create_directory(&directory, 0o755)?;
-        let zone = TimeZone::system();
-        let mut log =
-            Self { directory, zone, pending: pending.len() as u64, unsynced: BTreeSet::new() };
+        let mut log = Self { directory, pending: pending.len() as u64, unsynced: BTreeSet::new() };
         for piece in pending {
             let arrived = log.length_of(&piece.file).saturating_sub(piece.offset) as usize;
             log.append_from(piece, arrived)?;
@@ -41,25 +56,21 @@ impl Log {
         Ok(log)
     }
 
-    /// Puts the records into `batch`, and returns what to `append` once that is committed.
-    pub fn stage(&mut self, records: Vec<Record>, batch: &mut Batch) -> Vec<PendingAccounting> {
-        let dated = records.into_iter().map(|record| {
-            let time = jiff::Timestamp::from_second(record.time).unwrap_or_default();
-            (self.zone.to_datetime(time), record)
-        });
-        let mut pieces = Vec::new();
-        for (day, records) in dated.into_group_map_by(|(time, _)| time.date()) {
-            let lines = records.iter().format_with("", |(time, record), write| {
-                let (time, letter) =
-                    (time.strftime("%m/%d/%Y %H:%M:%S"), record.kind as u8 as char);
-                write(&format_args!("{time};{letter};{};{}\n", record.job_id, record.fields))
-            });
-            let file = day.strftime("%Y%m%d").to_string();
-            let offset = self.length_of(&file);
-            let piece = PendingAccounting { file, offset, text: lines.to_string().into() };
-            batch.put(Key::Accounting(self.pending), &piece);
+    /// Puts the lines into `batch`, and returns what to `append` once that is committed.
+    pub fn stage(
+        &mut self,
+        lines: Vec<PendingAccounting>,
+        batch: &mut Batch,
+    ) -> Vec<PendingAccounting> {
+        let mut pieces = lines;
+        for place in 0..pieces.len() {
+            let (earlier, piece) = (&pieces[..place], &pieces[place]);
+            pieces[place].offset = match earlier.iter().rfind(|other| other.file == piece.file) {
+                Some(last) => last.offset + last.text.len() as u64,
+                None => self.length_of(&piece.file),
+            };
+            batch.put(Key::Accounting(self.pending), &pieces[place]);
             self.pending += 1;
-            pieces.push(piece);
         }
         pieces
     }
@@ -114,7 +125,7 @@ mod tests {
         for job_id in ["1.head", "2.head"] {
             let (job_id, fields) = (job_id.into(), "queue=batch".into());
             let record = Record { time: 1_798_883_868, kind: Kind::Queued, job_id, fields };
-            pieces.extend(log.stage(vec![record], &mut Batch::default()));
+            pieces.extend(log.stage(lines_of(vec![record], &TimeZone::UTC), &mut Batch::default()));
             log.append(pieces.last().unwrap()).unwrap();
         }
         let path = directory.path().join(&pieces[0].file);

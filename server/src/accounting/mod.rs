@@ -5,7 +5,7 @@ mod server_log;
 
 use std::fmt::Write;
 
-pub use log::Log;
+pub use log::{Log, lines_of};
 pub use server_log::{Keeping, ServerLog};
 use torsion_proto::{
     Timestamp,

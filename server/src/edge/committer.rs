@@ -1,65 +1,68 @@
 //! Group commit. While one step goes to disk, the state machine gathers the next.
 //!
-//! Any error stops the server: memory is then ahead of the disk, and only a restart makes the two
-//! agree. Nothing of that step has been acknowledged, and commands ask again.
+//! Any error ends the tenure: memory is then ahead of the store, and has to be loaded again.
+//! Nothing of that step has been acknowledged, and commands ask again.
 
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
-    time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use bytes::Bytes;
+use jiff::tz::TimeZone;
 use torsion_proto::{
     host::{ServerHome, files},
-    wire::node::{Order, order},
+    wire::{node::order, replication, store::PendingAccounting},
 };
 
-use super::hub::{Hub, Work};
+use super::hub::{Footing, Hub, Work};
 use crate::{
     accounting::{self, ServerLog},
+    disk::SharedDisk,
     machine::{Dispatch, Parcel, Step},
     mail::Postman,
-    store::{Batch, Store},
+    replication::Leadership,
+    store::Batch,
 };
-
-/// For how long accounting records stay in the store before the log itself is synced.
-const ACCOUNTING_SYNC: Duration = Duration::from_secs(1);
-/// Or sooner, after this many commits: sled copies a page for each key that one batch deletes.
-const ACCOUNTING_COMMITS: u64 = 128;
 
 pub struct Committer {
     pub hub: Arc<Hub>,
-    pub store: Store,
-    pub log: accounting::Log,
+    pub disk: SharedDisk,
     pub home: ServerHome,
 }
 
+/// What a step stores.
+struct Changes {
+    batch: Batch,
+    lines: Vec<PendingAccounting>,
+    nodes_file: Option<String>,
+}
+
 impl Committer {
-    pub fn run(mut self) -> Result<()> {
-        let mut synced = Instant::now();
-        let postman = Postman::on(&tokio::runtime::Handle::current());
+    pub fn run(self) -> Result<()> {
+        if let Footing::Full(_) = self.hub.footing {
+            self.hub.wait_until_closed();
+            return Ok(());
+        }
+        let (postman, zone) = (Postman::on(&tokio::runtime::Handle::current()), TimeZone::system());
         let logs = self.home.log().with_file_name("");
         let mut server_log = ServerLog::new(logs, self.home.accounting());
+        // A replica syncs its accounting log by itself.
+        let own_disk = self.hub.leadership().is_none().then_some(&self.disk);
         loop {
-            let patience =
-                (self.log.pending() > 0).then(|| ACCOUNTING_SYNC.saturating_sub(synced.elapsed()));
+            let patience = own_disk.and_then(|disk| disk.lock().patience());
             let Work { step, waiters, keeping, is_last } = self.hub.next_work(patience);
-            let Step { mut batch, accounting, dispatches, nodes_file, letters, changed_jobs } =
-                step;
+            let Step { batch, accounting, dispatches, nodes_file, letters, changed_jobs } = step;
             let events = if keeping.has_server_log { accounting.clone() } else { Vec::new() };
-            // The file is read again at the next start, so it must never be older than the store.
-            if let Some(text) = nodes_file {
-                files::replace(&self.home.nodes(), text, 0o644)?;
+            let changes =
+                Changes { batch, lines: accounting::lines_of(accounting, &zone), nodes_file };
+            let is_heard = !(dispatches.is_empty() && waiters.is_empty() && letters.is_empty());
+            match self.hub.leadership() {
+                Some(leadership) => replicate(leadership, changes, is_heard)?,
+                None => self.store(changes)?,
             }
-            if self.log.pending() == 0 {
-                synced = Instant::now();
-            }
-            let pieces = self.log.stage(accounting, &mut batch);
-            self.commit(batch)?;
             self.hub.committed();
-            pieces.iter().try_for_each(|piece| self.log.append(piece))?;
             self.dispatch(dispatches)?;
             for waiter in waiters {
                 // Its command may have gone.
@@ -68,23 +71,21 @@ impl Committer {
             self.hub.announce(&changed_jobs);
             postman.post(letters);
             server_log.follow(&events, keeping);
-            let is_due = is_last || synced.elapsed() >= ACCOUNTING_SYNC;
-            if self.log.pending() >= if is_due { 1 } else { ACCOUNTING_COMMITS } {
-                let mut batch = Batch::default();
-                self.log.settle(&mut batch)?;
-                self.commit(batch)?;
-            }
+            own_disk.map_or(Ok(()), |disk| disk.lock().settle(is_last))?;
             if is_last {
                 return Ok(());
             }
         }
     }
 
-    fn commit(&mut self, batch: Batch) -> Result<()> {
-        if batch.is_empty() {
-            return Ok(());
+    fn store(&self, Changes { batch, lines, nodes_file }: Changes) -> Result<()> {
+        let mut disk = self.disk.lock();
+        // The file is read again at the next start, so it must never be older than the store.
+        if let Some(text) = nodes_file {
+            disk.check_room_for(&batch)?;
+            files::replace(&self.home.nodes(), text, 0o644)?;
         }
-        self.store.commit(batch).context("cannot write the store")
+        disk.commit(batch, lines)
     }
 
     fn dispatch(&self, dispatches: Vec<Dispatch>) -> Result<()> {
@@ -95,7 +96,7 @@ impl Committer {
                 Parcel::Order(order) => Ok(order),
                 Parcel::Dismissal(why) => Err(tonic::Status::aborted(why)),
                 Parcel::Start { mut start, script, variables } => {
-                    let store = self.store.reader();
+                    let store = &self.hub.store;
                     let script = script.map(|id| cached(&mut scripts, id, |id| store.blob(id)));
                     let script = script.unwrap_or(Ok(Some(Bytes::new())))?;
                     let variables =
@@ -113,7 +114,7 @@ impl Committer {
                     start
                         .variables
                         .extend(variables.into_iter().filter(|v| !given.contains(&v.name)));
-                    Ok(Order { kind: Some(order::Kind::Start(start)) })
+                    Ok(order::Kind::Start(start).into())
                 }
             };
             if let Some(outbox) = self.hub.sessions.lock().get(&session) {
@@ -123,6 +124,23 @@ impl Committer {
         }
         Ok(())
     }
+}
+
+/// Even a step that stores nothing waits for a majority if anything of it `is_heard` outside: a
+/// deposed leader must renew no lease, and show no listing.
+fn replicate(leadership: &Leadership, changes: Changes, is_heard: bool) -> Result<()> {
+    let Changes { mut batch, lines, nodes_file } = changes;
+    if nodes_file.is_some() {
+        batch.put_nodes_file(nodes_file);
+    }
+    let runtime = &leadership.replica.runtime;
+    if !(batch.is_empty() && lines.is_empty()) {
+        let step = replication::Step { writes: Some(batch.into_writes()), accounting: lines };
+        runtime.block_on(leadership.commit(step))?;
+    } else if is_heard {
+        runtime.block_on(leadership.confirm())?;
+    }
+    Ok(())
 }
 
 fn cached<K: Copy + Eq + std::hash::Hash, V: Clone>(

@@ -14,6 +14,7 @@ use super::tunnels::Tunnels;
 use crate::{
     accounting::Keeping,
     machine::{Machine, Step},
+    replication::Leadership,
     state::{SessionId, State},
     store::Reader,
 };
@@ -23,7 +24,16 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 pub type Outbox = mpsc::UnboundedSender<Result<Order, tonic::Status>>;
 
+/// Where the machine's steps go.
+pub enum Footing {
+    Single,
+    Leading(Leadership),
+    /// Nowhere, for this reason: the machine only shows what is stored.
+    Full(String),
+}
+
 pub struct Hub {
+    pub footing: Footing,
     inner: Mutex<Inner>,
     work: Condvar,
     pub sessions: Mutex<HashMap<SessionId, Outbox>>,
@@ -41,7 +51,7 @@ struct Inner {
     is_closed: bool,
 }
 
-/// The server is stopping, and cannot say whether the last changes were stored.
+/// The tenure is ending, and cannot say whether the last changes were stored.
 #[derive(Debug)]
 pub struct Stopping;
 
@@ -69,7 +79,7 @@ impl Drop for Watch<'_> {
 }
 
 impl Hub {
-    pub fn new(machine: Machine, store: Reader) -> Self {
+    pub fn new(machine: Machine, store: Reader, footing: Footing) -> Self {
         let inner = Inner {
             machine,
             waiters: Vec::new(),
@@ -78,12 +88,28 @@ impl Hub {
             is_closed: false,
         };
         Self {
+            footing,
             inner: Mutex::new(inner),
             work: Condvar::new(),
             sessions: Mutex::default(),
             tunnels: Tunnels::default(),
             store,
             watched: Mutex::default(),
+        }
+    }
+
+    pub fn leadership(&self) -> Option<&Leadership> {
+        match &self.footing {
+            Footing::Leading(leadership) => Some(leadership),
+            _ => None,
+        }
+    }
+
+    /// While there is one, no event may be told that changes what is stored.
+    pub fn want_of_room(&self) -> Option<&str> {
+        match &self.footing {
+            Footing::Full(why) => Some(why),
+            _ => None,
         }
     }
 
@@ -108,7 +134,9 @@ impl Hub {
     pub async fn read<T>(&self, look: impl FnOnce(&State, Timestamp) -> T) -> Result<T, Stopping> {
         let (answer, durable) = {
             let inner = self.inner.lock();
-            let is_ahead = inner.is_committing || inner.machine.has_writes();
+            // A leader's memory may also be behind: another may have been elected.
+            let is_ahead =
+                inner.is_committing || inner.machine.has_writes() || self.leadership().is_some();
             (look(inner.machine.state(), host::now()), is_ahead.then(|| self.await_commit(inner)))
         };
         if let Some(durable) = durable {
@@ -139,6 +167,10 @@ impl Hub {
         let mut inner = self.inner.lock();
         inner.is_closed = true;
         self.wake_committer(inner);
+    }
+
+    pub fn wait_until_closed(&self) {
+        self.work.wait_while(&mut self.inner.lock(), |inner| !inner.is_closed);
     }
 
     /// For the committer: blocks until there are events, a deadline has come, or `patience` is out.
@@ -172,7 +204,10 @@ impl Hub {
 
     fn await_commit(&self, mut inner: MutexGuard<Inner>) -> oneshot::Receiver<()> {
         let (waiter, durable) = oneshot::channel();
-        inner.waiters.push(waiter);
+        match self.footing {
+            Footing::Full(_) => drop(waiter.send(())),
+            _ => inner.waiters.push(waiter),
+        }
         self.wake_committer(inner);
         durable
     }

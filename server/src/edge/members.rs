@@ -1,12 +1,15 @@
 //! The signing and the telling, around what the machine decides of hosts joining and leaving.
 
+mod servers;
+
 use std::{
-    net::{IpAddr, SocketAddr},
+    net::IpAddr,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use tokio::{
     net::lookup_host,
     sync::{Notify, mpsc, watch},
@@ -33,7 +36,11 @@ pub struct Members {
     hub: Arc<Hub>,
     authority: Authority,
     pub credentials: Credentials,
-    address: SocketAddr,
+    home: ServerHome,
+    /// For other hosts to dial.
+    address: String,
+    /// This single server is to become the first of several.
+    pub founded: Notify,
     /// Its receivers also hear of any change that may have made a node.
     pub revocations: watch::Sender<(u64, Arc<Revocations>)>,
     changed: Notify,
@@ -67,7 +74,7 @@ pub fn found_authority(machine: &mut Machine, home: &ServerHome) -> Result<()> {
 }
 
 impl Members {
-    pub fn new(hub: Arc<Hub>, address: SocketAddr) -> Result<Self> {
+    pub fn new(hub: Arc<Hub>, home: &ServerHome, address: String) -> Result<Self> {
         let now = host::now();
         let (authority, lifetime, revision, revocations) = hub.peek(|state| {
             let membership = &state.membership;
@@ -80,13 +87,18 @@ impl Members {
             )
         });
         let authority = Authority::open(&authority.context("the cluster has no authority")?)?;
-        let credentials = Credentials::of_server(&authority.certify_server(now, lifetime)?)?;
+        let credentials = match hub.leadership() {
+            Some(leadership) => leadership.replica.credentials().clone(),
+            None => Credentials::of_server(&authority.certify_server(now, lifetime)?)?,
+        };
         credentials.revoke(revocations.clone());
         Ok(Self {
             hub,
             authority,
             credentials,
+            home: home.clone(),
             address,
+            founded: Notify::new(),
             revocations: watch::Sender::new((revision, Arc::new(revocations))),
             changed: Notify::new(),
             failures: Ration::new(limits::FAILED_JOINS, Duration::from_secs(10)),
@@ -100,12 +112,15 @@ impl Members {
         self.changed.notify_one();
     }
 
-    /// With what a new host needs to find this server, and to know it.
+    /// With what a new host needs to find the servers, and to know them.
     pub fn signed(&self, roster: Roster) -> Roster {
-        let address = match self.address.ip().is_unspecified() {
-            true => format!("{}:{}", host::name(), self.address.port()),
-            false => self.address.to_string(),
-        };
+        let address = self.hub.leadership().map_or_else(
+            || self.address.clone(),
+            |leadership| {
+                let others = leadership.servers().into_iter().map(|server| server.address);
+                [self.address.clone()].into_iter().chain(others).unique().join(",")
+            },
+        );
         Roster { authority: self.authority.fingerprint.to_vec().into(), address, ..roster }
     }
 
@@ -133,14 +148,19 @@ impl Members {
             } else if is_change {
                 self.revocations.send_modify(|_| {});
             }
-            if lifetime != own.1 || now.abs_diff(own.0) >= pause.as_secs() {
+            // A replica renews its own, since it needs one while it follows too.
+            let is_due = lifetime != own.1 || now.abs_diff(own.0) >= pause.as_secs();
+            if is_due && self.hub.leadership().is_none() {
                 self.credentials.exchange(&self.authority.certify_server(now, lifetime)?)?;
                 own = (now, lifetime);
             }
         }
     }
 
-    pub async fn hear_applicants(self: Arc<Self>, mut applicants: mpsc::Receiver<Stranger>) {
+    pub async fn hear_applicants<T>(
+        self: Arc<Self>,
+        mut applicants: mpsc::Receiver<Stranger>,
+    ) -> T {
         while let Some((applicant, application, answer)) = applicants.recv().await {
             let members = self.clone();
             tokio::spawn(async move {
@@ -163,6 +183,7 @@ impl Members {
                 let _ = answer.send(verdict);
             });
         }
+        std::future::pending().await
     }
 
     async fn consider(
@@ -182,7 +203,15 @@ impl Members {
                     .invitation(application)
                     .map(|(token, name)| token.is_shared.then(|| name.to_owned()))
             });
-            if let Some(name) = shared_for? {
+            let shared_for = shared_for?;
+            if let Some(why) = self.hub.want_of_room() {
+                return Err(Code::Busy.because(why).into());
+            }
+            if application.server.is_some() {
+                self.failures.give_back(&address);
+                return self.admit_server(applicant, application).await;
+            }
+            if let Some(name) = shared_for {
                 let mut addresses = lookup_host((name, 0)).await.into_iter().flatten();
                 evidence.is_at_its_address =
                     addresses.any(|own| own.ip().to_canonical() == address);

@@ -1,4 +1,8 @@
 //! Sockets, the clock and the disk, around the state machine.
+//!
+//! A server's life is a row of phases, each with a runtime of its own. When memory may be ahead of
+//! the store, because a disk is full or another server leads, the phase ends: all of its memory and
+//! connections go, just as in a crash, and the next phase starts from the store.
 
 mod clock;
 mod commands;
@@ -7,91 +11,74 @@ mod hub;
 mod members;
 mod moms;
 mod policy_file;
+mod several;
+mod single;
+mod standby;
+mod tenure;
 mod tunnels;
 
-use std::sync::Arc;
+use std::{os::unix::net, pin::Pin};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use committer::Committer;
-use hub::Hub;
-use members::Members;
+use anyhow::{Context, Result};
 use policy_file::PolicyFile;
-use torsion_proto::{
-    DEFAULT_PORT,
-    host::{
-        self, PidLock, ServerHome, files,
-        serving::{self, listen_for_moms, patiently},
-        socket,
-    },
-};
+use tokio::{net::UnixListener, runtime::Runtime};
+use torsion_proto::host::{self, PidLock, ServerHome, files, serving, socket};
 
-use crate::{accounting, machine::Machine, nodes_file, store::Store};
+use crate::replication::ReplicaHome;
 
-/// Serves until SIGTERM or SIGINT, or until the store cannot be written.
+/// What outlasts the phases, so that no signal and no command is lost between two.
+struct Station {
+    home: ServerHome,
+    stop: Pin<Box<dyn Future<Output = ()>>>,
+    policy_file: PolicyFile,
+    for_commands: Option<net::UnixListener>,
+}
+
+/// How a phase has ended.
+enum Next {
+    Stop,
+    GoOn,
+}
+
+/// Serves until SIGTERM or SIGINT, or until the store cannot be used.
 pub fn run(home: &ServerHome) -> Result<()> {
     files::create_directory(home.root(), 0o755)?;
     files::create_directory(&home.private(), 0o750)?;
     host::raise_open_file_limit()?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     // Before the pid is out, or a SIGHUP could be fatal.
-    let policy_file = runtime.block_on(async { PolicyFile::watch(home) })?;
+    let mut station = in_phase(async {
+        let (stop, policy_file) = (Box::pin(serving::stop_signal()?), PolicyFile::watch(home)?);
+        Ok(Station { home: home.clone(), stop, policy_file, for_commands: None })
+    })?;
     let _lock = PidLock::acquire(&home.lock())?;
-    let store = patiently(|| Store::open(home))
-        .with_context(|| format!("cannot open the store in {}", home.store().display()))?;
-    let log = accounting::Log::open(home.accounting(), &store.reader().pending_accounting()?)?;
-    let mut state = store.load()?;
-    state.scheduler.set_time_zone(jiff::tz::TimeZone::system());
-    let mut machine = Machine::new(state, &host::name(), clock::now());
-    machine.offer_policy(files::read_optional(&home.maui_cfg()));
-    let is_sound = machine.state().scheduling.is_sound();
-    ensure!(
-        is_sound,
-        "the stored policy cannot be used either; mend {}",
-        home.maui_cfg().display()
-    );
-    match files::read_optional(&home.nodes())? {
-        None => machine.rewrite_nodes_file(),
-        Some(text) => {
-            let lines = nodes_file::parse(&text)
-                .map_err(|why| anyhow!("{}, {why}", home.nodes().display()))?;
-            machine.import_nodes(lines);
+    loop {
+        let next = match ReplicaHome::of(home).identity()? {
+            Some(identity) => several::serve(&mut station, &identity)?,
+            None => single::serve(&mut station)?,
+        };
+        if let Next::Stop = next {
+            tracing::info!("stopping; jobs go on running");
+            return Ok(());
         }
     }
-    tracing::info!("started with {} jobs", machine.state().jobs.len());
+}
 
-    members::found_authority(&mut machine, home)?;
-    let entered = runtime.enter();
-    let for_moms = listen_for_moms(&home.address(), DEFAULT_PORT)?;
-    let for_commands = socket::listen_for_users(&home.socket())
-        .with_context(|| format!("cannot listen at {}", home.socket().display()))?;
-    drop(entered);
-
-    let hub = Arc::new(Hub::new(machine, store.reader().clone()));
-    let members = Arc::new(Members::new(hub.clone(), for_moms.local_addr()?)?);
-    let service = Arc::new(commands::Service::new(hub.clone(), members.clone()));
-    let committer = Committer { hub: hub.clone(), store, log, home: home.clone() };
-    let outcome = runtime.block_on(async {
-        let mut committing = tokio::task::spawn_blocking(|| committer.run());
-        let served = tokio::select! {
-            committed = &mut committing => return committed?,
-            served = commands::serve(for_commands, service.clone()) => served,
-            served = moms::serve(for_moms, service) => served,
-            kept = members.keep_current() => kept,
-            called = tunnels::call_the_roll(&hub) => called,
-            followed = policy_file.follow(&hub) => followed,
-            signalled = stop_signal() => signalled,
-        };
-        hub.tell(Machine::store_ledger);
-        hub.close();
-        committing.await?.and(served)
-    });
+/// Every task that `phase` starts ends with it.
+fn in_phase<T>(phase: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime: Runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(phase);
     // A look-up of a user may hang, and is not worth waiting for.
     runtime.shutdown_background();
     outcome
 }
 
-async fn stop_signal() -> Result<()> {
-    serving::stop_signal()?.await;
-    tracing::info!("stopping; jobs go on running");
-    Ok(())
+impl Station {
+    fn listen_for_commands(&mut self) -> Result<UnixListener> {
+        let listener = match self.for_commands.take() {
+            Some(listener) => listener,
+            None => (socket::listen_for_users(&self.home.socket()).and_then(|new| new.into_std()))
+                .with_context(|| format!("cannot listen at {}", self.home.socket().display()))?,
+        };
+        Ok(UnixListener::from_std(self.for_commands.insert(listener).try_clone()?)?)
+    }
 }

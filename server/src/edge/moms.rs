@@ -11,7 +11,6 @@ use std::{
 use anyhow::Result;
 use prost::Message;
 use tokio::{
-    net::TcpListener,
     sync::{OwnedSemaphorePermit, mpsc},
     task::yield_now,
     time::timeout,
@@ -26,7 +25,8 @@ use torsion_proto::{
         serving::{self, Both, GREETING_LIMIT},
     },
     limits,
-    tls::{Door, Holder},
+    tls::Holder,
+    version,
     wire::{
         membership::{
             Chunk, Nothing, Revocations,
@@ -37,6 +37,7 @@ use torsion_proto::{
             nodes_server::{Nodes, NodesServer},
             order, report,
         },
+        replication::servers_server::ServersServer,
     },
 };
 use torsion_scheduler::NodeId;
@@ -46,7 +47,10 @@ use super::{
     hub::Hub,
     tunnels,
 };
-use crate::state::SessionId;
+use crate::{
+    replication::{Herald, Lines},
+    state::SessionId,
+};
 
 /// With this many orders unsent, a node's reports, which cause more, are not read.
 const BACKLOG: usize = 1024;
@@ -55,10 +59,9 @@ const STRAYS: usize = 2 * limits::NODE_SLOTS as usize;
 
 type Orders = mpsc::Sender<Result<Order, Status>>;
 
-pub async fn serve(listener: TcpListener, commands: Arc<commands::Service>) -> Result<()> {
-    let (members, (applicants, applications)) = (commands.members.clone(), mpsc::channel(1));
-    let lines = Door::open(listener, members.credentials.clone(), Some(applicants));
-    tokio::spawn(members.hear_applicants(applications));
+pub async fn serve(lines: Lines, commands: Arc<commands::Service>) -> Result<()> {
+    let herald = commands.hub.leadership().map(|leadership| leadership.replica.herald());
+    let herald = ServersServer::new(herald.unwrap_or_else(Herald::of_single_server));
     let service = Arc::new(Service {
         hub: commands.hub.clone(),
         commands,
@@ -68,7 +71,7 @@ pub async fn serve(listener: TcpListener, commands: Arc<commands::Service>) -> R
     let nodes =
         NodesServer::from_arc(service.clone()).max_decoding_message_size(limits::GREETING_BYTES);
     let hosts = HostsServer::from_arc(service).max_decoding_message_size(relay::MESSAGE_BYTES);
-    Ok(serving::grpc_server().serve_with_incoming(Both(hosts, nodes), lines).await?)
+    Ok(serving::grpc_server().serve_with_incoming(Both(herald, Both(hosts, nodes)), lines).await?)
 }
 
 struct Service {
@@ -128,6 +131,8 @@ impl Nodes for Service {
         if hello.name != holder.name {
             return Err(self.refuse(peer, "its certificate is for another node"));
         }
+        version::check("this pbs_mom", hello.protocol)
+            .map_err(|why| self.refuse(peer, &why.detail))?;
         if !is_modest(&hello) {
             return Err(self.refuse(peer, "its greeting is too long"));
         }
@@ -142,6 +147,8 @@ impl Nodes for Service {
         let health = hello.health.clone().unwrap_or_default();
         // It may have been revoked while it took its time over the greeting.
         let joined = hub.tell(|machine| match machine.state().membership.admits(&holder) {
+            // With nowhere to store what it reports, it is only a way in for commands.
+            true if hub.want_of_room().is_some() => Err(Code::UnknownNode.into()),
             true => machine.mom_joined(session, hello, address).inspect(|_| {
                 hub.sessions.lock().insert(session, outbox);
             }),
@@ -166,7 +173,10 @@ impl Nodes for Service {
                     hub.tell(|machine| machine.mom_left(node, session));
                 }
                 None => {
-                    let is_node = || hub.peek(|state| state.nodes.named(&name).is_some());
+                    let is_node = || {
+                        hub.want_of_room().is_none()
+                            && hub.peek(|state| state.nodes.named(&name).is_some())
+                    };
                     let mut changes = changes;
                     tokio::select! {
                         () = share.turns.take(keep_company(&hub, health, reports, orders)) => {}
@@ -208,7 +218,7 @@ async fn converse(
             next = next_order => {
                 let Some((room, order)) = next else { return };
                 let is_dismissal = order.is_err();
-                room.send(order);
+                room.send(order.map(|order| stamped(hub, order)));
                 if is_dismissal {
                     return;
                 }
@@ -222,6 +232,10 @@ async fn converse(
             }
         }
     }
+}
+
+fn stamped(hub: &Hub, order: Order) -> Order {
+    Order { term: hub.leadership().map_or(0, |leadership| leadership.term), ..order }
 }
 
 /// Returns whether the node has stayed within bounds.
@@ -249,10 +263,11 @@ async fn keep_company(
 ) {
     loop {
         let lease = Lease {
-            sent_at: health.sent_at,
+            // A real lease would thaw runs that may have been given to another node.
+            sent_at: if hub.want_of_room().is_some() { 0 } else { health.sent_at },
             node_timeout: hub.peek(|state| state.node_timeout().0),
         };
-        if orders.send(Ok(Order { kind: Some(order::Kind::Lease(lease)) })).await.is_err() {
+        if orders.send(Ok(stamped(hub, order::Kind::Lease(lease).into()))).await.is_err() {
             return;
         }
         health = loop {

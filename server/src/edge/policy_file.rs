@@ -20,8 +20,6 @@ use tokio::{
 };
 use torsion_proto::host::{ServerHome, files};
 
-use super::hub::Hub;
-
 /// An editor takes a file away just before it writes the new one, and no limit may lapse between.
 const GRACE: Duration = Duration::from_secs(2);
 const WRITTEN: Event = Event::IN_CLOSE_WRITE.union(Event::IN_MOVED_TO);
@@ -31,6 +29,7 @@ pub struct PolicyFile {
     /// When the file may be read after its latest change.
     changes: watch::Receiver<Instant>,
     hang_up: Signal,
+    due: Option<Instant>,
 }
 
 impl PolicyFile {
@@ -46,27 +45,27 @@ impl PolicyFile {
             let Err(error) = inotify.and_then(|inotify| relay(&inotify, &watched, &sender));
             tracing::warn!("cannot watch maui.cfg ({error}); send SIGHUP after changing it");
         })?;
-        Ok(Self { path, changes, hang_up: signal(SignalKind::hangup())? })
+        Ok(Self { path, changes, hang_up: signal(SignalKind::hangup())?, due: None })
     }
 
-    pub async fn follow(mut self, hub: &Hub) -> Result<()> {
-        let mut due = None;
+    /// Hands `take` each new content. It can be dropped and called again, and misses none.
+    pub async fn follow(&mut self, take: impl Fn(Result<Option<String>>)) -> Result<()> {
         loop {
             tokio::select! {
                 biased;
                 Ok(()) = self.changes.changed() => {
-                    due = Some(*self.changes.borrow_and_update());
+                    self.due = Some(*self.changes.borrow_and_update());
                     continue;
                 }
-                () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
-                _ = self.hang_up.recv() => {}
+                () = sleep_until(self.due.unwrap_or_else(Instant::now)), if self.due.is_some() => {}
+                _ = self.hang_up.recv() => self.due = Some(Instant::now()),
             }
-            due = None;
             let path = self.path.clone();
             let content = spawn_blocking(move || files::read_optional(&path)).await?;
+            self.due = None;
             // If it has changed again, what was read may be half of it.
             if !self.changes.has_changed().unwrap_or(false) {
-                hub.tell(|machine| machine.offer_policy(content));
+                take(content);
             }
         }
     }

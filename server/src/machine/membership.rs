@@ -47,6 +47,10 @@ impl State {
         }
         let token = self.membership.tokens.get(&tls::digest(&application.secret)[..]);
         let token = token.ok_or_else(|| Code::BadHost.because(SPENT))?;
+        if token.is_for_server != application.server.is_some() {
+            let kind = if token.is_for_server { "a server" } else { "a node" };
+            return Err(Code::BadHost.because(format!("the token is for {kind}")));
+        }
         let hosts = || token.hosts.iter();
         let name = hosts().find(|name| name.eq_ignore_ascii_case(&application.name));
         let name = name.or_else(|| hosts().find(|name| host::is_same(name, &application.name)));
@@ -82,12 +86,15 @@ impl Machine {
                     self.revoke_host(&name);
                 }
             }
+            // The servers are not the machine's to keep.
+            petition::Kind::ListServers(_) | petition::Kind::RemoveServer(_) => {}
             petition::Kind::List(_) => {
                 let membership = &self.state.membership;
+                let unused = membership.tokens.values().filter(|token| token.claimed_by.is_empty());
                 let public = |token: &Token| Token { digest: Bytes::new(), ..token.clone() };
                 return Ok(Roster {
                     hosts: membership.hosts().cloned().collect(),
-                    tokens: membership.tokens.values().map(public).collect(),
+                    tokens: unused.map(public).collect(),
                     ..Roster::default()
                 });
             }
@@ -96,7 +103,7 @@ impl Machine {
     }
 
     fn invite(&mut self, caller: &Caller, invite: Invite) -> Result<(), Refusal> {
-        let Invite { digest, hosts, seconds, is_reusable, is_for_login } = invite;
+        let Invite { digest, hosts, seconds, is_reusable, is_for_login, is_for_server } = invite;
         let refuse = |why: String| Err(Code::InvalidRequest.because(why));
         if digest.len() != size_of::<Digest>() {
             return refuse("a token needs the digest of its secret".into());
@@ -104,6 +111,9 @@ impl Machine {
         if !(1..=if is_reusable { limits::HOSTS_AT_ONCE } else { 1 }).contains(&hosts.len()) {
             let most = limits::HOSTS_AT_ONCE;
             return refuse(format!("a token is for one host, or if reusable for up to {most}"));
+        }
+        if is_for_server && (is_reusable || is_for_login) {
+            return refuse("a server's token is for one use, and for nothing else".into());
         }
         if seconds == 0 && !is_reusable {
             return refuse("a token for one use must expire".into());
@@ -123,7 +133,9 @@ impl Machine {
             expires: (seconds > 0).then(|| self.now.saturating_add_unsigned(seconds)),
             is_reusable,
             is_for_login,
+            is_for_server,
             requestor: caller.requestor(),
+            claimed_by: Bytes::new(),
         }));
         Ok(())
     }
@@ -173,6 +185,23 @@ impl Machine {
             self.write_membership(record::Kind::Token(Token { hosts: Vec::new(), ..token }));
         }
         Ok(host)
+    }
+
+    /// Spends a server's token on the holder of `key`, and returns the server's name.
+    pub fn claim_token(
+        &mut self,
+        application: &Application,
+        key: &Digest,
+    ) -> Result<String, Refusal> {
+        self.drop_expired_tokens();
+        let (token, name) = self.state.invitation(application)?;
+        let (token, name, key) = (token.clone(), name.to_owned(), Bytes::copy_from_slice(key));
+        if token.claimed_by.is_empty() {
+            self.write_membership(record::Kind::Token(Token { claimed_by: key, ..token }));
+        } else if token.claimed_by != key {
+            return Err(Code::BadHost.because(SPENT));
+        }
+        Ok(name)
     }
 
     /// Makes a new host a node, or a submit host.

@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 
 use torsion_proto::{
-    Code, JobId, PROTOCOL, Refusal, RunId, exit_status,
+    Code, JobId, Refusal, RunId, exit_status,
     silence::NodeTimeout,
     wire::{
         node::{End, Health, Hello, Lease, RunState, order},
@@ -20,18 +20,13 @@ use crate::{
 };
 
 impl Machine {
-    /// The edge has checked the name against the MOM's certificate.
+    /// The edge has checked the protocol, and the name against the MOM's certificate.
     pub fn mom_joined(
         &mut self,
         session: SessionId,
         hello: Hello,
         address: String,
     ) -> Result<NodeId, Refusal> {
-        if hello.protocol != PROTOCOL {
-            let why =
-                format!("the MOM speaks protocol {}, and this server {PROTOCOL}", hello.protocol);
-            return Err(Code::Protocol.because(why));
-        }
         let unknown =
             || Code::UnknownNode.because(format!("{} is not in the nodes file", hello.name));
         let id = self.state.nodes.named(&hello.name).ok_or_else(unknown)?.node.id;

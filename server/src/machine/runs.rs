@@ -247,9 +247,7 @@ impl Machine {
     }
 
     pub(super) fn send(&mut self, session: SessionId, order: order::Kind) {
-        self.step
-            .dispatches
-            .push(Dispatch { session, parcel: Parcel::Order(Order { kind: Some(order) }) });
+        self.step.dispatches.push(Dispatch { session, parcel: Parcel::Order(Order::from(order)) });
     }
 
     pub(super) fn session_of(&self, node: &str) -> Option<SessionId> {

@@ -134,8 +134,10 @@ impl Scenario {
         let orders = step.dispatches.into_iter().filter_map(|Dispatch { session, parcel }| {
             let (verb, id) = match parcel {
                 Parcel::Start { start, .. } => ("start", start.id?),
-                Parcel::Order(Order { kind: Some(order::Kind::Stop(stop)) }) => ("stop", stop.id?),
-                Parcel::Order(Order { kind: Some(order::Kind::Forget(id)) }) => ("forget", id),
+                Parcel::Order(Order { kind: Some(order::Kind::Stop(stop)), .. }) => {
+                    ("stop", stop.id?)
+                }
+                Parcel::Order(Order { kind: Some(order::Kind::Forget(id)), .. }) => ("forget", id),
                 _ => return None,
             };
             Some(format!("n{}: {verb} {}/{}", session.0, RunId::from(id).job, id.attempt))

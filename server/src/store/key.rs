@@ -20,6 +20,7 @@ pub mod tag {
     pub const RESERVATION: u8 = b'R';
     pub const SERVER: u8 = b'S';
     pub const PREEMPTION: u8 = b'V';
+    pub const REPLICA: u8 = b'Z';
     pub const BLOB: u8 = b'b';
     pub const HISTORY: u8 = b'h';
     pub const JOB: u8 = b'j';
@@ -63,6 +64,8 @@ pub enum Key {
     Wait(Wait),
     Receipt(Timestamp, ChangeId),
     HistoryByAge(Timestamp, JobNumber),
+    /// By its bytes, as another server sent it.
+    Raw(Vec<u8>),
 }
 
 impl Key {
@@ -70,6 +73,7 @@ impl Key {
     pub fn bytes(&self) -> Vec<u8> {
         let key = |tag: u8, parts: &[&[u8]]| [&[tag][..], &parts.concat()].concat();
         match self {
+            Self::Raw(bytes) => bytes.clone(),
             Self::Header => key(tag::HEADER, &[]),
             Self::Accounting(serial) => key(tag::ACCOUNTING, &[&serial.to_be_bytes()]),
             Self::Server => key(tag::SERVER, &[]),

@@ -10,6 +10,7 @@ mod chunks;
 mod codec;
 mod key;
 mod preemption;
+mod replica;
 mod scheduling;
 
 use std::{

@@ -8,10 +8,21 @@ use torsion_proto::{
 };
 
 use super::{Answer, Connection};
-use crate::machine::{Caller, Lookups, Machine};
+use crate::{
+    machine::{Caller, Lookups, Machine},
+    model::ChangeId,
+};
 
 pub async fn answer(connection: &mut Connection, caller: Caller, mut change: Change) -> Answer {
     let (service, mut lookups) = (&connection.service, Lookups::default());
+    // All that is stored is in memory, so a change without a receipt has surely not been made.
+    if let Some(why) = service.hub.want_of_room() {
+        let random = change.id.as_ref().try_into().unwrap_or_default();
+        let id = ChangeId { uid: caller.account.uid, random };
+        if !service.hub.peek(|state| state.receipts.contains_key(&id)) {
+            return Err(Code::System.because(why).into());
+        }
+    }
     if let Some(user) = Lookups::user_for(&change) {
         let account = service.accounts.find(Who::Name(user.into())).await;
         lookups.proxy =

@@ -8,7 +8,7 @@ use tokio::{
     time::timeout,
 };
 use torsion_proto::{
-    Code, PROTOCOL, Refusal, frame, limits,
+    Code, Refusal, frame, limits, version,
     wire::batch::{Cursor, Reply, Request, reply},
 };
 
@@ -86,13 +86,7 @@ impl Connection {
     }
 
     async fn answer(&mut self, origin: &Origin, request: Request) -> Answer {
-        if request.protocol != PROTOCOL {
-            let why = format!(
-                "the command speaks protocol {}, and this server {PROTOCOL}",
-                request.protocol
-            );
-            return Err(Code::Protocol.because(why).into());
-        }
+        version::check("this command", request.protocol)?;
         let kind = request.kind.ok_or_else(|| Code::Protocol.because("an empty request"))?;
         let caller = self.service.identify(origin, &kind).await?;
         dispatch(self, caller, kind).await

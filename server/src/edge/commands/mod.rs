@@ -19,6 +19,7 @@ pub use shares::{Party, Share, Shares};
 use tokio::{net::UnixListener, sync::Semaphore, task::spawn_blocking};
 use torsion_proto::{
     Code, Refusal,
+    attributes::Access,
     host::{
         self,
         accounts::{Account, Accounts, Who},
@@ -27,6 +28,7 @@ use torsion_proto::{
     limits,
     tls::Holder,
     wire::batch::{self, Statuses, reply, request},
+    wire::{membership::petition, replication},
 };
 
 use super::{
@@ -48,6 +50,17 @@ async fn dispatch(connection: &mut Connection, caller: Caller, kind: request::Ki
         }
         request::Kind::Membership(petition) => {
             let kind = petition.kind.ok_or_else(|| Code::Protocol.because("an empty request"))?;
+            match (&kind, hub.want_of_room()) {
+                (petition::Kind::ListServers(_), _) => {
+                    return Ok(reply::Kind::Roster(members.list_servers().await?));
+                }
+                (petition::Kind::RemoveServer(name), _) => {
+                    hub.read(|state, _| caller.require(state, Access::Manager)).await??;
+                    return Ok(reply::Kind::Roster(members.remove_server(name).await?));
+                }
+                (petition::Kind::List(_), _) | (_, None) => {}
+                (_, Some(why)) => return Err(Code::System.because(why).into()),
+            }
             let decided = hub.decide(|machine| {
                 machine.petition(&caller, kind).inspect(|_| members.look_again())
             });
@@ -82,6 +95,8 @@ pub enum Origin {
     Local { uid: u32 },
     /// As the agent with this certificate says.
     Relayed { holder: Holder, user: String },
+    /// As the kernel on another server's host says.
+    Visiting(replication::Visitor),
 }
 
 pub async fn serve(listener: UnixListener, service: Arc<Service>) -> Result<()> {
@@ -117,6 +132,10 @@ impl Service {
             &Origin::Local { uid } => {
                 let account = self.account(Who::Uid(uid)).await?;
                 Ok(Caller::local(account, self.host.clone(), uid == self.own_uid))
+            }
+            Origin::Visiting(replication::Visitor { user, host, runs_server }) => {
+                let account = self.account(Who::Name(user.clone())).await?;
+                Ok(Caller::local(account, host.as_str().into(), *runs_server))
             }
             Origin::Relayed { holder, user } => {
                 let account = self.account(Who::Name(user.clone())).await?;

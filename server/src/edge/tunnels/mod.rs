@@ -79,7 +79,7 @@ async fn summon(
         summoned.retain(|_, earlier| !earlier.command.is_closed());
         summoned.insert(ticket.clone(), Summoned { node: node.clone(), command: sender });
     }
-    let order = Order { kind: Some(order::Kind::Summons(Summons { ticket, open: Some(open) })) };
+    let order = Order::from(order::Kind::Summons(Summons { ticket, open: Some(open) }));
     let outbox = hub.sessions.lock().get(&session).cloned();
     let silent = || admission::out_of_reach(&node);
     let outbox = outbox.filter(|outbox| outbox.send(Ok(order)).is_ok()).ok_or_else(silent)?;

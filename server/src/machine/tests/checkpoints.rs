@@ -44,7 +44,7 @@ impl Scenario {
         let step = self.machine.conclude();
         self.store.commit(step.batch).unwrap();
         step.dispatches.into_iter().rev().find_map(|dispatch| match dispatch.parcel {
-            Parcel::Order(Order { kind: Some(order::Kind::Course(course)) }) => Some(course),
+            Parcel::Order(Order { kind: Some(order::Kind::Course(course)), .. }) => Some(course),
             _ => None,
         })
     }

@@ -1,0 +1,32 @@
+//! Which releases speak to each other. Servers are upgraded first, so a server also speaks the
+//! protocol of the release before it, and nothing speaks to a server that is older than itself.
+
+use std::ops::RangeInclusive;
+
+use crate::{Code, PROTOCOL, Refusal, VERSION};
+
+pub const SPOKEN: RangeInclusive<u32> = PROTOCOL - 1..=PROTOCOL;
+
+/// For a server, of the `caller` that speaks `protocol`.
+pub fn check(caller: &str, protocol: u32) -> Result<(), Refusal> {
+    if SPOKEN.contains(&protocol) {
+        return Ok(());
+    }
+    let (age, remedy) = match protocol > PROTOCOL {
+        true => ("newer than", "the server first"),
+        false => ("too old for", caller),
+    };
+    Err(Code::Protocol.because(format!(
+        "{caller} speaks protocol {protocol}, which is {age} this server (Torsion {VERSION}, \
+         protocols {} and {PROTOCOL}); upgrade {remedy}",
+        SPOKEN.start()
+    )))
+}
+
+/// For a `caller` whose server is too old to say so itself.
+pub fn server_is_older(caller: &str) -> Refusal {
+    Code::Protocol.because(format!(
+        "the server is older than {caller} (Torsion {VERSION}, protocol {PROTOCOL}); upgrade the \
+         server first"
+    ))
+}

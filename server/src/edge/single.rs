@@ -1,0 +1,101 @@
+//! The phases of a server that has no others beside it: at work, or waiting for room on its disk.
+
+use std::{future::pending, sync::Arc, time::Duration};
+
+use anyhow::{Result, anyhow, ensure};
+use parking_lot::Mutex;
+use tokio::time::sleep;
+use torsion_proto::host::{ServerHome, files};
+
+use super::{Next, Station, hub::Footing, standby, tenure};
+use crate::{
+    disk::{self, Disk, SharedDisk},
+    nodes_file,
+};
+
+const LOOK_FOR_ROOM: Duration = Duration::from_secs(1);
+
+pub fn serve(station: &mut Station) -> Result<Next> {
+    let (home, mut open) = (station.home.clone(), None);
+    let mut has_served = false;
+    loop {
+        let worked =
+            disk_of(&home, &mut open).and_then(|disk| work(station, &disk, &mut has_served));
+        let cause = match worked {
+            Err(error) if disk::is_full(&error) => error,
+            ended => return ended,
+        };
+        let why = announce_full_disk(&cause);
+        let next = match disk_of(&home, &mut open) {
+            Ok(disk) => {
+                let room = await_room(&home, || disk.lock().complete_log());
+                let loaded = (tenure::load(&disk)?, &disk);
+                tenure::serve(station, loaded, Footing::Full(why), None, room)?
+            }
+            Err(error) if disk::is_full(&error) => {
+                let room = await_room(&home, || Ok(()));
+                standby::serve(station, None, Some(why), room)?.map_or(Next::Stop, |()| Next::GoOn)
+            }
+            Err(error) => return Err(error),
+        };
+        if let Next::Stop = next {
+            return Ok(next);
+        }
+    }
+}
+
+/// The store stays open for as long as it can be trusted, since opening it takes room.
+fn disk_of(home: &ServerHome, open: &mut Option<SharedDisk>) -> Result<SharedDisk> {
+    let disk = match open.take().filter(|disk| !disk.lock().is_spoilt) {
+        Some(disk) => disk,
+        None => Arc::new(Mutex::new(Disk::open(home)?)),
+    };
+    Ok(open.insert(disk).clone())
+}
+
+fn work(station: &mut Station, disk: &SharedDisk, has_served: &mut bool) -> Result<Next> {
+    let home = &station.home;
+    ensure!(
+        disk.lock().reader().position()?.is_none(),
+        "this store is of one among several servers, but {} is missing. If the others are gone for \
+         good, run: torsion servers alone -d {}",
+        home.replica().display(),
+        home.root().display()
+    );
+    disk::claim_room(home)?;
+    disk.lock().complete_log()?;
+    let mut machine = tenure::load(disk)?;
+    tenure::offer_policy(&mut machine, home)?;
+    // After a commit has failed, the file may tell of a change that was refused.
+    match files::read_optional(&home.nodes())?.filter(|_| !*has_served) {
+        None => machine.rewrite_nodes_file(),
+        Some(text) => {
+            let lines = nodes_file::parse(&text)
+                .map_err(|why| anyhow!("{}, {why}", home.nodes().display()))?;
+            machine.import_nodes(lines);
+        }
+    }
+    tracing::info!("started with {} jobs", machine.state().jobs.len());
+    *has_served = true;
+    tenure::serve(station, (machine, disk), Footing::Single, None, pending())
+}
+
+/// Returns what commands are told.
+pub fn announce_full_disk(cause: &anyhow::Error) -> String {
+    tracing::error!("the disk is full, so this server stores nothing until it has room: {cause:#}");
+    format!(
+        "the server's disk is full, so it takes no changes until space is freed; running jobs go \
+         on ({cause})"
+    )
+}
+
+/// `try_more` is whatever else must succeed first.
+pub async fn await_room(home: &ServerHome, try_more: impl Fn() -> Result<()>) -> Result<()> {
+    loop {
+        sleep(LOOK_FOR_ROOM).await;
+        match disk::claim_room(home).and_then(|()| try_more()) {
+            Err(error) if disk::is_full(&error) => {}
+            tried => return tried.inspect(|()| tracing::info!("the disk has room again")),
+        }
+    }
+}
