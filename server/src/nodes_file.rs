@@ -115,6 +115,7 @@ mod tests {
             name: name.into(),
             settings,
             memory: None,
+            longer_timeout: None,
         };
         parse(text).unwrap().into_iter().map(|line| line_of(&node(line))).collect()
     }

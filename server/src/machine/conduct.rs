@@ -15,7 +15,7 @@ use torsion_proto::{
 
 use super::{Caller, Machine};
 use crate::{
-    model::{Phase, Run},
+    model::{Job, Phase, Run},
     state::{SessionId, Write},
 };
 
@@ -59,7 +59,9 @@ impl Machine {
         if is_rerun || matches!(sign, Some(Sign::Suspend | Sign::Resume)) {
             caller.require(&self.state, Access::Operator)?;
         }
-        if is_rerun {
+        if let Action::Rerun(rerun) = action {
+            let mut saved = self.state.continuations_in(number, waiting).into_iter();
+            saved.try_for_each(|run| self.check_rerunnable(run.id.job, rerun.force).map(drop))?;
             self.forget_progress(number, waiting);
         } else if active.is_empty() {
             return Err(Code::BadState.because("the job is not running"));
@@ -99,14 +101,19 @@ impl Machine {
         Ok(())
     }
 
-    /// The job starts again from its beginning, not from a checkpoint.
-    fn rerun(&mut self, caller: &Caller, run: Run, force: bool) -> Result<(), Refusal> {
-        let id = run.id.job;
+    fn check_rerunnable(&self, id: JobId, force: bool) -> Result<&Job, Refusal> {
         let job = self.state.job_of(id).ok_or(Code::UnknownJob)?;
         if job.settings.is_on(JobAttribute::Interactive) || !(force || job.is_rerunnable()) {
             let why = format!("job {} not rerunnable", self.state.full_id(id));
             return Err(Code::NotRerunnable.because(why));
         }
+        Ok(job)
+    }
+
+    /// The job starts again from its beginning, not from a checkpoint.
+    fn rerun(&mut self, caller: &Caller, run: Run, force: bool) -> Result<(), Refusal> {
+        let id = run.id.job;
+        let job = self.check_rerunnable(id, force)?;
         let kill_delay = self.state.kill_delay_of(job);
         let reason = format!("Job requeued at request of {}", caller.requestor());
         if run.stopping().is_some_and(|stopping| !stopping.requeues) {
@@ -146,7 +153,7 @@ impl Machine {
     /// On its own slots where it can, and on others where a job that goes on has taken those.
     pub(super) fn resume(&mut self, id: JobId) -> Option<()> {
         let mut run = self.state.run_of(id)?.1.clone();
-        let stopped = self.now.saturating_sub(run.suspension()?.since).max(0).unsigned_abs();
+        let stopped = self.now.saturating_sub(run.suspension()?.since).max(1).unsigned_abs();
         for share in &mut run.shares {
             share.slots = self.state.nodes.named(&share.node)?.slots_again(&share.slots);
         }
@@ -179,6 +186,11 @@ impl Machine {
     pub(super) fn send_course(&mut self, id: JobId, place: usize) -> Option<()> {
         let run = self.state.run_of(id)?.1;
         let (conduct, share) = (run.conduct()?, run.shares.get(place)?);
+        let link = self.state.nodes.named(&share.node)?.link.as_ref()?;
+        // Its cores may have been lent to one of those. The course follows when the last has ended.
+        if conduct.stopped_seconds > 0 && conduct.suspension.is_none() && !link.strays.is_empty() {
+            return None;
+        }
         let course = Course {
             id: Some(run.id.into()),
             serial: conduct.serial,
@@ -187,7 +199,7 @@ impl Machine {
             own_slots: share.slots.iter().collect(),
             step: conduct.step,
         };
-        self.send(self.session_of(&share.node)?, order::Kind::Course(course));
+        self.send(link.session, order::Kind::Course(course));
         Some(())
     }
 

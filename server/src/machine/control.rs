@@ -20,7 +20,7 @@ use torsion_proto::{
 use super::{Caller, Lookups, Machine};
 use crate::{
     accounting,
-    model::{Cancellation, Hold, Job, Run},
+    model::{Cancellation, Hold, Job, Phase, Run},
     state::{Entry, JobState, Write},
 };
 
@@ -341,13 +341,14 @@ impl Machine {
     ) {
         let (number, is_whole) = (job.number, *members == job.members());
         self.cancel(&caller.requestor(), number, pending);
-        for run in active {
+        for mut run in active {
             self.delete_run(&caller.requestor(), run.clone(), Some(0));
-            let comment = format!("Job purged at request of {}", caller.requestor());
-            self.finish(
-                run,
-                End { exit_status: exit_status::TERMINATED, comment, ..End::default() },
-            );
+            // In place of whatever would have had it run again.
+            if let Phase::Active(active) = &mut run.phase {
+                let reason = format!("Job purged at request of {}", caller.requestor());
+                active.stopping = Some(Box::new(Stopping { reason, ..Stopping::default() }));
+            }
+            self.finish(run, End { exit_status: exit_status::TERMINATED, ..End::default() });
         }
         if is_whole {
             self.resolve_dependencies();

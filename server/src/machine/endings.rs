@@ -4,7 +4,10 @@
 use itertools::Itertools;
 use torsion_proto::{
     Indices, JobId, Timestamp, exit_status,
-    wire::node::{End, OnNodeFailure, Usage},
+    wire::{
+        checkpoint::step,
+        node::{End, OnNodeFailure, Usage},
+    },
 };
 
 use super::{Machine, fitness::STARTS_ALLOWED, timers::Alarm};
@@ -33,7 +36,7 @@ impl Machine {
         };
         let open: Vec<usize> = (0..parts.len()).filter(is_open).collect();
         if open.is_empty() {
-            return self.finish(run.clone(), end);
+            return self.finish_once_safe(run.clone(), end);
         }
         let (id, kill_delay) = (run.id, self.state.kill_delay_of(entry.job_of(run.member())));
         let untold = open.into_iter().filter(|&place| !parts[place].is_stopped);
@@ -43,6 +46,34 @@ impl Machine {
         for (place, session) in untold {
             self.state.parts.entry(job).and_modify(|parts| parts[place].is_stopped = true);
             self.abandon(session, id, kill_delay, String::new());
+        }
+    }
+
+    /// Only a lease stops a part that is cut off before its node is lost. So without one, a run
+    /// that was told to make way for the next must be known to have stopped in some other way.
+    fn finish_once_safe(&mut self, mut run: Run, end: End) {
+        let is_leased = run.active().is_some_and(|a| a.on_node_failure == OnNodeFailure::Requeue);
+        let step = run.conduct().and_then(|conduct| conduct.step);
+        let is_frozen = run.is_restoring() || step.is_some_and(|it| it.kind() == step::Kind::Dump);
+        let has_begun = end.exit_status != exit_status::RETRY;
+        if is_leased || is_frozen || !has_begun || !self.runs_again(&run, &end) {
+            return self.finish(run, end);
+        }
+        let parts = self.state.parts.get(&run.id.job).map_or(&[][..], Vec::as_slice);
+        if parts.first().and_then(end_of).is_none() {
+            // Its script may never have heard, so it ends as any other on a lost node.
+            if let Phase::Active(active) = &mut run.phase {
+                active.stopping = None;
+            }
+            return self.finish(run, end);
+        }
+        // A sister kills its tasks once the polls have stopped for long enough.
+        let unended = parts.iter().filter(|part| end_of(part).is_none());
+        let polled = unended.filter_map(|part| part.heard).max();
+        let due = polled.map(|last| last + self.state.node_timeout().server_seconds());
+        match due.filter(|&due| due > self.steady) {
+            Some(due) => self.countdowns.set(Alarm::Overdue(run.id.job), due),
+            None => self.finish(run, end),
         }
     }
 
@@ -222,7 +253,8 @@ impl Machine {
     }
 
     fn complete(&mut self, run: Run, mut end: End) {
-        let never_began = end.exit_status == exit_status::RETRY;
+        // With no script to have a status, a node that was still restoring says 0.
+        let never_began = end.exit_status == exit_status::RETRY || run.is_restoring();
         if let Some(stopping) = run.stopping().filter(|stopping| !stopping.requeues) {
             let rest = Some(&end.comment).filter(|comment| !never_began && !comment.is_empty());
             end.comment = [stopping_reason(stopping)].into_iter().chain(rest.cloned()).join("; ");

@@ -152,7 +152,7 @@ impl Machine {
         let old_timeout = self.state.node_timeout();
         self.write(Write::Server(settings));
         if self.state.node_timeout() != old_timeout {
-            self.announce_timeout();
+            self.announce_timeout(old_timeout);
         }
         Ok(())
     }
@@ -227,7 +227,13 @@ impl Machine {
                 Value::Number(slots.clamp(1, limits::NODE_SLOTS).into()),
             );
         }
-        Node { id: self.state.nodes.unused_id(), name: name.into(), settings, memory: None }
+        Node {
+            id: self.state.nodes.unused_id(),
+            name: name.into(),
+            settings,
+            memory: None,
+            longer_timeout: None,
+        }
     }
 
     fn set_node(

@@ -15,8 +15,8 @@ use torsion_scheduler::NodeId;
 
 use super::{Dispatch, Machine, Parcel, timers::Alarm};
 use crate::{
-    model::Run,
-    state::{Link, SessionId},
+    model::{Node, Run},
+    state::{Link, SessionId, Write},
 };
 
 impl Machine {
@@ -30,6 +30,7 @@ impl Machine {
         let unknown =
             || Code::UnknownNode.because(format!("{} is not in the nodes file", hello.name));
         let id = self.state.nodes.named(&hello.name).ok_or_else(unknown)?.node.id;
+        self.check_is_latest(id, &hello)?;
         self.dismiss(id, "another MOM has joined under this name");
         let link = Link {
             session,
@@ -61,6 +62,17 @@ impl Machine {
             self.checkpoint_for_shutdown(self.jobs_on(id), &format!("node {}", hello.name));
         }
         Ok(id)
+    }
+
+    /// A greeting that the MOM had given up on may come after its next, and lacks the runs since.
+    fn check_is_latest(&mut self, id: NodeId, hello: &Hello) -> Result<(), Refusal> {
+        let last = &mut self.state.nodes.get_mut(id).ok_or(Code::UnknownNode)?.last_greeting;
+        let sent_at = hello.health.as_ref().map_or(0, |health| health.sent_at);
+        if last.as_ref().is_some_and(|(own, at)| *own == hello.incarnation && *at > sent_at) {
+            return Err(Code::Protocol.because("it has greeted this server again since"));
+        }
+        *last = Some((hello.incarnation.clone(), sent_at));
+        Ok(())
     }
 
     /// Sends a node again whatever it has missed about one of its jobs.
@@ -121,6 +133,10 @@ impl Machine {
         self.state.load_changed(id);
         // This lease may not arrive, and the node would then go by the one that it has.
         let timeout = self.state.node_timeout();
+        let node = self.state.nodes.get(id).map(|entry| &entry.node);
+        if let Some(node) = node.filter(|node| node.longer_timeout.is_some() && held == timeout) {
+            self.write(Write::Node(Node { longer_timeout: None, ..node.clone() }));
+        }
         self.expect_word(id, timeout.max(held));
         self.send(session, order::Kind::Lease(Lease { sent_at, node_timeout: timeout.0 }));
     }
@@ -153,7 +169,13 @@ impl Machine {
             state.end.as_ref().map_or(state.usage.is_some_and(|u| u.session > 0), |end| {
                 end.exit_status != exit_status::RETRY
             });
-        (part.state, part.heard) = (state, Some(self.steady));
+        part.heard = Some(self.steady);
+        let lost_before = std::mem::replace(&mut part.state, state).lost_nodes;
+        if place == Some(0) {
+            let parts = self.state.parts.get_mut(&id.job).into_iter().flatten().zip(0..);
+            let polled = parts.filter(|(_, place)| !lost_before.contains(place));
+            polled.for_each(|(sister, _)| sister.heard = Some(self.steady));
+        }
         if let Some(end) = failure.filter(|_| !is_asked) {
             tracing::warn!("job {} goes back to its queue: {:?}", id.job, end.comment);
             let named = |name: &String| Some(self.state.nodes.named(name)?.node.id);
@@ -179,6 +201,9 @@ impl Machine {
         };
         let session = link.session;
         let is_news = if has_ended { link.strays.remove(&id) } else { link.strays.insert(id) };
+        if is_news && link.strays.is_empty() {
+            self.repeat_courses(node);
+        }
         if is_news {
             self.state.node_changed(node);
         }
@@ -195,11 +220,29 @@ impl Machine {
         }
     }
 
+    fn repeat_courses(&mut self, node: NodeId) -> Option<()> {
+        let name = self.state.nodes.get(node)?.node.name.clone();
+        for job in self.jobs_on(node) {
+            let place = self.state.run_of(job).and_then(|(_, run)| run.place_of(&name));
+            place.and_then(|place| self.send_course(job, place));
+        }
+        Some(())
+    }
+
     pub(super) fn expect_word(&mut self, id: NodeId, timeout: NodeTimeout) {
+        let longer = self.state.nodes.get(id).and_then(|entry| entry.node.longer_timeout);
+        let timeout = longer.map_or(timeout, |longer| timeout.max(NodeTimeout(longer)));
         self.countdowns.set(Alarm::Silent(id), self.steady + timeout.server_seconds());
     }
 
-    pub(super) fn announce_timeout(&mut self) {
+    pub(super) fn announce_timeout(&mut self, old: NodeTimeout) {
+        // A node may not hear of it, and the next server must then wait for as long as this one.
+        let is_shorter = self.state.node_timeout() < old;
+        let busy = self.state.nodes.iter().filter(|entry| is_shorter && !entry.jobs.is_empty());
+        for node in busy.map(|entry| entry.node.clone()).collect::<Vec<_>>() {
+            let longer_timeout = node.longer_timeout.max(Some(old.0));
+            self.write(Write::Node(Node { longer_timeout, ..node }));
+        }
         let lease = Lease { sent_at: 0, node_timeout: self.state.node_timeout().0 };
         let sessions: Vec<_> = self
             .state
@@ -214,7 +257,7 @@ impl Machine {
         self.dismiss(id, "the node has been silent for too long");
         let Some(entry) = self.state.nodes.get_mut(id) else { return };
         tracing::warn!("node {} is lost", entry.node.name);
-        (entry.link, entry.is_lost) = (None, true);
+        (entry.link, entry.is_lost, entry.last_greeting) = (None, true, None);
         self.state.node_changed(id);
         self.jobs_on(id).into_iter().for_each(|job| self.settle(job));
     }

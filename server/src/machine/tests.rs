@@ -4,6 +4,7 @@ mod alterations;
 mod checkpoints;
 mod clocks;
 mod dependencies;
+mod losses;
 mod policy;
 
 use std::sync::Arc;

@@ -28,7 +28,7 @@ pub struct Now {
 pub(super) enum Alarm {
     Rested(NodeId),
     Silent(NodeId),
-    /// The walltime has ended of a job whose first node is lost.
+    /// A job's part on a lost node must have stopped by now.
     Overdue(JobId),
     Checkpoint(JobId),
 }

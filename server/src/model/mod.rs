@@ -37,6 +37,8 @@ pub struct Node {
     pub settings: Settings<NodeAttribute>,
     /// Bytes, as last reported; not known until its MOM first joins.
     pub memory: Option<u64>,
+    /// A `node_timeout` that has since been shortened, and by which its jobs' leases may still go.
+    pub longer_timeout: Option<u32>,
 }
 
 impl Node {

@@ -77,7 +77,8 @@ pub struct Part {
     pub state: RunState,
     /// It has been told to stop on its node's present connection.
     pub is_stopped: bool,
-    /// When this server started it or last heard of it, by the steady clock.
+    /// When this server started it or last heard of it, also through the first node, by the steady
+    /// clock.
     pub heard: Option<Timestamp>,
 }
 

@@ -34,6 +34,8 @@ pub struct NodeEntry {
     pub link: Option<Link>,
     /// It has been silent for so long that whatever ran there has stopped working.
     pub is_lost: bool,
+    /// Its incarnation, and the time on its own clock.
+    pub last_greeting: Option<(String, u64)>,
 }
 
 #[derive(Debug)]
@@ -198,6 +200,7 @@ impl Nodes {
                         jobs,
                         link: None,
                         is_lost: false,
+                        last_greeting: None,
                     },
                 );
             }

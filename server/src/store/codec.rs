@@ -74,7 +74,13 @@ impl TryFrom<store::Queue> for Queue {
 impl From<&Node> for store::Node {
     fn from(node: &Node) -> Self {
         let (name, settings) = (node.name.to_string(), node.settings.to_wire());
-        Self { name, id: node.id.0, settings, memory_bytes: node.memory }
+        Self {
+            name,
+            id: node.id.0,
+            settings,
+            memory_bytes: node.memory,
+            longer_timeout: node.longer_timeout,
+        }
     }
 }
 
@@ -88,6 +94,7 @@ impl TryFrom<store::Node> for Node {
             name: node.name.into(),
             settings,
             memory: node.memory_bytes,
+            longer_timeout: node.longer_timeout,
         })
     }
 }

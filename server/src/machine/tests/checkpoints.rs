@@ -40,7 +40,7 @@ impl Scenario {
         dumps
     }
 
-    fn next_course(&mut self) -> Option<torsion_proto::wire::node::Course> {
+    pub(super) fn next_course(&mut self) -> Option<torsion_proto::wire::node::Course> {
         let step = self.machine.conclude();
         self.store.commit(step.batch).unwrap();
         step.dispatches.into_iter().rev().find_map(|dispatch| match dispatch.parcel {
@@ -63,4 +63,49 @@ fn a_job_is_dumped_at_its_interval_also_by_a_new_server() {
 fn periodic_alone_means_hourly_and_enabled_means_never() {
     assert_eq!(Scenario::with_periodic_job("periodic").dumps_within(3700), [3600]);
     assert!(Scenario::with_periodic_job("enabled").dumps_within(3700).is_empty());
+}
+
+impl Scenario {
+    fn with_saved_and_held_job() -> Self {
+        let mut cluster = Self::new();
+        cluster.enable_checkpoints();
+        cluster.qsub(&[("Checkpoint", "enabled"), ("Rerunable", "n")]);
+        cluster.commit();
+        cluster.control("0", control::Action::Hold(control::Holds::default()));
+        assert_eq!(cluster.dumps_within(10), [10]);
+        cluster.report(1, run(0, 1, Some(265)));
+        cluster.commit();
+        assert_eq!(cluster.machine.state.jobs[&0].state(), JobState::Held);
+        cluster
+    }
+}
+
+#[test]
+fn only_force_takes_the_image_of_a_job_that_is_not_rerunnable() {
+    let mut cluster = Scenario::with_saved_and_held_job();
+    let images = |cluster: &Scenario| cluster.machine.state.jobs[&0].runs[&0].images().len();
+    assert!(cluster.qrerun("0", false).refusals[0].is(Code::NotRerunnable));
+    assert_eq!(images(&cluster), 1);
+    assert_eq!((cluster.qrerun("0", true).refusals, images(&cluster)), (vec![], 0));
+}
+
+#[test]
+fn a_job_that_is_deleted_while_it_is_restored_has_not_succeeded() {
+    let mut cluster = Scenario::with_saved_and_held_job();
+    cluster.control("0", control::Action::Release(control::Holds::default()));
+    assert_eq!(cluster.commit(), ["n1: start 0/2"]);
+    cluster.qdel("0");
+    cluster.report(1, run(0, 2, Some(0)));
+    assert_eq!(cluster.exit_status(0), Some(exit_status::TERMINATED));
+}
+
+#[test]
+fn a_job_that_is_purged_while_it_is_restored_frees_its_dependents() {
+    let mut cluster = Scenario::with_saved_and_held_job();
+    cluster.control("0", control::Action::Release(control::Holds::default()));
+    cluster.qsub(&[("depend", "afterany:0")]);
+    cluster.commit();
+    let purge = control::Delete { purge: true, ..control::Delete::default() };
+    cluster.control("0", control::Action::Delete(purge));
+    assert_eq!(cluster.commit().last().unwrap(), "n2: start 1/1");
 }
