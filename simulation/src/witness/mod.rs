@@ -1,0 +1,174 @@
+//! What was promised, and whether it holds. The witness keeps books of its own, from the commands
+//! and accounting records that became durable and from what really runs on the nodes; it does not
+//! take the server's word for any of it.
+
+mod accounts;
+mod processes;
+mod situations;
+mod store;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use processes::{Activity, Presence};
+pub use situations::{Reached, Situation};
+use torsion_proto::{JobId, JobNumber, Refusal, RunId, wire::batch::Done};
+
+use crate::{
+    users::{Intent, Plan, Request, number_in},
+    world::Millis,
+};
+
+#[derive(Default)]
+pub struct Witness {
+    /// The first promise that was broken.
+    pub breach: Option<String>,
+    pub reached: Reached,
+    has_faults: bool,
+    /// A routing queue may then find a job too large.
+    has_shrunk: bool,
+    jobs: BTreeMap<JobNumber, Job>,
+    /// The requests that have been carried out, and the job that each made.
+    done: BTreeMap<u64, Option<JobNumber>>,
+    /// By shepherd.
+    presences: BTreeMap<u64, Presence>,
+    /// Runs whose script has begun.
+    begun: BTreeSet<RunId>,
+    /// Each with the job that it made way for, so that it is counted once.
+    victims: BTreeSet<(RunId, Option<JobId>)>,
+}
+
+struct Job {
+    plan: Plan,
+    /// Every one that it has been in.
+    queues: Vec<&'static str>,
+    members: Vec<Member>,
+}
+
+impl Job {
+    fn is_preemptee(&self) -> bool {
+        self.queues.contains(&"low")
+    }
+}
+
+#[derive(Default)]
+struct Member {
+    /// By the accounting log.
+    stage: Stage,
+    starts: u32,
+    is_held: bool,
+    /// What has been asked for it.
+    may_be_deleted: bool,
+    may_be_rerun: bool,
+    may_jump_the_queue: bool,
+    /// An operator has said that its run is over, whatever its nodes do.
+    is_forced: bool,
+    is_purged: bool,
+    /// How far any run's script has come; not set before one has begun.
+    progress: Option<Millis>,
+    /// The last run whose script came to its own end, and with what status.
+    script_end: Option<(u32, i32)>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+enum Stage {
+    #[default]
+    Waiting,
+    Running,
+    /// With no status if it was deleted while it waited.
+    Over(Option<i32>),
+}
+
+impl Witness {
+    pub fn new(has_faults: bool) -> Self {
+        Self { has_faults, ..Self::default() }
+    }
+
+    pub fn fail(&mut self, why: String) {
+        self.breach.get_or_insert(why);
+    }
+
+    pub fn reach(&mut self, situation: Situation) {
+        self.reached.count(situation);
+    }
+
+    pub fn reach_if(&mut self, is_reached: bool, situation: Situation) {
+        if is_reached {
+            self.reach(situation);
+        }
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = JobNumber> {
+        let is_running = |job: &Job| job.members.iter().any(|it| it.stage == Stage::Running);
+        self.jobs.iter().filter(move |(_, job)| is_running(job)).map(|(&number, _)| number)
+    }
+
+    /// To be called when the step that took the request has become durable.
+    pub fn note_change(&mut self, request: &Request, outcome: &Result<Done, Refusal>) {
+        let (Ok(done), number) = (outcome, number_in(outcome)) else { return };
+        if let Some(earlier) = self.done.insert(request.id, number) {
+            self.reach_if(number.is_some(), Situation::SubmissionRepeated);
+            if let Some((one, other)) = earlier.zip(number).filter(|_| earlier != number) {
+                self.fail(format!("one submission made the jobs {one} and {other}"));
+            }
+            return;
+        }
+        // With a refusal, some members may still have been acted on.
+        let is_whole = done.refusals.is_empty();
+        match request.intent {
+            Intent::Submit(ref plan) => number.into_iter().for_each(|it| self.add_job(it, plan)),
+            Intent::Delete { job, is_purge } if is_whole => self.members_of(job).for_each(|it| {
+                it.may_be_deleted = true;
+                (it.is_forced, it.is_purged) = (it.is_forced || is_purge, it.is_purged || is_purge);
+            }),
+            Intent::Hold { job, is_set } if is_whole => {
+                self.members_of(job).for_each(|member| member.is_held = is_set)
+            }
+            Intent::Rerun { job, is_forced } => {
+                self.reach_if(is_forced && is_whole, Situation::RerunByForce);
+                self.members_of(job).for_each(|member| {
+                    (member.may_be_rerun, member.is_forced) = (true, member.is_forced || is_forced);
+                });
+            }
+            Intent::RunByHand(job) if is_whole => {
+                self.members_of(job).for_each(|member| member.may_jump_the_queue = true)
+            }
+            Intent::SetSlotLimit(number, limit) if is_whole => {
+                self.jobs.entry(number).and_modify(|job| job.plan.slot_limit = Some(limit));
+            }
+            Intent::Shrink => self.has_shrunk = true,
+            Intent::Move(number, queue) if is_whole => {
+                self.jobs.entry(number).and_modify(|job| job.queues.push(queue));
+            }
+            _ => {}
+        }
+    }
+
+    fn add_job(&mut self, number: JobNumber, plan: &Plan) {
+        let member = |_| Member { is_held: plan.is_held, ..Member::default() };
+        let members = (0..plan.members.unwrap_or(1)).map(member).collect();
+        let job = Job { plan: plan.clone(), queues: vec![plan.queue], members };
+        if self.jobs.insert(number, job).is_some() {
+            self.fail(format!("two jobs have the number {number}"));
+        }
+    }
+
+    /// All of them, for an id with no index.
+    fn members_of(&mut self, id: JobId) -> impl Iterator<Item = &mut Member> {
+        let all = self.jobs.get_mut(&id.number).into_iter().flat_map(|job| &mut job.members);
+        let named = all.zip(0..).filter(move |(_, index)| id.index.is_none_or(|own| own == *index));
+        named.map(|(member, _)| member)
+    }
+
+    fn find(&self, id: JobId) -> Option<(&Job, &Member)> {
+        let job = self.jobs.get(&id.number)?;
+        Some((job, job.members.get(id.index.unwrap_or(0) as usize)?))
+    }
+
+    fn unfinished(&self) -> Option<String> {
+        self.jobs.iter().find_map(|(number, job)| {
+            let is_open = |(_, member): &(usize, &Member)| !matches!(member.stage, Stage::Over(_));
+            let (index, member) = job.members.iter().enumerate().find(is_open)?;
+            Some(format!("member {index} of job {number} is {:?}", member.stage))
+        })
+    }
+}
