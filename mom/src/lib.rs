@@ -22,6 +22,7 @@ pub use shepherd::factory::{FLAG as FACTORY_FLAG, run as run_factory};
 pub mod pure {
     pub use crate::{
         agent::{Action, Agent, Event},
+        config::Config,
         moment::Moment,
         shepherd::ShepherdId,
     };

@@ -24,7 +24,8 @@ pub mod pure {
     pub use crate::{
         accounting::{Kind, Record},
         machine::*,
-        model::{Phase, Run},
+        model::{Node, Phase, Run},
+        nodes_file::{line_of as line_of_node, parse as parse_nodes},
         state::{Entry, JobState, SessionId, State},
         store::{Batch, Key, LOAD_ORDER, Shelf, decode},
     };

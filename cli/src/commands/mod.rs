@@ -2,7 +2,7 @@
 
 mod control;
 mod pbsnodes;
-mod qmgr;
+pub mod qmgr;
 mod qselect;
 mod qstat;
 pub mod qsub;

@@ -11,7 +11,7 @@ mod priorities;
 mod reservations;
 mod schedctl;
 mod server;
-mod setres;
+pub mod setres;
 mod showbf;
 mod showq;
 mod showstats;

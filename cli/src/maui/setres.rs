@@ -153,7 +153,7 @@ fn time_from_now(text: &str) -> Result<Timestamp, &'static str> {
 }
 
 /// What the text leaves out of the date is today's.
-fn time(text: &str, now: &Zoned) -> Option<Timestamp> {
+pub fn time(text: &str, now: &Zoned) -> Option<Timestamp> {
     if let Some(offset) = text.strip_prefix('+') {
         return now.timestamp().as_second().checked_add_unsigned(offset.parse::<Span>().ok()?.0);
     }

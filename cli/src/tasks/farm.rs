@@ -33,7 +33,7 @@ const FARM_BYTES: usize = limits::MESSAGE_BYTES / 2;
 const COMMAND_OVERHEAD: usize = 16;
 
 #[derive(Debug, PartialEq, Eq)]
-struct Command {
+pub struct Command {
     line: usize,
     text: Bytes,
 }
@@ -158,7 +158,7 @@ fn read(list: &Path) -> io::Result<Vec<u8>> {
     io::stdin().read_to_end(&mut text).map(|_| text)
 }
 
-fn parse(list: &Bytes) -> Outcome<Vec<Command>> {
+pub fn parse(list: &Bytes) -> Outcome<Vec<Command>> {
     let lines = list.strip_prefix(BYTE_ORDER_MARK).unwrap_or(list).split(|&byte| byte == b'\n');
     let command = |(line, text): (usize, &[u8])| {
         let text = text.strip_suffix(b"\r").unwrap_or(text);

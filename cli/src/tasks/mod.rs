@@ -1,11 +1,11 @@
 //! The commands that start tasks from inside a job, and `pbs-config` for programs that do.
 
 mod crew;
-mod farm;
+pub mod farm;
 pub mod library;
 mod pbsdsh;
 pub mod signals;
-mod tmrsh;
+pub mod tmrsh;
 
 use std::{env, os::unix::ffi::OsStringExt};
 

@@ -43,7 +43,7 @@ pub fn main(words: Vec<OsString>, console: &mut Console) -> Outcome {
 }
 
 /// The host, and the command for its shell.
-fn parse(words: &[Vec<u8>]) -> Option<(String, Vec<u8>)> {
+pub fn parse(words: &[Vec<u8>]) -> Option<(String, Vec<u8>)> {
     let (target, rest) = skip_options(words).split_first()?;
     let host = String::from_utf8_lossy(target.rsplit(|&byte| byte == b'@').next()?);
     let command = Some(skip_options(rest)).filter(|command| !command.is_empty())?;

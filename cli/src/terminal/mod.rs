@@ -7,7 +7,7 @@ mod line;
 mod modes;
 mod progress;
 mod serve;
-mod x11;
+pub mod x11;
 
 use std::io;
 

@@ -135,7 +135,7 @@ async fn converse(
     copy_bidirectional(&mut client, &mut display).await.map(drop)
 }
 
-fn parse(name: &str) -> Option<(&str, u16, u32)> {
+pub fn parse(name: &str) -> Option<(&str, u16, u32)> {
     let (host, rest) = name.rsplit_once(':')?;
     let (number, screen) = rest.split_once('.').unwrap_or((rest, "0"));
     let is_local = host == "unix" || host.ends_with("/unix");

@@ -1,9 +1,9 @@
 //! qmgr: reads commands in Torque's administration language, and carries them out one by one.
 
 mod execute;
-mod show;
-mod statements;
-mod syntax;
+pub mod show;
+pub mod statements;
+pub mod syntax;
 
 use std::{
     collections::HashMap,

@@ -43,6 +43,20 @@ use self::{
 };
 use super::shared::console::{Console, Outcome, Stop};
 
+/// The steps from text to a request, for the fuzz targets to drive.
+pub mod pure {
+    pub use super::{
+        directives::{Source, parse as directives},
+        lists::items,
+        options::Grammar,
+        script::clean,
+        site::Site,
+        start_time::parse as start_time,
+        submission::build,
+        surroundings::Surroundings,
+    };
+}
+
 pub fn main(words: Vec<OsString>, console: &mut Console) -> Outcome {
     let arguments = words.get(1..).unwrap_or_default();
     let mut grammar = Grammar::of_qsub();

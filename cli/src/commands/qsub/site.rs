@@ -33,12 +33,16 @@ impl Site {
     pub fn read(home: &ServerHome) -> Outcome<(Self, Options)> {
         let path = home.torque_cfg();
         match read_optional(&path).map_err(|error| Stop::local(format!("{error:#}")))? {
-            Some(text) => Self::parse(&text, &path.to_string_lossy()),
+            Some(text) => Self::parse(&text, &path.to_string_lossy(), own_group),
             None => Ok(Default::default()),
         }
     }
 
-    fn parse(text: &str, file: &str) -> Outcome<(Self, Options)> {
+    pub fn parse(
+        text: &str,
+        file: &str,
+        group: fn() -> Option<String>,
+    ) -> Outcome<(Self, Options)> {
         let (mut site, mut defaults) = (Self::default(), Options::default());
         let (mut suffix, mut seen) = (None, HashSet::new());
         for (number, line) in setting_lines(text) {
@@ -83,8 +87,8 @@ impl Site {
                 "RERUNNABLEBYDEFAULT" if !is_on()? => default("r", "n".into())?,
                 "FAULT_TOLERANT_BY_DEFAULT" if is_on()? => default("f", String::new())?,
                 "QSUBSENDGROUPLIST" if is_on()? => {
-                    if let Ok(Some(group)) = Group::from_gid(getgid()) {
-                        default("W", format!("group_list={}", group.name))?;
+                    if let Some(group) = group() {
+                        default("W", format!("group_list={group}"))?;
                     }
                 }
                 // The rest tune connections that qsub does not make, or checks that are always on.
@@ -98,6 +102,10 @@ impl Site {
     }
 }
 
+fn own_group() -> Option<String> {
+    Some(Group::from_gid(getgid()).ok()??.name)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -109,7 +117,7 @@ mod tests {
                     SUBMITFILTER /d\nHOST_NAME_SUFFIX -ib\nQSUBHOST login\nVALIDATEPATH FALSE\n\
                     TRQ_IFNAME eth1\nRERUNNABLEBYDEFAULT false\nFAULT_TOLERANT_BY_DEFAULT True\n\
                     QSUBSENDUID\nCLIENTRETRY 9";
-        let (site, defaults) = Site::parse(text, "torque.cfg").unwrap();
+        let (site, defaults) = Site::parse(text, "torque.cfg", || None).unwrap();
         assert_eq!((site.filter, site.pause.as_secs()), (Some("/b c".into()), 2));
         assert_eq!(site.output_host.unwrap(), "login-ib");
         assert!(site.trusts_directories && site.sends_uid);
@@ -119,6 +127,9 @@ mod tests {
     #[test]
     fn a_bad_value_names_its_line() {
         let message = "t.cfg:2: VALIDATEPATH: \"maybe\" is neither True nor False";
-        assert_eq!(Site::parse("\nVALIDATEPATH maybe", "t.cfg").err(), Some(Stop::local(message)));
+        assert_eq!(
+            Site::parse("\nVALIDATEPATH maybe", "t.cfg", || None).err(),
+            Some(Stop::local(message))
+        );
     }
 }
