@@ -18,8 +18,9 @@ pub fn run(input: &[u8]) {
         assert_eq!(Config::parse(&text.replace('\n', "\r\n")).as_ref(), Ok(&config));
         config.shared_path("head.lab", "/home/ann/out");
     }
-    Site::parse(&text, "torque.cfg", || Some("staff".into())).err().map(explains);
-    farm_commands(&bytes::Bytes::copy_from_slice(input)).err().map(explains);
+    let site = Site::parse(&text, "torque.cfg", || Some("staff".into())).err();
+    let farm = farm_commands(&bytes::Bytes::copy_from_slice(input)).err();
+    site.into_iter().chain(farm).for_each(explains);
     if let Some(workload) = or_one_line(Workload::parse(&text)) {
         assert!(workload.jobs.is_sorted_by_key(|job| job.submit));
         assert!(workload.jobs.iter().all(|job| job.run_time > 0 && job.request.cores().least > 0));

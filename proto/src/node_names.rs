@@ -14,7 +14,7 @@ pub fn expand(pattern: &str) -> Result<Vec<String>, String> {
         return Err(format!("a name or a range has at most {LONGEST_PATTERN} bytes"));
     }
     let malformed = || format!("{pattern:?} is not a range such as n[01-16] or n[1,4-6]");
-    let (mut names, mut rest) = (vec![String::new()], pattern);
+    let (mut choices, mut count, mut rest) = (Vec::new(), 1, pattern);
     while let Some((before, after)) = rest.split_once('[') {
         let list;
         (list, rest) = after.split_once(']').ok_or_else(malformed)?;
@@ -23,15 +23,17 @@ pub fn expand(pattern: &str) -> Result<Vec<String>, String> {
             let (first, last) = range.split_once('-').unwrap_or((range, range));
             let ends = digits::<usize>(first).zip(digits(last)).filter(|(from, to)| from <= to);
             let (from, to) = ends.ok_or_else(malformed)?;
-            if (to - from).saturating_add(numbers.len()) >= MOST_NAMES / names.len() {
+            if (to - from).saturating_add(numbers.len()) >= MOST_NAMES / count {
                 return Err(format!("{pattern} stands for more than {MOST_NAMES} nodes"));
             }
-            numbers.extend((from..=to).map(|number| format!("{number:00$}", first.len())));
+            numbers.extend((from..=to).map(|number| format!("{before}{number:00$}", first.len())));
         }
-        let longer = names.iter().cartesian_product(&numbers);
-        names = longer.map(|(name, number)| format!("{name}{before}{number}")).collect();
+        count *= numbers.len();
+        choices.push(numbers);
     }
-    Ok(names.into_iter().map(|name| name + rest).collect())
+    choices.push(vec![rest.into()]);
+    let names = choices.iter().multi_cartesian_product();
+    Ok(names.map(|pieces| pieces.into_iter().map(String::as_str).collect()).collect())
 }
 
 #[cfg(test)]

@@ -123,13 +123,18 @@ impl fmt::Display for Refusal {
             None => write!(f, "Error {}", self.code)?,
         }
         if !self.subject.is_empty() {
-            write!(f, " {}", self.subject)?;
+            write!(f, " {}", on_one_line(&self.subject))?;
         }
         if !self.detail.is_empty() {
-            write!(f, " MSG={}", self.detail)?;
+            write!(f, " MSG={}", on_one_line(&self.detail))?;
         }
         Ok(())
     }
+}
+
+/// A refusal may quote whatever a request held.
+fn on_one_line(text: &str) -> String {
+    text.replace('\n', "\\n")
 }
 
 impl std::error::Error for Refusal {}

@@ -50,6 +50,10 @@ fn limits() -> String {
         ("A job's dependencies", torsion_proto::attributes::MOST_DEPENDENCIES.to_string()),
         ("Members of an array", limits::ARRAY_MEMBERS.to_string()),
         ("Parts of a `nodes=` request", limits::REQUEST_PARTS.to_string()),
+        (
+            "Properties that `#` or `hostlist=` repeats, for all nodes",
+            size(torsion_proto::resources::PROPERTY_BYTES),
+        ),
         ("Slots of a node", limits::NODE_SLOTS.to_string()),
         (
             "A user's commands served at once; more wait their turn",

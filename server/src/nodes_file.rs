@@ -3,7 +3,10 @@
 
 use std::collections::HashSet;
 
-use itertools::Itertools;
+use itertools::{
+    Either::{Left, Right},
+    Itertools,
+};
 use torsion_proto::{
     attributes::{Attribute, NodeAttribute, Settings},
     host::files::setting_lines,
@@ -60,21 +63,19 @@ fn parse_line(text: &str) -> Result<(Vec<String>, Settings<NodeAttribute>), Stri
     // Torque's mark of a time-shared node.
     let names = node_names::expand(first.strip_suffix(":ts").unwrap_or(first))?;
     names.iter().try_for_each(|name| check_name(name))?;
+    let (pairs, properties): (Vec<_>, Vec<_>) =
+        words.partition_map(|word| word.split_once('=').map_or(Right(word), Left));
     let mut settings = Settings::default();
-    for word in words {
-        let setting = match word.split_once('=') {
-            None => Setting::new(NodeAttribute::Properties.name(), word).with(Operation::Add),
-            Some((key, value))
-                if NodeAttribute::named(key).is_some_and(|a| ATTRIBUTES.contains(&a)) =>
-            {
-                Setting::new(key, value)
-            }
-            Some((key, _)) => {
-                return Err(format!("a node takes np=, gpus= and properties, not {key}="));
-            }
-        };
-        settings.change(&setting).map_err(|refusal| refusal.to_string())?;
+    let mut change = |setting| settings.change(&setting).map_err(|refusal| refusal.to_string());
+    for (key, value) in pairs {
+        if !NodeAttribute::named(key).is_some_and(|known| ATTRIBUTES.contains(&known)) {
+            return Err(format!("a node takes np=, gpus= and properties, not {key}="));
+        }
+        change(Setting::new(key, value))?;
     }
+    change(
+        Setting::new(NodeAttribute::Properties.name(), properties.join(",")).with(Operation::Add),
+    )?;
     check_properties(&settings)?;
     Ok((names, settings))
 }
@@ -86,8 +87,15 @@ pub fn check_name(name: &str) -> Result<(), String> {
     }
 }
 
-/// A property must be something that a request can name, and that this file can hold.
+/// A property must be something that a request can name, and that this file can hold; so must
+/// any text that it holds, or the server could not read its own file.
 pub fn check_properties(settings: &Settings<NodeAttribute>) -> Result<(), String> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || ",:+-_.".contains(c);
+    for attribute in ATTRIBUTES {
+        if settings.text(attribute).is_some_and(|text| !text.chars().all(is_plain)) {
+            return Err(format!("{attribute} may hold only letters, digits and , : + - _ ."));
+        }
+    }
     let properties = settings.list(NodeAttribute::Properties);
     match properties.iter().find(|property| !torsion_proto::resources::is_label(property)) {
         Some(bad) => Err(format!("the property {bad:?} may hold only letters, digits and - _ .")),

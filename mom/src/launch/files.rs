@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use torsion_proto::{
+    attributes::StagedFile,
     host::{self, accounts::Account},
     resources,
     wire::{
@@ -47,13 +48,7 @@ impl Site {
         account: &Account,
         environment: &Environment,
     ) -> Result<Transfer, String> {
-        let parts = item.match_indices('@').find_map(|(at, _)| {
-            let (host, remote) = item[at + 1..].split_once(':')?;
-            let is_host = resources::is_label(host);
-            (at > 0 && is_host && !remote.is_empty()).then(|| (&item[..at], host, remote))
-        });
-        let (local, host, remote) =
-            parts.ok_or_else(|| format!("{item:?} is not of the form LOCAL@HOST:REMOTE"))?;
+        let StagedFile { local, host, remote } = StagedFile::parse(item)?;
         let remote = environment.expand(remote);
         let (host, remote) = match self.within_reach(host, &text(&account.home.join(&remote))) {
             Some(path) => (String::new(), path),

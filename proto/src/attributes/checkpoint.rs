@@ -7,6 +7,9 @@ use nix::sys::signal::Signal;
 
 use crate::id::digits;
 
+/// Linux's limit. It also keeps the request, once spelled out, within the limit on a value.
+const LONGEST_PATH: usize = 4096;
+
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct CheckpointRequest {
     /// `none`: not even if the queue's `checkpoint_defaults` say so.
@@ -68,6 +71,9 @@ impl CheckpointRequest {
             ("interval", true) => self.interval = Some(count()?),
             ("depth", true) => self.depth = Some(count()?),
             ("grace", true) => self.grace = Some(count()?),
+            ("dir", true) if value.len() > LONGEST_PATH => {
+                return Err(format!("dir= takes a path of at most {LONGEST_PATH} bytes"));
+            }
             ("dir", true) if value.starts_with('/') => self.directory = Some(value.into()),
             ("dir", true) => return Err("dir= takes an absolute path".into()),
             ("signal", true) => self.signal = Some(catchable_signal(value)?),
@@ -153,5 +159,12 @@ mod tests {
         assert_eq!(read("interval=5").or(&defaults), read("enabled,interval=5"));
         assert!(!read("none").or(&defaults).is_wanted());
         assert!(read("enabled").or(&read("none")).is_wanted());
+    }
+
+    #[test]
+    fn a_directory_is_no_longer_than_a_path() {
+        let is_taken =
+            |bytes| format!("dir={}", "/".repeat(bytes)).parse::<CheckpointRequest>().is_ok();
+        assert_eq!([4096, 4097].map(is_taken), [true, false]);
     }
 }

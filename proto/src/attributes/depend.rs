@@ -97,17 +97,22 @@ fn type_named(name: &str) -> Result<(Side, Milestone), String> {
         Milestone::ALL,
         [false, true]
     );
+    let is_it = |&(side, milestone, of_array): &(_, Milestone, _)| {
+        milestone.type_name(side, of_array) == name
+    };
+    if let Some((side, milestone, _)) = all.clone().find(is_it) {
+        return Ok((side, milestone));
+    }
     let distances = all.map(|(side, milestone, of_array)| {
         let known = milestone.type_name(side, of_array);
         let distance = if name.len() > 64 { 64 } else { strsim::osa_distance(&known, name) };
-        (distance, known, (side, milestone))
+        (distance, known)
     });
     match distances.min() {
-        Some((0, _, found)) => Ok(found),
         _ if name.starts_with("sync") => {
             Err(format!("{name:.64} is not supported: ask for all of the nodes in one job"))
         }
-        Some((1..=2, known, _)) => Err(format!("{name} is no dependency; did you mean {known}?")),
+        Some((1..=2, known)) => Err(format!("{name} is no dependency; did you mean {known}?")),
         _ => Err(format!("{name:.64} is no dependency, such as afterok or afterany")),
     }
 }
@@ -120,11 +125,14 @@ fn counted_id(text: &str) -> Option<(JobName, String, Option<u32>)> {
         Some((format!("{number}[]{before}{after}"), count))
     });
     let (job, server) = JobName::parse(counted.as_ref().map_or(text, |(id, _)| id))?;
-    let count = match &counted {
-        Some((_, count)) => Some(digits(count).filter(|&count| count > 0)?),
-        None => None,
+    let count = match (&counted, job) {
+        (Some((_, count)), JobName::Array(_)) => Some(digits(count).filter(|&count| count > 0)?),
+        (Some(_), JobName::One(_)) => return None,
+        (None, _) => None,
     };
-    Some((job, server.into(), count))
+    // The list is stored as it is printed, where these would give the id another meaning.
+    let is_misleading = |c: char| c.is_whitespace() || "[]@".contains(c);
+    (!server.contains(is_misleading)).then(|| (job, server.into(), count))
 }
 
 impl FromStr for Dependencies {
@@ -182,6 +190,8 @@ mod tests {
             ("syncwith:1", "not supported"),
             ("afterok:x", "x is not a job's id"),
             ("afterokarray:1[][0]", "not a job's id"),
+            ("afterok:1.head 2.head", "not a job's id"),
+            ("afterok:7.head@[][3]", "not a job's id"),
             ("on:x", "takes a count"),
             (&too_many, "at most 10000"),
         ] {

@@ -9,6 +9,7 @@ mod node;
 mod queue;
 mod server;
 mod settings;
+mod staging;
 mod value;
 
 use std::fmt::{Debug, Display};
@@ -20,6 +21,7 @@ pub use node::NodeAttribute;
 pub use queue::QueueAttribute;
 pub use server::ServerAttribute;
 pub use settings::Settings;
+pub use staging::StagedFile;
 pub use value::{Kind, Value};
 
 use crate::{Code, Refusal};
@@ -69,7 +71,9 @@ pub trait Attribute: Copy + Eq + Debug + Display + 'static {
     fn find(name: &str) -> Result<Self, Refusal> {
         Self::named(name).ok_or_else(|| {
             let name: String = name.chars().take(64).flat_map(char::escape_debug).collect();
-            let distances = Self::ALL.iter().map(|k| (strsim::osa_distance(k.name(), &name), k));
+            let alike =
+                Self::ALL.iter().filter(|k| k.name().len().abs_diff(name.chars().count()) <= 2);
+            let distances = alike.map(|k| (strsim::osa_distance(k.name(), &name), k));
             let nearest = distances.min_by_key(|(distance, _)| *distance);
             let advice = match (Self::hint(&name), nearest) {
                 (Some(hint), _) => hint.into(),

@@ -1,5 +1,7 @@
 //! The attributes that are set on one object.
 
+use std::collections::HashSet;
+
 use itertools::Itertools;
 
 use super::{Attribute, CheckpointRequest, Kind, Value};
@@ -78,6 +80,7 @@ impl<A: Attribute> Settings<A> {
             (Operation::Set, value) => value,
             (Operation::Add, Value::List(new)) => kind.parse(&old.chain(&new).join(","))?,
             (Operation::Remove, Value::List(gone)) => {
+                let gone: HashSet<_> = gone.iter().collect();
                 Value::List(old.filter(|item| !gone.contains(item)).cloned().collect())
             }
             (_, Value::Number(step)) => {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use itertools::Itertools;
 
-use super::{CheckpointRequest, Dependencies};
+use super::{CheckpointRequest, Dependencies, StagedFile};
 use crate::{
     ArrayRequest, Code, Refusal, Timestamp, limits,
     resources::{NodeSpec, ProcRange, ResourceList, Size, Span},
@@ -111,11 +111,7 @@ fn items(text: &str) -> impl Iterator<Item = &str> {
 }
 
 fn staged_file(item: &str) -> Result<String, String> {
-    let parts = item.split_once('@').and_then(|(local, rest)| Some((local, rest.split_once(':')?)));
-    match parts {
-        Some((local, (host, remote))) if ![local, host, remote].contains(&"") => Ok(item.into()),
-        _ => Err(format!("{item:?} is not LOCAL_FILE@HOST:REMOTE_FILE")),
-    }
+    StagedFile::parse(item).map(|_| item.into())
 }
 
 fn flag(text: &str) -> Result<bool, String> {

@@ -7,7 +7,7 @@ mod request;
 mod shape;
 mod units;
 
-pub use nodes::{NodeSpec, Part, is_label};
+pub use nodes::{NodeSpec, PROPERTY_BYTES, Part, is_label};
 pub use request::{ProcRange, Request, Shape};
 pub use shape::{add_up_chunks, threads, wants_whole_nodes};
 pub use units::{Size, Span};
@@ -15,6 +15,9 @@ pub use units::{Size, Span};
 use crate::attributes::{Access::*, Kind, Settings, table};
 
 pub type ResourceList = Settings<Resource>;
+
+/// The server sets these from a request, so they must hold whatever one can come to.
+const TOTAL: Kind = Kind::Number(0, u32::MAX as i64);
 
 table! {
     /// What `-l` can ask for, and what a queue can limit or give a default.
@@ -35,8 +38,8 @@ table! {
         Mem = "mem", Kind::Size, Owner, "Memory for the whole job, set aside evenly over its cores";
         Pmem = "pmem", Kind::Size, Owner, "Memory set aside for each core";
         Walltime = "walltime", Kind::Span, Owner, "The job is ended after running this long";
-        NodeCount = "nodect", Kind::COUNT, Manager, "How many nodes `nodes` comes to";
-        ProcCount = "procct", Kind::COUNT, Manager, "How many cores the request comes to, for a queue's limits";
+        NodeCount = "nodect", TOTAL, Manager, "How many nodes `nodes` comes to";
+        ProcCount = "procct", TOTAL, Manager, "How many cores the request comes to, for a queue's limits";
         NeedNodes = "neednodes", Kind::Word, Manager, "As a queue's default: properties that its jobs' nodes must have";
         Cput = "cput", Kind::Span, Owner, "The job is ended after using this much CPU time in all";
         Pcput = "pcput", Kind::Span, Owner, "The job is ended when one of its processes has used this much CPU time";

@@ -1,6 +1,6 @@
 //! The value of `nodes=`: `2:ppn=8:fast+n7:ppn=1:gpus=2`.
 
-use std::{fmt, str::FromStr};
+use std::{collections::HashMap, fmt, str::FromStr};
 
 use itertools::Itertools;
 
@@ -10,6 +10,9 @@ use crate::{attributes::Attribute, id::digits, limits};
 /// Torque's words for how a GPU is shared. They are no properties, and a job has its GPUs to itself.
 pub(super) const GPU_MODES: [&str; 6] =
     ["default", "shared", "exclusive", "exclusive_process", "exclusive_thread", "reseterr"];
+
+/// The properties that `#` or `hostlist=` repeats, as if they were written out for every part or host.
+pub const PROPERTY_BYTES: usize = 256 << 10;
 
 /// Some nodes that are all asked for in the same way.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -82,26 +85,44 @@ impl FromStr for NodeSpec {
         let mut parts: Vec<Part> = texts.iter().map(|text| parse_part(text)).try_collect()?;
         check_total(text, &parts)?;
         // What follows a # holds for every part.
-        for word in sections.filter(|word| !matches!(*word, "excl" | "shared")) {
-            let label = label(word)?;
-            parts.iter_mut().for_each(|part| part.labels.push(label.clone()));
-        }
+        let common = sections.filter(|word| !matches!(*word, "excl" | "shared"));
+        let common: Vec<String> = common.map(label).try_collect()?;
+        check_repeats([(&common[..], parts.len())])?;
+        parts.iter_mut().for_each(|part| part.labels.extend_from_slice(&common));
         Ok(Self { text: text.into(), parts: join_by_host(&texts, parts) })
     }
 }
 
 /// A part that begins with a name is on that host, so `n1+n1` is two cores of `n1`.
 fn join_by_host(texts: &[&str], parts: Vec<Part>) -> Vec<Part> {
-    let mut joined: Vec<(Option<&str>, Part)> = Vec::with_capacity(parts.len());
+    let (mut groups, mut positions) = (Vec::<Vec<Part>>::new(), HashMap::new());
     for (text, part) in texts.iter().zip(parts) {
         let host = text.split(':').next().filter(|&first| part.labels.iter().any(|l| l == first));
         let host = host.filter(|host| digits::<u32>(host).is_none());
-        match host.and_then(|_| joined.iter_mut().find(|(other, _)| *other == host)) {
-            Some((_, earlier)) => *earlier = Part::together(&[earlier.clone(), part]),
-            None => joined.push((host, part)),
+        let position = host.map(|host| *positions.entry(host).or_insert(groups.len()));
+        match position.and_then(|position| groups.get_mut(position)) {
+            Some(group) => group.push(part),
+            None => groups.push(vec![part]),
         }
     }
-    joined.into_iter().map(|(_, part)| part).collect()
+    let joined = |group: Vec<Part>| match <[Part; 1]>::try_from(group) {
+        Ok([only]) => only,
+        Err(several) => Part::together(&several),
+    };
+    groups.into_iter().map(joined).collect()
+}
+
+/// Takes lists of labels, each with how often it is about to be copied.
+pub(super) fn check_repeats<'a>(
+    lists: impl IntoIterator<Item = (&'a [String], usize)>,
+) -> Result<(), String> {
+    let bytes = |(labels, copies): (&[String], usize)| {
+        labels.iter().map(|label| label.len() + 1).sum::<usize>().saturating_mul(copies)
+    };
+    match lists.into_iter().map(bytes).fold(0, usize::saturating_add) > PROPERTY_BYTES {
+        true => Err(format!("its properties come to over {PROPERTY_BYTES} bytes for all nodes")),
+        false => Ok(()),
+    }
 }
 
 pub(super) fn split_parts<'a>(what: &str, text: &'a str) -> Result<Vec<&'a str>, String> {

@@ -253,4 +253,18 @@ mod tests {
         }
         assert!(accepted > 100);
     }
+
+    #[test]
+    fn properties_are_not_copied_without_bound() {
+        let refusal = |text: String| text.parse::<Request>().err().map(|why| why.detail);
+        let for_parts =
+            |count| refusal(format!("nodes=1{}{}", "+1".repeat(1023), "#a".repeat(count)));
+        let hosts = ["h"; 1024].join("+");
+        let for_hosts =
+            |count| refusal(format!("nodes=1024{},hostlist={hosts}", ":a".repeat(count)));
+        assert_eq!([for_parts(128), for_hosts(128)], [None, None]);
+        for why in [for_parts(129), for_hosts(129)] {
+            assert!(why.unwrap().starts_with("its properties come to over"));
+        }
+    }
 }

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::{
     Part, ProcRange, Resource, ResourceList, Shape, Size,
     chunks::{self, Arrangement, Chunks, Place},
-    nodes::is_label,
+    nodes::{check_repeats, is_label},
     request::nonsense,
 };
 use crate::{Refusal, attributes::Value};
@@ -107,6 +107,8 @@ fn on_hosts(parts: &[Part], hosts: &str) -> Result<Vec<Part>, Refusal> {
             format!("it must name, joined by +, one host for each of the job's {nodes} nodes");
         return Err(nonsense(Resource::HostList, why));
     }
+    check_repeats(parts.iter().map(|part| (&part.labels[..], part.nodes as usize)))
+        .map_err(|why| nonsense(Resource::HostList, why))?;
     let each_node = parts.iter().flat_map(|part| (0..part.nodes).map(move |_| part));
     let on_host = |(part, host): (&Part, &str)| {
         let labels = [host.into()].into_iter().chain(part.labels.iter().cloned()).collect();

@@ -63,6 +63,9 @@ fn formula(text: &str) -> Result<Vec<(f64, NodeValue)>, String> {
                 Err(_) => return Err(format!("{term:?} multiplies two values")),
             }
         }
+        if !f64::is_finite(weight) {
+            return Err(format!("{term:?} is too large"));
+        }
         Ok(value.map(|value| (weight, value)))
     };
     signed.split('+').filter(|term| !term.is_empty()).filter_map(|t| term(t).transpose()).collect()

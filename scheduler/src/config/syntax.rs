@@ -46,7 +46,7 @@ pub(super) fn statements(text: &str) -> Vec<Statement> {
         let mut line = line.replace(char::is_whitespace, " ");
         while line.ends_with('\\') {
             line.pop();
-            line = format!("{line} {}", lines.next().map_or("", |(_, more)| more));
+            line.extend([" ", lines.next().map_or("", |(_, more)| more)]);
         }
         if line.is_empty() {
             continue;
@@ -70,7 +70,7 @@ pub(super) fn statements(text: &str) -> Vec<Statement> {
 /// `MAXJOB=4,8 MAXPROC[USER] = 16`. A value runs up to the next name, so it may hold spaces.
 pub(super) fn attributes(text: &str) -> Result<Vec<Statement>, String> {
     static NAME: LazyLock<Option<Regex>> =
-        LazyLock::new(|| Regex::new(r"(?:^|\s)([A-Za-z][\w.]*)(?:\[([^\]]*)\])?\s*=").ok());
+        LazyLock::new(|| Regex::new(r"(?:^|\s)([A-Za-z][\w.]*)(?:\[([^\]=]*)\])?\s*=").ok());
     let names: Vec<_> = NAME.iter().flat_map(|name| name.captures_iter(text)).collect();
     let spans: Vec<_> = names.iter().filter_map(|name| Some(name.get(0)?.range())).collect();
     let stray = text[..spans.first().map_or(text.len(), |span| span.start)].trim();

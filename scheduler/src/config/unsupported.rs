@@ -88,6 +88,8 @@ pub(super) fn attribute(name: &str, known: &str) -> Applied {
 }
 
 fn nearest<'a>(name: &str, known: &[&'a str]) -> Option<&'a str> {
-    let distances = known.iter().map(|known| (strsim::osa_distance(known, name), *known));
+    let length = name.chars().count();
+    let alike = known.iter().filter(|known| known.len().abs_diff(length) <= 2);
+    let distances = alike.map(|known| (strsim::osa_distance(known, name), *known));
     distances.min().filter(|&(distance, _)| distance <= 2).map(|(_, known)| known)
 }

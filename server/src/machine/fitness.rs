@@ -124,7 +124,8 @@ impl Machine {
         let mut node = self.state.nodes.get(id)?.node.clone();
         tracing::error!("node {} keeps failing to start jobs, and is now offline", node.name);
         let why: String = why.chars().filter(|c| !c.is_control()).take(500).collect();
-        let earlier = node.settings.text(NodeAttribute::Note).map(|note| format!("{note}; "));
+        // Cut, since the store cannot load a value that has grown past the limit.
+        let earlier = node.settings.text(NodeAttribute::Note).map(|note| format!("{note:.2000}; "));
         let note = format!("{}jobs keep failing to start: {why}", earlier.unwrap_or_default());
         node.settings.set(NodeAttribute::State, Value::List(["offline".into()].into()));
         node.settings.set(NodeAttribute::Note, Value::Text(note.into()));

@@ -4,12 +4,13 @@ pub type Item<'a> = (&'a [u8], Option<&'a [u8]>);
 
 /// A value that is wholly in quotes loses them and may hold commas; any other quote is just text.
 pub fn items(mut rest: &[u8]) -> Vec<Item<'_>> {
-    let mut items = Vec::new();
+    let (mut items, mut unclosed) = (Vec::new(), Vec::new());
     while !rest.is_empty() {
         let end = rest.iter().position(|byte| b",=".contains(byte)).unwrap_or(rest.len());
         let (name, after) = rest.split_at(end);
         let value;
-        (value, rest) = match after.strip_prefix(b"=").map(split_value) {
+        (value, rest) = match after.strip_prefix(b"=").map(|text| split_value(text, &mut unclosed))
+        {
             Some((value, rest)) => (Some(value), rest),
             None => (None, after),
         };
@@ -21,13 +22,17 @@ pub fn items(mut rest: &[u8]) -> Vec<Item<'_>> {
     items
 }
 
-fn split_value(text: &[u8]) -> (&[u8], &[u8]) {
-    if let [quote @ (b'"' | b'\''), inner @ ..] = text {
+/// `unclosed` are the quotes that were searched for in vain, so that no search is made twice.
+fn split_value<'a>(text: &'a [u8], unclosed: &mut Vec<u8>) -> (&'a [u8], &'a [u8]) {
+    if let [quote @ (b'"' | b'\''), inner @ ..] = text
+        && !unclosed.contains(quote)
+    {
         let closes =
             |&at: &usize| inner[at] == *quote && matches!(inner.get(at + 1), None | Some(b','));
         if let Some(end) = (0..inner.len()).find(closes) {
             return (&inner[..end], &inner[end + 1..]);
         }
+        unclosed.push(*quote);
     }
     text.split_at(text.iter().position(|&byte| byte == b',').unwrap_or(text.len()))
 }

@@ -38,8 +38,13 @@ pub fn collect<'a>(
 ) -> Outcome<Vec<Sourced<'a>>> {
     let mut all: Vec<Option<Sourced>> = Vec::with_capacity(options.0.len());
     let mut positions = HashMap::new();
+    let has_account = options.last(Effect::Sets(Job::Account)).is_some();
     for given in &options.0 {
-        for setting in settings_of(given, options, work_directory, around)? {
+        let settings = match given.flag.effect {
+            Effect::ProxyOrProject => proxy_or_project(given, has_account, around),
+            _ => settings_of(given, options, work_directory, around),
+        };
+        for setting in settings? {
             let key = (setting.name.to_ascii_lowercase(), setting.resource.to_ascii_lowercase());
             let earlier = positions.insert(key, all.len()).and_then(|at| all[at].take());
             all.push(Some(merge(earlier, setting, given)));
@@ -80,7 +85,6 @@ fn settings_of(
         Effect::Resources => return resources(given),
         Effect::Tasks => return Ok(vec![Setting::new(TASKS, given.text()?)]),
         Effect::Attributes => return attributes(given),
-        Effect::ProxyOrProject => return proxy_or_project(given, options, around),
         Effect::ProArray => (Job::Array, pro_array(given, options)?),
         Effect::Sets(attribute) => (attribute, given.text()?.into()),
         Effect::Switches(attribute, value) => (attribute, value.into()),
@@ -144,7 +148,7 @@ fn pro_array(given: &Given, options: &Options) -> Outcome<String> {
 
 fn proxy_or_project(
     given: &Given,
-    options: &Options,
+    has_account: bool,
     around: &Surroundings,
 ) -> Outcome<Vec<Setting>> {
     let text = given.text()?;
@@ -156,7 +160,6 @@ fn proxy_or_project(
     if given.place.is_none() {
         return Err(given.illegal(format_args!("there is no user {user}; a project goes in -A")));
     }
-    let has_account = options.last(Effect::Sets(Job::Account)).is_some();
     Ok(Vec::from_iter((!has_account).then(|| Setting::new(Job::Account.name(), text))))
 }
 
