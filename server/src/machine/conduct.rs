@@ -153,12 +153,12 @@ impl Machine {
     /// On its own slots where it can, and on others where a job that goes on has taken those.
     pub(super) fn resume(&mut self, id: JobId) -> Option<()> {
         let mut run = self.state.run_of(id)?.1.clone();
-        let stopped = self.now.saturating_sub(run.suspension()?.since).max(1).unsigned_abs();
+        let stopped = self.now.saturating_sub(run.suspension()?.since).max(0).unsigned_abs();
         for share in &mut run.shares {
             share.slots = self.state.nodes.named(&share.node)?.slots_again(&share.slots);
         }
         self.alter_conduct(run, |conduct| {
-            conduct.suspension = None;
+            (conduct.suspension, conduct.has_resumed) = (None, true);
             conduct.stopped_seconds += stopped;
         });
         self.plan_periodic_checkpoint(id)
@@ -188,7 +188,7 @@ impl Machine {
         let (conduct, share) = (run.conduct()?, run.shares.get(place)?);
         let link = self.state.nodes.named(&share.node)?.link.as_ref()?;
         // Its cores may have been lent to one of those. The course follows when the last has ended.
-        if conduct.stopped_seconds > 0 && conduct.suspension.is_none() && !link.strays.is_empty() {
+        if conduct.has_resumed && conduct.suspension.is_none() && !link.strays.is_empty() {
             return None;
         }
         let course = Course {
