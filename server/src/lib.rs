@@ -18,6 +18,7 @@ mod view;
 
 pub use edge::run;
 pub use replication::{join, prepare_to_join, stand_alone};
+pub use store::tools;
 
 /// The state machine and the store's format without their edge, for the simulation to drive.
 pub mod pure {

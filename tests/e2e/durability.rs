@@ -1,1 +1,320 @@
-//! Power loss and damage.
+//! The server's store under power cuts and damage, and the stores of earlier releases.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+    process::Command,
+    thread,
+};
+
+use nix::sys::signal::{Signal, kill};
+use torsion_tests::{Cluster, Outcome, is_installed, is_root, lacks, wait_until};
+
+const HOME: &str = "$PBS_SERVER_HOME";
+
+fn private(cluster: &Cluster) -> PathBuf {
+    cluster.dir().join("server/server_priv")
+}
+
+fn run(line: &str) -> String {
+    Outcome::of(Command::new("sh").args(["-c", line])).ok()
+}
+
+pub fn stop_server(cluster: &Cluster) {
+    let server = cluster.pid_of("server");
+    kill(server, Signal::SIGTERM).unwrap();
+    wait_until("the server to stop", || !Cluster::is_alive(server));
+}
+
+pub fn listed(cluster: &Cluster) -> BTreeSet<String> {
+    cluster.admin("qselect").ok().lines().map(Into::into).collect()
+}
+
+/// An ext4 file system in a file. What has not been synced is not in that file.
+struct Disk(PathBuf);
+
+impl Disk {
+    fn mount(image: &Path, at: PathBuf) -> Self {
+        fs::create_dir_all(&at).unwrap();
+        run(&format!("mount -o loop,commit=600 {} {}", image.display(), at.display()));
+        Self(at)
+    }
+}
+
+impl Drop for Disk {
+    fn drop(&mut self) {
+        let _ = Command::new("umount").arg("--lazy").arg(&self.0).status();
+    }
+}
+
+/// Cuts the power several times under four submitters, and returns the jobs that were lost.
+fn lost_to_power_cuts(wrapper: &str, cuts: usize) -> Vec<String> {
+    let cluster = Cluster::up(1, 2);
+    let (work, home) = (cluster.work(), private(&cluster));
+    let (image, cut, old) = (work.join("disk"), work.join("cut"), work.join("old"));
+    stop_server(&cluster);
+    fs::rename(&home, &old).unwrap();
+    run(&format!("mkfs.ext4 -q -b 4096 -d {} {} 128M >/dev/null", old.display(), image.display()));
+    let _disk = Disk::mount(&image, home);
+    cluster.restart_by(wrapper, "server");
+    cluster.qmgr("set server keep_completed = 0");
+    // Long scripts of jobs that soon go, so that the store reuses its space.
+    let submit = "until [ -e stop ]; do echo true | qsub -h >>acknowledged
+        (echo exit; head -c 40000 /dev/urandom | od -x) | qsub -j oe -o /dev/null >/dev/null; done";
+    let acknowledged = || fs::read_to_string(work.join("acknowledged")).unwrap_or_default();
+    let images: Vec<_> = thread::scope(|scope| {
+        (0..4).for_each(|_| drop(scope.spawn(|| cluster.sh(submit))));
+        let server = cluster.pid_of("server");
+        let cut_power = |number| {
+            let enough = acknowledged().lines().count() + fastrand::usize(2..8);
+            wait_until("more jobs", || acknowledged().lines().count() >= enough);
+            kill(server, Signal::SIGSTOP).unwrap();
+            wait_until("the server to stand still", || {
+                let mut threads = fs::read_dir(format!("/proc/{server}/task")).unwrap().flatten();
+                threads.all(|thread| {
+                    let stat = fs::read_to_string(thread.path().join("stat"));
+                    stat.map_or(true, |stat| stat.to_uppercase().contains(") T "))
+                })
+            });
+            let (jobs, copy) = (acknowledged(), cut.with_extension(format!("{number}")));
+            run(&format!("cp --sparse=always {} {}", image.display(), copy.display()));
+            kill(server, Signal::SIGCONT).unwrap();
+            (copy, jobs)
+        };
+        let images = std::panic::catch_unwind(|| (0..cuts).map(cut_power).collect());
+        cluster.release("stop");
+        images.unwrap()
+    });
+    stop_server(&cluster);
+    drop(_disk);
+    // With no MOM, nothing acts on what these servers decide.
+    cluster.kill("n1");
+    let mut lost = Vec::new();
+    for (image, jobs) in images {
+        let _disk = Disk::mount(&image, private(&cluster));
+        if cluster.admin("torsion store check").status != 0 {
+            lost.extend(jobs.lines().map(Into::into));
+            continue;
+        }
+        // Its pid need not have reached the disk.
+        fs::write(private(&cluster).join("server.lock"), i32::MAX.to_string()).unwrap();
+        cluster.restart("server");
+        let kept = listed(&cluster);
+        lost.extend(jobs.lines().filter(|job| !kept.contains(*job)).map(Into::into));
+        stop_server(&cluster);
+    }
+    lost
+}
+
+fn can_cut_power() -> bool {
+    let has_tools = ["mkfs.ext4", "strace"].into_iter().all(is_installed);
+    let is_able = is_root() && has_tools && Path::new("/dev/loop-control").exists();
+    !lacks("root, loop devices, mkfs.ext4 and strace", is_able)
+}
+
+#[test]
+fn no_acknowledged_job_is_lost_with_what_was_not_synced() {
+    if can_cut_power() {
+        let cuts = std::env::var("CUTS").map_or(6, |cuts| cuts.parse().unwrap());
+        assert_eq!(lost_to_power_cuts("", cuts), [""; 0]);
+    }
+}
+
+#[test]
+fn a_server_whose_syncs_are_skipped_loses_jobs_to_a_power_cut() {
+    if can_cut_power() {
+        let skipping = "strace -f -o /dev/null -e trace=fdatasync -e inject=fdatasync:retval=0";
+        assert_ne!(lost_to_power_cuts(skipping, 3), [""; 0]);
+    }
+}
+
+fn fingerprint(cluster: &Cluster) -> String {
+    cluster.admin(&format!("cd {HOME}/server_priv; find store* -type f | sort | xargs cksum")).ok()
+}
+
+/// Where the store's file has this text.
+fn places_of(file: &Path, text: &str) -> Vec<u64> {
+    let bytes = fs::read(file).unwrap();
+    let windows = (0..).zip(bytes.windows(text.len()));
+    windows.filter(|(_, window)| *window == text.as_bytes()).map(|(at, _)| at).collect()
+}
+
+fn open(file: &Path) -> fs::File {
+    fs::File::options().write(true).open(file).unwrap()
+}
+
+#[test]
+fn a_torn_last_record_is_dropped_and_logged() {
+    let cluster = Cluster::up(1, 1);
+    let (file, mark) = (private(&cluster).join("store/db"), private(&cluster).join("store.commit"));
+    let kept = cluster.qsub("-h", "true");
+    cluster.qsub("-h -N unfinished", "true");
+    cluster.kill("server");
+    // As if the server had died in the middle of that commit, and before it answered.
+    open(&file).set_len(places_of(&file, "unfinished")[0]).unwrap();
+    fs::write(mark, "1").unwrap();
+    assert!(cluster.admin("torsion store check").ok().contains("a torn last record"));
+    cluster.restart("server");
+    assert_eq!(listed(&cluster), [kept].into());
+    assert!(cluster.read(cluster.dir().join("server/restarts.log")).contains("torn last record"));
+}
+
+#[test]
+fn damage_is_reported_the_files_are_kept_and_the_intact_jobs_are_recovered() {
+    let cluster = Cluster::up(1, 1);
+    let ran = cluster.qsub("", "echo >>$PBS_O_WORKDIR/runs");
+    cluster.finish(&ran);
+    cluster.sh("for job in $(seq 60); do echo \"exit $job # script-$job-\" | qsub -h; done").ok();
+    let jobs = listed(&cluster);
+    stop_server(&cluster);
+    let (file, saved) = (private(&cluster).join("store/db"), cluster.work().join("saved"));
+    run(&format!("cp -a {} {}", private(&cluster).display(), saved.display()));
+    let places = places_of(&file, "script-30-");
+    let overwrite = |bytes: &[u8]| {
+        places.iter().for_each(|&place| open(&file).write_all_at(bytes, place).unwrap());
+    };
+    // With how many jobs must be left.
+    let damages: [(&str, usize, &dyn Fn()); 5] = [
+        ("a flipped bit", 50, &|| overwrite(b"r")),
+        ("zeroed blocks", 30, &|| overwrite(&[0; 4096])),
+        ("a cut", 30, &|| open(&file).set_len(places[0]).unwrap()),
+        ("a missing file", 0, &|| fs::remove_file(&file).unwrap()),
+        ("a missing directory", 0, &|| fs::remove_dir_all(file.parent().unwrap()).unwrap()),
+    ];
+    for (damage, least, inflict) in damages {
+        run(&format!("rm -r {1}; cp -a {} {1}", saved.display(), private(&cluster).display()));
+        inflict();
+        let before = fingerprint(&cluster);
+        for command in [&format!("pbs_server -D -d {HOME}"), "torsion store check"] {
+            let outcome = cluster.admin(command);
+            assert!(!outcome.stderr.contains("panicked"), "{damage}: {outcome:?}");
+            outcome.fails(1, "torsion store recover");
+        }
+        assert_eq!(fingerprint(&cluster), before, "{damage}");
+
+        let report = cluster.admin("torsion store recover").ok();
+        let old_files = report.rsplit(' ').next().unwrap().trim_end_matches('.');
+        assert_eq!(
+            run(&format!("cd {old_files}; find store* -type f | sort | xargs cksum")),
+            before
+        );
+        cluster.restart("server");
+        let kept = listed(&cluster);
+        assert!(kept.len() >= least && kept.is_subset(&jobs), "{damage}: {kept:?}\n{report}");
+        for job in &jobs {
+            let is_named =
+                report.contains(&format!("Lost: job {} ", job.split('.').next().unwrap()));
+            assert_ne!(kept.contains(job), is_named, "{damage}: {job}\n{report}");
+        }
+        if least > 0 {
+            cluster.qmgr("set server scheduling = true");
+            let early = jobs.iter().find(|job| job.starts_with("10.")).unwrap();
+            cluster.sh(&format!("qrls {early}")).ok();
+            assert_eq!(cluster.finish(early), Some(10), "{damage}");
+            assert!(cluster.qsub("-h", "true").starts_with("2000000."));
+        }
+        stop_server(&cluster);
+    }
+    assert_eq!(cluster.read("runs"), "\n");
+}
+
+#[test]
+fn a_store_that_is_damaged_anywhere_is_refused_or_whole() {
+    let cluster = Cluster::up(1, 1);
+    cluster.sh("for job in $(seq 20); do seq $job 9000 | qsub -h; done").ok();
+    stop_server(&cluster);
+    cluster.restart("server");
+    cluster.qsub("-h", "true");
+    stop_server(&cluster);
+    let whole = cluster.admin("torsion store check").ok();
+    assert!(whole.contains(" 21 jobs"), "{whole}");
+    let mut rng = fastrand::Rng::with_seed(1);
+    for file in fs::read_dir(private(&cluster).join("store")).unwrap().map(|f| f.unwrap().path()) {
+        let Ok(intact) = fs::read(&file) else { continue };
+        for round in 0..if file.ends_with("db") { 12 } else { 4 } {
+            let (mut bytes, at) = (intact.clone(), rng.usize(..intact.len()));
+            match round % 4 {
+                0 => bytes[at] ^= 1 << rng.u8(..8),
+                1 => bytes.iter_mut().skip(at).take(4096).for_each(|byte| *byte = 0),
+                2 => bytes.truncate(at),
+                _ => bytes.iter_mut().skip(at).take(512).for_each(|byte| *byte = rng.u8(..)),
+            }
+            fs::write(&file, bytes).unwrap();
+            match cluster.admin("torsion store check") {
+                outcome if outcome.status == 0 => assert!(outcome.ok().starts_with(&whole)),
+                outcome => outcome.fails(1, "it is damaged"),
+            }
+        }
+        fs::write(&file, intact).unwrap();
+    }
+
+    // Without the damaged file, nothing is missing.
+    cluster
+        .admin(&format!("for file in {HOME}/server_priv/store/snap*; do echo >$file; done"))
+        .ok();
+    assert!(cluster.admin("torsion store recover").ok().contains("nothing is lost"));
+    assert_eq!(cluster.admin("torsion store check").ok(), whole);
+}
+
+/// Each line of a listing under the job that it is about, but for those that change with time.
+fn facts(listing: &str) -> BTreeSet<(String, String)> {
+    let mut job = "";
+    let is_passing = |line: &&str| {
+        let passing = ["comment", "resources_used", "Walltime.Remaining", "session_id", "#"];
+        line.is_empty() || passing.iter().any(|name| line.trim().starts_with(name))
+    };
+    let lines = listing.lines().filter(|line| !is_passing(line)).map(|line| {
+        if !line.starts_with(' ') {
+            job = line;
+        }
+        (job.into(), line.trim().into())
+    });
+    lines.collect()
+}
+
+fn open_fixture(format: u32, waiting: &[&str]) {
+    if lacks("root", is_root()) {
+        return;
+    }
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("fixtures/format-{format}"));
+    let cluster = Cluster::up(3, 1);
+    cluster.down().ok();
+    let unpack = format!("tar -xzf {}.tar.gz", fixture.display());
+    let clear = "rm -r server_priv/store* server_priv/nodes ../n?/mom_priv/tls";
+    cluster.admin(&format!("cd {HOME}; {clear}; {unpack}")).ok();
+    assert!(cluster.admin("torsion store check").ok().contains(&format!("format {format},")));
+
+    cluster.restart("server");
+    wait_until("the server's socket", || cluster.admin("qstat -B").status == 0);
+    let list = "export TZ=UTC; qstat -f -1 0; qstat -f -1 -t; qmgr -c 'print server'
+                qmgr -c 'print node n1'; torsion hosts";
+    let then = facts(&fs::read_to_string(fixture.with_extension("txt")).unwrap());
+    let now = facts(&cluster.admin(list).ok());
+    assert_eq!(&then - &now, BTreeSet::new());
+    let jobs = |facts: &BTreeSet<(String, String)>| {
+        facts.iter().filter(|(_, line)| line.starts_with("Job Id")).count()
+    };
+    assert_eq!(jobs(&now), jobs(&then));
+    assert!(cluster.admin("showres").ok().contains("works"));
+    assert!(cluster.admin("showconfig").ok().contains("DEDICATEDPS"));
+    let export = cluster.admin("torsion store export").ok();
+    let mut lines = export.lines().map(|line| line.parse::<serde_json::Value>().unwrap());
+    let usage = lines.find(|line| line["kind"] == "usage" && line["name"] == cluster.user.name[..]);
+    assert!(usage.unwrap()["core_seconds"].as_f64().unwrap() > 0.0);
+    stop_server(&cluster);
+
+    cluster.start("--nodes 3 --np 1");
+    cluster.qmgr("set queue stopped started = true");
+    cluster.sh("qrls 3 && qrls -t 5 '6[]'").ok();
+    let statuses: BTreeMap<_, _> = waiting.iter().map(|&job| (job, cluster.finish(job))).collect();
+    assert_eq!(statuses, waiting.iter().map(|&job| (job, Some(7))).collect());
+}
+
+const WAITING: [&str; 8] = ["3", "4", "5", "6[1]", "6[3]", "6[4]", "6[5]", "6[6]"];
+
+#[test]
+fn a_store_of_format_1_opens_whole_and_its_jobs_run() {
+    open_fixture(1, &WAITING);
+}

@@ -154,6 +154,7 @@ fn requests() -> Vec<(Rank, Kind)> {
         Kind::Inquiry(_) => [(Reader, inquiry(Subject::Queue))],
         Kind::Await(_) => [(Reader, Kind::Await(Await { job: "0".into(), states: "R".into() }))],
         Kind::Trace(_) => [(User, Kind::Trace(Trace { job: "0".into() }))],
+        Kind::Backup(_) => [(Manager, Kind::Backup(Default::default()))],
         Kind::Membership(_) => within(petitions, |kind| Kind::Membership(Petition { kind: Some(kind) })),
         Kind::Tunnel(_) => within(tunnels, |purpose| Kind::Tunnel(tunnel::Open { purpose: Some(purpose) })),
         Kind::Shutdown(_) => [(Operator, Kind::Shutdown(Shutdown::default()))],

@@ -51,6 +51,7 @@ pub fn run(home: &ServerHome) -> Result<()> {
         Ok(Station { home: home.clone(), stop, policy_file, for_commands: None })
     })?;
     let _lock = PidLock::acquire(&home.lock())?;
+    crate::tools::vet(home)?;
     loop {
         let next = match ReplicaHome::of(home).identity()? {
             Some(identity) => several::serve(&mut station, &identity)?,

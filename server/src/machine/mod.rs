@@ -117,6 +117,7 @@ impl Machine {
             settings.set(ServerAttribute::Name, Value::Text(host.into()));
             machine.write(Write::Server(settings));
         }
+        machine.plan_history_sweep();
         // Silence from before this server started counts for nothing.
         for id in machine.state.nodes.iter().map(|entry| entry.node.id).collect::<Vec<_>>() {
             machine.expect_word(id, machine.state.node_timeout());

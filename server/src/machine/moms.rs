@@ -85,7 +85,8 @@ impl Machine {
     ) -> Option<()> {
         let run = self.state.run_of(job)?.1;
         let (id, place) = (run.id, run.place_of(node)?);
-        let has_forgotten = run.active()?.contacts.get(place)?.incarnation != incarnation;
+        let sent_to = &run.active()?.contacts.get(place)?.incarnation;
+        let (has_forgotten, was_restored) = (sent_to != incarnation, sent_to.is_empty());
         let is_stopping = run.stopping().is_some();
         let parts = self.state.parts.get_mut(&job)?;
         let is_ending = is_stopping || parts.first()?.state.end.is_some();
@@ -99,7 +100,10 @@ impl Machine {
             }
         } else if has_forgotten {
             // It may have begun, so it must not simply be started again.
-            let comment = format!("Job lost: node {node} was restarted");
+            let comment = match was_restored {
+                true => "Job lost: the store was restored, and its node no longer has it".into(),
+                false => format!("Job lost: node {node} was restarted"),
+            };
             part.state.end = Some(End {
                 exit_status: exit_status::LOST,
                 comment,

@@ -11,6 +11,7 @@ use super::Machine;
 use crate::state::Write;
 
 const DEFAULT_HISTORY_DAYS: u32 = 7;
+const HISTORY_SWEEP_SECONDS: Timestamp = 600;
 /// Receipts are dropped a minute's worth at a time.
 const RECEIPT_SLACK: Timestamp = 60;
 /// Of each kind of tidying in one step, so that commands are answered in between.
@@ -31,6 +32,8 @@ pub(super) enum Alarm {
     /// A job's part on a lost node must have stopped by now.
     Overdue(JobId),
     Checkpoint(JobId),
+    /// History ages out even while no job joins it.
+    History,
 }
 
 /// None is stored: a new server sets them afresh.
@@ -126,6 +129,10 @@ impl Machine {
                 Alarm::Silent(node) => self.give_up_node(node),
                 Alarm::Overdue(job) => self.settle(job),
                 Alarm::Checkpoint(job) => self.take_periodic_checkpoint(job),
+                Alarm::History => {
+                    self.step.batch.expire(self.history_start(), MOST_AT_ONCE);
+                    self.plan_history_sweep();
+                }
             }
         }
         for _ in 0..MOST_AT_ONCE {
@@ -149,16 +156,20 @@ impl Machine {
         firsts.min()
     }
 
+    pub(super) fn plan_history_sweep(&mut self) {
+        self.countdowns.set(Alarm::History, self.steady + HISTORY_SWEEP_SECONDS);
+    }
+
+    fn history_start(&self) -> Timestamp {
+        let days = self.state.server.count(ServerAttribute::HistoryDays);
+        self.now - Timestamp::from(days.unwrap_or(DEFAULT_HISTORY_DAYS)) * 86400
+    }
+
     /// Moves a finished job out of memory, into history.
     pub(super) fn archive(&mut self, number: JobNumber) {
         self.resolve_dependencies();
         if let Some(entry) = self.state.jobs.get(&number) {
-            let days = self
-                .state
-                .server
-                .count(ServerAttribute::HistoryDays)
-                .unwrap_or(DEFAULT_HISTORY_DAYS);
-            self.step.batch.archive(entry, self.now - Timestamp::from(days) * 86400);
+            self.step.batch.archive(entry, self.history_start());
             self.write(Write::RemoveJob(number));
         }
     }

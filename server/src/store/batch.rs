@@ -25,7 +25,7 @@ pub(super) struct Expiry {
 
 impl Batch {
     pub fn is_empty(&self) -> bool {
-        self.records.is_empty()
+        self.records.is_empty() && self.expiry.is_none()
     }
 
     pub fn put(&mut self, key: Key, record: &impl Message) {
@@ -145,7 +145,11 @@ impl Batch {
             );
         }
         self.put(Key::HistoryByAge(entry.last_end, number), &number);
-        self.expiry =
-            Some(Expiry { before, most: self.expiry.map_or(256, |expiry| expiry.most + 4) });
+        self.expire(before, if self.expiry.is_none() { 256 } else { 4 });
+    }
+
+    /// Drops up to this many more of the jobs in history that ended `before`.
+    pub fn expire(&mut self, before: Timestamp, more: usize) {
+        self.expiry = Some(Expiry { before, most: self.expiry.map_or(0, |e| e.most) + more });
     }
 }

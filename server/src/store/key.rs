@@ -123,7 +123,7 @@ impl Key {
 }
 
 impl Shelf {
-    fn tag(self) -> u8 {
+    pub(super) fn tag(self) -> u8 {
         match self {
             Self::Live => tag::JOB,
             Self::History => tag::HISTORY,

@@ -196,6 +196,23 @@ pub fn outcome(state: &State, entry: &Entry, name: JobName, now: Timestamp) -> S
     })
 }
 
+/// Every attribute of a job, and then of each member if it is an array. The variables come apart,
+/// and without those that are only in the store.
+pub fn in_full(state: &State, entry: &Entry, now: Timestamp) -> impl Iterator<Item = Status> {
+    let (ready, array) = (entry.ready(), entry.job.array());
+    let members = array.into_iter().flat_map(|array| array.members.iter());
+    let members = members.map(move |member| (Some(member), entry.state_of(member, &ready)));
+    let whole = (array.is_none().then_some(0), entry.state());
+    [whole].into_iter().chain(members).map(move |(member, job_state)| {
+        let view = JobView { state, entry, member, job_state, is_trusted: true, now };
+        let shown = status(state.full_id(view.name()), |attribute, sink| match attribute {
+            JobAttribute::Variables => {}
+            _ => view.show(attribute, sink),
+        });
+        Status { variables: view.variables().concat(), ..shown }
+    })
+}
+
 struct Filler<'a> {
     listing: &'a Listing,
     state: &'a State,

@@ -10,7 +10,7 @@ mod trace;
 
 use std::fmt::Display;
 
-pub use listing::{Archived, Listing, Page, Position, find, outcome};
+pub use listing::{Archived, Listing, Page, Position, find, in_full, outcome};
 pub use objects::describe;
 pub use run::walltime_used;
 use torsion_proto::{

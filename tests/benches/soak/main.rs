@@ -1,1 +1,122 @@
-fn main() {}
+//! Many jobs through real daemons, one of which is killed every few seconds. `docs/store.md` says
+//! what is checked at the end.
+
+mod audit;
+mod work;
+
+use std::{
+    process::ExitCode,
+    thread,
+    time::{Duration, Instant},
+};
+
+use audit::Footprint;
+use clap::Parser;
+use torsion_tests::{Cluster, User};
+
+const NODES: u32 = 4;
+const SLOTS: u32 = 4;
+const SUBMITTERS: usize = 2;
+/// With no job ending for this long, the rest never will.
+const STALL: Duration = Duration::from_secs(180);
+
+#[derive(Parser)]
+struct Options {
+    /// Each member of an array counts
+    #[arg(long, default_value_t = 100_000)]
+    jobs: usize,
+    #[arg(long, default_value_t = 1)]
+    servers: u32,
+    /// The mean time from one kill to the next
+    #[arg(long, value_name = "SECONDS", default_value_t = 3)]
+    kill_every: u64,
+    /// For the mix of jobs and the order of kills
+    #[arg(long, default_value_t = fastrand::u64(..1 << 32))]
+    seed: u64,
+    /// Cargo passes this
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn main() -> ExitCode {
+    let Options { jobs, servers, kill_every, seed, .. } = Options::parse();
+    let cluster = Cluster::unstarted(User::admin());
+    let several = if servers > 1 { format!("--servers {servers}") } else { String::new() };
+    cluster.start(&format!("--nodes {NODES} --np {SLOTS} {several}"));
+    cluster.qmgr("set server keep_completed = 5");
+    let servers =
+        (1..=servers).map(|n| if n == 1 { "server".into() } else { format!("server{n}") });
+    let servers: Vec<String> = servers.collect();
+    let nodes: Vec<_> = (1..=NODES).map(|number| format!("n{number}")).collect();
+    work::write_scripts(&cluster);
+    println!("seed {seed}");
+
+    let (began, mut rng) = (Instant::now(), fastrand::Rng::with_seed(seed));
+    let mut submitted = work::submit(&cluster, 100, rng.fork());
+    wait_for_the_end(&cluster, || true, || {});
+    let fresh = Footprint::of(&cluster, &nodes);
+    let mut kills = [0, 0];
+    thread::scope(|scope| {
+        let share = jobs.saturating_sub(submitted.len()).div_ceil(SUBMITTERS);
+        let (cluster, rngs) = (&cluster, [(); SUBMITTERS].map(|()| rng.fork()));
+        let submitters = rngs.map(|rng| scope.spawn(move || work::submit(cluster, share, rng)));
+        let is_submitted = || submitters.iter().all(|submitter| submitter.is_finished());
+        wait_for_the_end(cluster, is_submitted, || {
+            thread::sleep(Duration::from_millis(rng.u64(..=2000 * kill_every)));
+            let kind = rng.usize(..2);
+            let daemon = rng.choice([&servers, &nodes][kind]).unwrap();
+            cluster.kill(daemon);
+            thread::sleep(Duration::from_millis(rng.u64(..300)));
+            cluster.restart(daemon);
+            kills[kind] += 1;
+        });
+        submitted.extend(submitters.into_iter().flat_map(|submitter| submitter.join().unwrap()));
+    });
+    // So that no daemon is spared a leak by having just started.
+    submitted.extend(work::submit(&cluster, jobs / 20, rng.fork()));
+    wait_for_the_end(&cluster, || true, || {});
+    println!(
+        "{} jobs in {:.0?}, with {} kills of a server and {} of a MOM",
+        submitted.len(),
+        began.elapsed(),
+        kills[0],
+        kills[1]
+    );
+
+    let mut faults = audit::jobs(&cluster, &submitted);
+    faults.extend(audit::growth(&cluster, &nodes, &fresh));
+    cluster.down().ok();
+    faults.extend(audit::remains(&cluster, &servers, &nodes));
+    if faults.is_empty() {
+        println!("every job ran once and is accounted for once, and nothing has leaked");
+        return ExitCode::SUCCESS;
+    }
+    faults.iter().take(50).for_each(|fault| println!("{fault}"));
+    println!(
+        "{} faults; the cluster's files are kept in {}",
+        faults.len(),
+        cluster.dir().display()
+    );
+    std::mem::forget(cluster);
+    ExitCode::FAILURE
+}
+
+/// Returns once no job is left, or once none has run for a long time.
+fn wait_for_the_end(
+    cluster: &Cluster,
+    is_submitted: impl Fn() -> bool,
+    mut meanwhile: impl FnMut(),
+) {
+    let (mut progress, mut since) = (0, Instant::now());
+    while since.elapsed() < STALL {
+        if is_submitted() && cluster.admin("qselect -s EHQRSTW").ok().is_empty() {
+            return;
+        }
+        meanwhile();
+        thread::sleep(Duration::from_millis(200));
+        let length = cluster.work().join(work::RUNS).metadata().map_or(0, |file| file.len());
+        if std::mem::replace(&mut progress, length) != length {
+            since = Instant::now();
+        }
+    }
+}

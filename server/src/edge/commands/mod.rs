@@ -1,5 +1,6 @@
 //! What commands ask of the server, and who answers each kind of request.
 
+mod backup;
 mod change;
 mod connection;
 mod follow;
@@ -71,6 +72,7 @@ async fn dispatch(connection: &mut Connection, caller: Caller, kind: request::Ki
             Ok(reply::Kind::Statuses(Statuses { statuses }))
         }
         request::Kind::ListJobs(request) => listing::answer(connection, caller, request).await,
+        request::Kind::Backup(_) => backup::answer(connection, caller).await,
         request::Kind::Tunnel(open) => super::tunnels::answer(connection, caller, open).await,
         request::Kind::Inquiry(request) => inquiry::answer(connection, caller, request).await,
         request::Kind::Await(request) => follow::await_state(connection, caller, request).await,

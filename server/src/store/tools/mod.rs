@@ -1,0 +1,13 @@
+//! What is done to a store as a whole: checking, copying and mending it.
+
+mod backup;
+mod export;
+mod mend;
+mod raw;
+mod rebuild;
+mod trial;
+
+pub use backup::{verify_backup, write_backup};
+pub use export::export;
+pub use rebuild::{recover, restore};
+pub use trial::{TRIAL, check, try_copy, vet};

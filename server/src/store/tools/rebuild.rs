@@ -1,0 +1,205 @@
+//! Giving a stopped server a new store, from a backup or from what is intact of its own. The new
+//! one is built apart and takes the place of the old one in one step; the old files are kept.
+
+use std::{
+    convert::Infallible,
+    fs::{self, File, Permissions},
+    io::{self, BufRead},
+    os::unix::fs::{MetadataExt, PermissionsExt},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use bytes::Bytes;
+use itertools::Itertools;
+use nix::unistd::geteuid;
+use prost::Message;
+use tempfile::TempDir;
+use torsion_proto::{
+    JobNumber,
+    host::{self, PidLock, ServerHome, files},
+    wire::store::{Header, PendingAccounting, Policy},
+};
+
+use super::{
+    backup::{Backup, Record, is_portable},
+    mend::{Loss, mend},
+    raw::Log,
+    trial::{Verdict, judge},
+};
+use crate::{
+    accounting,
+    model::BlobId,
+    state::State,
+    store::{
+        Batch, Key, Store, check_format,
+        chunks::{HEADER_PIECE, joined, weigh},
+        decode, marked_in, tag,
+    },
+};
+
+const RECORDS_AT_ONCE: usize = 1000;
+
+/// A store in a directory of its own, which is removed with it.
+pub struct Draft {
+    pub store: Store,
+    directory: TempDir,
+}
+
+pub fn private_directory(parent: &Path, prefix: &str) -> io::Result<TempDir> {
+    let mode = Permissions::from_mode(0o700);
+    tempfile::Builder::new().prefix(prefix).permissions(mode).tempdir_in(parent)
+}
+
+impl Draft {
+    pub fn of(parent: &Path, records: impl Iterator<Item = Result<Record>>) -> Result<Self> {
+        let directory = private_directory(parent, "store.draft-")
+            .with_context(|| format!("cannot write in {}", parent.display()))?;
+        let home = ServerHome::new(directory.path());
+        files::create_directory(&home.private(), 0o700)?;
+        let mut store = Store::open(&home)?;
+        for lot in &records.chunks(RECORDS_AT_ONCE) {
+            let records = lot.map_ok(|(key, value)| (Key::Raw(key), Some(value))).try_collect()?;
+            store.commit(Batch { records, expiry: None })?;
+        }
+        Ok(Self { store, directory })
+    }
+
+    fn install(self, home: &ServerHome, report: &mut Vec<String>) -> Result<()> {
+        // A server whose maui.cfg is missing goes over to the default policy.
+        let policy = self.store.reader.0.get(&Key::Policy.bytes())?.unwrap_or_default();
+        if let Some(text) = Policy::decode(policy)?.text.filter(|_| !home.maui_cfg().exists()) {
+            files::replace(&home.maui_cfg(), text, 0o644)?;
+        }
+        drop(self.store);
+        fs::rename(ServerHome::new(self.directory.path()).store(), ready_in(home))?;
+        File::open(home.private())?.sync_all()?;
+        let kept = put_in_place(home)?;
+        report.extend(kept.map(|kept| format!("The old files are in {}.", kept.display())));
+        Ok(())
+    }
+}
+
+fn ready_in(home: &ServerHome) -> PathBuf {
+    home.store().with_extension("ready")
+}
+
+/// Does nothing unless a new store is ready, and can be repeated after a crash. Returns where the
+/// old files have gone.
+pub fn put_in_place(home: &ServerHome) -> Result<Option<PathBuf>> {
+    if !ready_in(home).exists() {
+        return Ok(None);
+    }
+    let mut old = vec![home.commit_mark(), home.store()];
+    old.retain(|path| path.symlink_metadata().is_ok());
+    let kept = (!old.is_empty()).then(|| private_directory(&home.private(), "store.old-"));
+    let kept = kept.transpose()?.map(TempDir::keep);
+    for (path, kept) in old.iter().cartesian_product(&kept) {
+        fs::rename(path, kept.join(path.file_name().unwrap_or_default()))
+            .with_context(|| format!("cannot move {}", path.display()))?;
+        File::open(kept)?.sync_all()?;
+    }
+    fs::rename(ready_in(home), home.store())?;
+    File::open(home.private())?.sync_all()?;
+    Ok(kept)
+}
+
+fn take_over(home: &ServerHome) -> Result<PidLock> {
+    files::create_directory(home.root(), 0o755)?;
+    files::create_directory(&home.private(), 0o750)?;
+    let owner = fs::metadata(home.private())?.uid();
+    ensure!(owner == geteuid().as_raw(), "run this as the server's user, whose uid is {owner}");
+    if let Some(pid) = PidLock::holder(&home.lock()) {
+        bail!("the server is running, as process {pid}; stop it first");
+    }
+    ensure!(
+        !home.replica().exists(),
+        "this is one of several servers, and would become a second cluster. If the others work, \
+         empty its home and let it join them again; if all are stopped for good, move {} away first",
+        home.replica().display()
+    );
+    let lock = PidLock::acquire(&home.lock())?;
+    put_in_place(home).map(|_| lock)
+}
+
+/// Returns what the admin must know, in lines.
+pub fn restore(
+    home: &ServerHome,
+    input: impl BufRead,
+    next_number: Option<JobNumber>,
+) -> Result<Vec<String>> {
+    let backup = Backup::open(input)?;
+    let (_lock, loss) = (take_over(home)?, Loss::Since(backup.header.time));
+    let mut draft = Draft::of(&home.private(), backup.records())?;
+    let mut report = mend(&mut draft.store, home, loss, next_number, host::now())?;
+    draft.install(home, &mut report).map(|()| report)
+}
+
+/// Returns what the admin must know, in lines.
+pub fn recover(home: &ServerHome, next_number: Option<JobNumber>) -> Result<Vec<String>> {
+    ensure!(home.private().exists(), "there is no store in {}", home.private().display());
+    let _lock = take_over(home)?;
+    let mut report = match judge(home) {
+        Ok(Verdict::Whole { .. }) => return Ok(vec!["The store is whole; nothing to do.".into()]),
+        Ok(Verdict::Unusable(why)) => bail!("cannot use the store: {why}"),
+        Ok(Verdict::Damaged(why)) => vec![format!("The store is damaged: {why}.")],
+        // Such as from a bad block, which the salvage goes round.
+        Err(error) => vec![format!("The store cannot be checked: {error:#}.")],
+    };
+    let pieces = match Log::open(&home.store().join("db")) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Default::default(),
+        log => log?.salvage()?,
+    };
+    let header = pieces.get(HEADER_PIECE).and_then(|bytes| Header::decode(&bytes[..]).ok());
+    let Header { format, commit, digest, .. } = header.unwrap_or_default();
+    check_format(format)?;
+    let found = pieces.iter().fold(0, |sum: u64, (key, value)| sum.wrapping_add(weigh(key, value)));
+    let is_complete = digest == Some(found) && commit >= marked_in(home)? && {
+        let log = Log::open(&home.store().join("db"))?;
+        log.batches_after(&header.unwrap_or_default().encode_to_vec())? <= 1
+    };
+
+    let records = joined(pieces.into_iter().map(Ok::<_, Infallible>)).flatten();
+    let (portable, own): (Vec<_>, Vec<_>) = records.partition(|(key, _)| is_portable(key));
+    let lines = own.into_iter().filter(|(key, _)| key.starts_with(&[tag::ACCOUNTING]));
+    let lines = lines.filter_map(|(_, value)| PendingAccounting::decode(value).ok()).collect_vec();
+    accounting::Log::open(home.accounting(), &lines)?.settle(&mut Batch::default())?;
+
+    let sound = portable.into_iter().filter(|(key, value)| is_complete || is_sound(key, value));
+    let mut draft = Draft::of(&home.private(), sound.map(Ok))?;
+    match is_complete {
+        true => report.push("Every record was found, so nothing is lost.".into()),
+        false => report.extend(mend(&mut draft.store, home, Loss::Any, next_number, host::now())?),
+    }
+    draft.install(home, &mut report).map(|()| report)
+}
+
+/// Whether a value is whole, and under its own key.
+fn is_sound(key: &[u8], value: &Bytes) -> bool {
+    match key {
+        [tag::BLOB, id @ ..] => BlobId::of(value).0 == id,
+        // `mend` makes these anew.
+        [tag::HISTORY_BY_AGE, ..] | [] => false,
+        [kind, rest @ ..] => decode(key, value.clone()).is_ok_and(|write| {
+            let mut batch = Batch::default();
+            batch.record(&write, &State::default());
+            let key = [&[if *kind == tag::HISTORY { tag::JOB } else { *kind }], rest].concat();
+            batch.records.keys().map(Key::bytes).eq([key])
+        }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[ignore = "a step of tests/fixtures/make"]
+    fn copy_a_store_without_its_key() {
+        let Some(home) = std::env::var_os("STORE_HOME").map(ServerHome::new) else { return };
+        let (store, key) = (Store::open(&home).unwrap(), Key::Membership(b"a".into()).bytes());
+        let records = store.reader().everything().filter_ok(|record| record.0 != key);
+        Draft::of(&home.private(), records).unwrap().install(&home, &mut Vec::new()).unwrap();
+        Store::open(&home).unwrap();
+    }
+}
