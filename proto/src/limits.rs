@@ -16,6 +16,8 @@ pub const NAME_BYTES: usize = 230;
 pub const QUEUE_NAME_BYTES: usize = 15;
 pub const ARRAY_MEMBERS: u64 = 10_000_000;
 pub const NODE_SLOTS: u32 = 65_536;
+/// In one change; commands send more in several.
+pub const NODES_AT_ONCE: usize = 1000;
 /// Parts of one `nodes=` request that are joined by `+`.
 pub const REQUEST_PARTS: usize = 1024;
 /// One message on any connection.

@@ -96,6 +96,32 @@ fn a_moved_job_is_admitted_by_its_new_queue() {
 }
 
 #[test]
+fn a_moved_job_leaves_its_old_queues_defaults_behind_and_keeps_what_it_chose() {
+    let cluster = Cluster::up(2, 1);
+    cluster.qmgr(&format!(
+        "set node n2 properties = big
+         create queue big {OPEN}, resources_default.neednodes = big
+         set queue big resources_default.walltime = 9:00:00"
+    ));
+    for options in ["", "-l walltime=1:00:00", "", "-q big"] {
+        cluster.qsub(&format!("-h {options}"), "true");
+    }
+    cluster.sh("qalter -l walltime=1:00:00 2 && qalter -l mem=1mb 0").ok();
+    cluster.kill("server");
+    cluster.restart("server");
+    cluster.sh("qorder 0 3 && qmove big 1 2").ok();
+    let shown = |name: &str| {
+        ["0", "1", "2", "3"]
+            .map(|id| cluster.attribute(id, &format!("Resource_List.{name}")).unwrap_or_default())
+    };
+    assert_eq!(shown("walltime"), ["09:00:00", "01:00:00", "01:00:00", "01:00:00"]);
+    assert_eq!(shown("neednodes"), ["big", "big", "big", ""]);
+    cluster.sh("qmove batch 0").ok();
+    assert_eq!(shown("walltime")[0], "01:00:00");
+    assert_eq!(shown("mem")[0], "1mb");
+}
+
+#[test]
 fn swapped_jobs_are_listed_and_started_in_their_new_order() {
     let cluster = Cluster::up(1, 1);
     cluster.qmgr("set queue batch started = false");

@@ -289,6 +289,40 @@ fn qmgr_acts_on_ranges_properties_and_active_objects() {
 }
 
 #[test]
+fn thousands_of_nodes_change_together_and_each_refusal_names_its_own() {
+    let cluster = Cluster::up(1, 1);
+    cluster.qmgr("set server np_default = 3; create node c7,c1500 np = 2");
+    let outcome = cluster.admin("qmgr -c 'create node c[1-2500]'");
+    let refused: Vec<_> = outcome.stderr.lines().map(|line| line.split(' ').nth(1)).collect();
+    assert_eq!((outcome.status, refused), (2, vec![Some("obj=c7"), Some("obj=c1500")]));
+    let nodes = cluster.dir().join("server/server_priv/nodes");
+    assert_eq!(cluster.read(&nodes).matches(" np=3\n").count(), 2498);
+    cluster.admin("pbsnodes -o C1 nosuch c2.example.org").fails(1, "for nosuch - Unknown node");
+    assert_eq!(cluster.sh("pbsnodes -l offline | cut -c-2 | xargs").ok(), "c1 c2");
+    cluster.sh("pbsnodes -c c1 c2").fails(1, "for c2 - Unauthorized");
+    cluster.qmgr("delete node c[1-2500]");
+    assert_eq!(cluster.read(&nodes), "n1 np=1\n");
+}
+
+#[test]
+fn qmgr_passes_over_what_nodes_report_and_names_a_file_in_utf_16() {
+    let cluster = Cluster::up(1, 1);
+    cluster.qmgr("set node n1 gpu_status = gpu[0]=gpu_id=0000:04:00.0;gpu_mode=Default;gpu_state=Shared,driver_ver=390.46");
+    let outcome = cluster.admin("echo list server | iconv -t utf-16 | qmgr");
+    assert_eq!(outcome.stderr.lines().count(), 1);
+    outcome.fails(1, "UTF-16");
+}
+
+#[test]
+fn an_id_may_have_a_port_but_not_another_id_in_it() {
+    let cluster = Cluster::up(1, 1);
+    let job = cluster.qsub("-h", "true");
+    cluster.sh(&format!("qdel '{job} {job}'")).fails(1, "illegally formed");
+    cluster.sh(&format!("qstat {job}:15001 && qdel {job}:15001")).ok();
+    assert_eq!(cluster.state(&job), "C");
+}
+
+#[test]
 fn qmgrs_flags_decide_what_a_mistake_in_a_file_does() {
     let cluster = Cluster::up(1, 1);
     cluster.write(

@@ -91,3 +91,33 @@ fn a_long_delay_on_qdel_gains_no_time_past_the_walltime() {
     cluster.sh("qdel -W 100000 0").ok();
     assert!(cluster.finish(&job).is_some());
 }
+
+#[test]
+fn qterm_stops_the_server_under_a_job_that_goes_on() {
+    let cluster = Cluster::up(1, 1);
+    let (job, server) = (cluster.qsub_gated("", "gate"), cluster.pid_of("server"));
+    cluster.wait_at("gate");
+    cluster.admin("qterm -t quick").ok();
+    wait_until("the server to go", || !Cluster::is_alive(server));
+    cluster.restart("server");
+    cluster.release("gate");
+    assert_eq!(cluster.finish(&job), Some(3));
+}
+
+#[test]
+fn a_job_is_in_state_e_while_its_output_is_copied_and_its_owner_may_purge_it_if_allowed() {
+    let cluster = Cluster::up(1, 1);
+    let work = cluster.work().display().to_string();
+    cluster.write("rcp", format!("#!/bin/sh\nuntil [ -e {work}/copy ]; do sleep 0.05; done"));
+    cluster.write(cluster.dir().join("n1/mom_priv/config"), format!("$rcpcmd {work}/rcp\n"));
+    let job = cluster.qsub("-j oe -o far:/out", "echo out");
+    wait_until("the job to be exiting", || cluster.state(&job) == "E");
+    assert_eq!(cluster.sh("qselect -s E").ok(), job);
+    if cluster.user.uid != cluster.admin.uid {
+        cluster.sh("qdel -p 0").fails(159, "only an operator");
+    }
+    cluster.qmgr("set server owner_purge = true");
+    cluster.sh("qdel -p 0").ok();
+    cluster.sh("qstat 0").fails(153, "Unknown Job Id");
+    cluster.release("copy");
+}

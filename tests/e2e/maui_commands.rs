@@ -133,14 +133,14 @@ fn changes_take_effect_and_outlast_the_server() {
     let idle = || ids(&json_of(&cluster, "showq")["idle"]).join(" ");
     assert_eq!(
         cluster.admin("sethold -b 2; sethold -u 3").ok(),
-        "job holds adjusted\njob holds adjusted"
+        "\njob holds adjusted\n\njob holds adjusted"
     );
     assert_eq!((idle(), cluster.attribute("2", "Hold_Types").unwrap()), ("1".into(), "o".into()));
     cluster.admin("releasehold 2; mjobctl -h 5").ok();
     let wide = cluster.qsub("-l nodes=2:ppn=8 -W x=QOS:hi -h", "true");
     cluster.admin(&format!("mjobctl -c 2; mjobctl -u {wide}")).ok();
     assert_eq!(idle(), "6 1");
-    assert_eq!(cluster.admin("setspri 10 1").ok(), "job system priority adjusted");
+    assert_eq!(cluster.admin("setspri 10 1").ok(), "\njob system priority adjusted");
     cluster.sh("setqos secret 3").fails(1, "no QLIST lets this job use QOS secret");
     assert_eq!(json_of(&cluster, "setqos hi 3")["changed"], json!(["3"]));
 
@@ -158,7 +158,7 @@ fn changes_take_effect_and_outlast_the_server() {
     assert_eq!(cluster.admin("runjob -n n1 4").ok(), "job '4' started");
     assert_eq!(cluster.finish("4"), Some(0));
     cluster.wait_at("gate");
-    assert_eq!(cluster.sh("canceljob 0").ok(), "job '0' cancelled");
+    assert_eq!(cluster.sh("canceljob 0").ok(), "\n\njob '0' cancelled\n");
     assert_eq!(cluster.finish("0"), Some(271));
 }
 

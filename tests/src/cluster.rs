@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, Permissions},
-    os::unix::fs::{PermissionsExt, chown},
+    os::unix::fs::{PermissionsExt, chown, symlink},
     path::{Path, PathBuf},
     process::{Command, Stdio},
     thread,
@@ -77,6 +77,8 @@ impl Cluster {
         for (directory, mode) in [(cluster.scratch.path(), 0o755), (&cluster.work(), 0o1777)] {
             fs::set_permissions(directory, Permissions::from_mode(mode)).unwrap();
         }
+        fs::create_dir(cluster.stand_ins()).unwrap();
+        symlink("/bin/true", cluster.stand_ins().join("sendmail")).unwrap();
         chown(cluster.scratch.path(), Some(cluster.admin.uid), None).unwrap();
         // By another process: a file open for writing here could be inherited by another test's
         // child, and could not be run until that had let go of it.
@@ -96,12 +98,21 @@ impl Cluster {
 
     /// Runs the copied binary as the admin, with nothing of the cluster in its environment.
     pub fn torsion(&self, arguments: &str) -> Outcome {
-        let line = format!("{} {arguments}", self.binary().display());
+        let line = format!(
+            "PATH={}:$PATH {} {arguments}",
+            self.stand_ins().display(),
+            self.binary().display()
+        );
         Outcome::of(self.admin.command("/bin/sh").args(["-c", &line]).current_dir(self.work()))
     }
 
     pub fn binary(&self) -> PathBuf {
         self.scratch.path().join("torsion")
+    }
+
+    /// First on the daemons' PATH, so that no mail about a test's jobs reaches a real sendmail.
+    fn stand_ins(&self) -> PathBuf {
+        self.scratch.path().join("stand-ins")
     }
 
     pub fn dir(&self) -> PathBuf {
@@ -229,7 +240,8 @@ impl Cluster {
         let (old, home) = (self.pid_of(daemon), self.dir().join(daemon));
         let program = if daemon.starts_with("server") { "pbs_server" } else { "pbs_mom" };
         self.admin(&format!(
-            "{wrapper} {program} -D -d {home} >/dev/null 2>>{home}/restarts.log &",
+            "PATH={}:$PATH; {wrapper} {program} -D -d {home} >/dev/null 2>>{home}/restarts.log &",
+            self.stand_ins().display(),
             home = home.display()
         ))
         .ok();

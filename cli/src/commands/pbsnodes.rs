@@ -3,9 +3,10 @@
 use std::io::{self, Write};
 
 use clap::{ArgGroup, Parser, builder::NonEmptyStringValueParser};
+use itertools::Itertools;
 use torsion_proto::{
     attributes::{Attribute, NodeAttribute},
-    wire::batch::{Manage, Object, Setting, Status, change, manage::Verb, setting::Operation},
+    wire::batch::{Object, Setting, Status, manage::Verb, setting::Operation},
 };
 
 use super::shared::{
@@ -133,28 +134,25 @@ fn unless_refused<T>(
 }
 
 fn change_nodes(options: &Options, client: &mut Client, console: &mut Console) -> Outcome {
+    let mut nodes = Vec::new();
     for name in &options.nodes {
         let bare = |name| Status { name, ..Status::default() };
-        let nodes = match options.addition {
+        let found = match options.addition {
             Some(_) => server::describe(client, Object::Node, name),
             None => server::names(client, Object::Node, name)
                 .map(|names| names.into_iter().map(bare).collect()),
         };
-        for node in unless_refused(nodes, console)? {
-            let request = Manage {
-                verb: Verb::Set.into(),
-                object: Object::Node.into(),
-                name: node.name.clone(),
-                settings: settings(options, &node),
-            };
-            match client.change(change::Kind::Manage(request)) {
-                Ok(done) => done.notices.iter().for_each(|notice| console.notice(notice)),
-                Err(client::Error::Refused(refusal)) => console.fail_verbatim(
-                    LOCAL_ERROR,
-                    format!("Error setting note attribute for {} - {refusal}", node.name),
-                ),
-                Err(error) => return Err(Stop::local(error)),
-            }
+        nodes.extend(unless_refused(found, console)?);
+    }
+    for (settings, nodes) in &nodes.into_iter().chunk_by(|node| settings(options, node)) {
+        let names = nodes.map(|node| node.name).collect_vec();
+        let done = server::manage(client, Verb::Set, Object::Node, &names, &settings);
+        let done = done.map_err(Stop::local)?;
+        done.notices.iter().for_each(|notice| console.notice(notice));
+        for refusal in done.refusals {
+            let message =
+                format!("Error setting note attribute for {} - {refusal}", refusal.target);
+            console.fail_verbatim(LOCAL_ERROR, message);
         }
     }
     Ok(())

@@ -4,7 +4,7 @@ use clap::{Args, Parser, ValueEnum, builder::NonEmptyStringValueParser};
 use torsion_client::{self as client, Client};
 use torsion_proto::{
     attributes::{Attribute, QueueAttribute},
-    wire::batch::{Manage, Object, Setting, change, manage::Verb, shutdown::Manner},
+    wire::batch::{Object, Setting, manage::Verb, shutdown::Manner},
 };
 
 use super::shared::{
@@ -94,11 +94,10 @@ pub fn qstop(Qstop { queues }: Qstop, console: &mut Console) -> Outcome {
 fn switch(queues: Queues, switch: QueueAttribute, value: &str, console: &mut Console) -> Outcome {
     let mut client = Client::from_environment();
     let mut set = |typed: &str| -> Result<(), client::Error> {
-        server::names(&mut client, Object::Queue, typed)?.into_iter().try_for_each(|name| {
-            let (verb, object) = (Verb::Set.into(), Object::Queue.into());
-            let settings = vec![Setting::new(switch.name(), value)];
-            client.change(change::Kind::Manage(Manage { verb, object, name, settings })).map(drop)
-        })
+        let names = server::names(&mut client, Object::Queue, typed)?;
+        let settings = [Setting::new(switch.name(), value)];
+        let done = server::manage(&mut client, Verb::Set, Object::Queue, &names, &settings)?;
+        done.refusals.into_iter().next().map_or(Ok(()), |first| Err(client::Error::Refused(first)))
     };
     queues.names.iter().try_for_each(|typed| report(set(typed), typed, console))
 }

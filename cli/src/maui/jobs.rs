@@ -146,11 +146,13 @@ pub fn act(action: Action, Targets { jobs, format }: Targets, console: &mut Cons
     let answer = json!({ "changed": changed, "refused": refused.collect::<Vec<_>>() });
     format.print(console, &answer, |out, _| match action {
         _ if changed.is_empty() => Ok(()),
-        Action::Hold(_) | Action::Release(_) => writeln!(out, "job holds adjusted"),
-        Action::SystemPriority(_) => writeln!(out, "job system priority adjusted"),
-        Action::Qos(_) => writeln!(out, "job QOS adjusted"),
+        Action::Hold(_) | Action::Release(_) => writeln!(out, "\njob holds adjusted"),
+        Action::SystemPriority(_) => writeln!(out, "\njob system priority adjusted"),
+        Action::Qos(_) => writeln!(out, "\njob QOS adjusted"),
         Action::Delete(_) => {
-            changed.iter().try_for_each(|job| writeln!(out, "job '{job}' cancelled"))
+            writeln!(out, "\n")?;
+            changed.iter().try_for_each(|job| writeln!(out, "job '{job}' cancelled"))?;
+            writeln!(out)
         }
         Action::Run(_) => changed.iter().try_for_each(|job| writeln!(out, "job '{job}' started")),
         Action::Signal(signal) => {

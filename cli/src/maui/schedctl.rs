@@ -28,5 +28,5 @@ pub fn main(options: Options, console: &mut Console) -> Outcome {
         vec![Setting::new(ServerAttribute::Scheduling.name(), options.resume.to_string())];
     change(change::Kind::Manage(Manage { settings, ..Manage::default() }))?;
     let verb = if options.stop { "stop" } else { "resume" };
-    Ok(writeln!(console.out, "scheduling will {verb} immediately")?)
+    Ok(writeln!(console.out, "scheduling will {verb} immediately\n")?)
 }

@@ -117,7 +117,8 @@ pub fn setres(options: Setres, console: &mut Console) -> Outcome {
             "reservation '{name}' created on {nodes} node{} ({tasks} tasks)",
             plural(nodes)
         )?;
-        made.nodes.iter().try_for_each(|share| writeln!(out, "{}:{}", share.node, share.procs))
+        made.nodes.iter().try_for_each(|share| writeln!(out, "{}:{}", share.node, share.procs))?;
+        writeln!(out, "\n")
     })
 }
 
@@ -131,7 +132,9 @@ pub fn releaseres(options: Releaseres, console: &mut Console) -> Outcome {
         }
     }
     options.format.print(console, &json!({ "released": released }), |out, _| {
-        released.iter().try_for_each(|name| writeln!(out, "released User reservation '{name}'"))
+        released
+            .iter()
+            .try_for_each(|name| writeln!(out, "\n\nreleased User reservation '{name}'\n\n"))
     })
 }
 

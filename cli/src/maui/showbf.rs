@@ -90,7 +90,7 @@ fn by_window(out: Out, answer: &Backfill, partition: &str) -> io::Result<()> {
         let (procs, length) = (procs(window), length.unwrap_or("with no timelimit".into()));
         writeln!(out, "{procs:>3} proc{} available {length}", plural(procs))?;
     }
-    writeln!(out, "{}", if windows.is_empty() { "no procs available\n" } else { "" })
+    writeln!(out, "{}\n\n", if windows.is_empty() { "no procs available\n" } else { "" })
 }
 
 fn by_node(out: Out, answer: &Backfill) -> io::Result<()> {

@@ -155,7 +155,7 @@ fn overview(out: Out, all: &Sections) -> io::Result<()> {
     let used = percent(active_nodes, nodes);
     writeln!(out, "{active_nodes:>26} of {nodes:>4} Nodes Active      ({used:.2}%)\n")?;
     section(out, "IDLE JOBS----------------------", &all.idle, ["WCLIMIT", "QUEUETIME"])?;
-    writeln!(out, "{idle} Idle Job{}\n", plural(idle))?;
+    writeln!(out, "{idle} Idle Job{:1}\n", plural(idle))?;
     section(out, "BLOCKED JOBS----------------", &all.blocked, ["WCLIMIT", "QUEUETIME"])?;
     let total = active + idle + blocked;
     writeln!(

@@ -279,7 +279,8 @@ impl Machine {
             true => applicant.resources_in(queue, asked, is_bound)?,
             false => old.needs.list.clone(),
         };
-        job.set_resources(list)?;
+        let given = settings.iter().filter_map(|s| Resource::named(&s.resource)).collect_vec();
+        job.set_resources(list, &given)?;
         let is_new_request = job.needs != old.needs || job.who() != old.who();
         if is_waiting && is_new_request && !job.particulars().is_en_route {
             self.check_policy(job.who(), &job.needs)?;

@@ -8,7 +8,7 @@ use torsion_proto::{
         Access, Attribute, NodeAttribute, QueueAttribute, ServerAttribute, Settings, Value,
     },
     limits, resources,
-    wire::batch::{Manage, Object, Setting, manage::Verb, setting::Operation},
+    wire::batch::{Done, Manage, Object, Setting, manage::Verb, setting::Operation},
 };
 
 use super::{Caller, Machine};
@@ -23,7 +23,7 @@ const NODE_STATES: [&str; 8] =
     ["free", "offline", "down", "busy", "reserve", "job-exclusive", "job-sharing", "state-unknown"];
 
 impl Machine {
-    pub(super) fn manage(&mut self, caller: &Caller, manage: Manage) -> Result<(), Refusal> {
+    pub(super) fn manage(&mut self, caller: &Caller, manage: Manage) -> Result<Done, Refusal> {
         if caller.role(&self.state) < Access::Operator {
             return Err(Code::Unauthorized.because("error in permissions (PERM_OPorMGR)"));
         }
@@ -32,7 +32,31 @@ impl Machine {
         if verb != Verb::Set {
             caller.require(&self.state, Access::Manager)?;
         }
-        match (manage.object(), verb) {
+        let object = manage.object();
+        if object != Object::Node || !name.contains(' ') {
+            return self
+                .manage_one(caller, (object, verb), name, settings)
+                .map(|()| Done::default());
+        }
+        if name.split(' ').count() > limits::NODES_AT_ONCE {
+            let why = format!("at most {} nodes at once", limits::NODES_AT_ONCE);
+            return Err(Code::InvalidRequest.because(why));
+        }
+        let refusals = name.split(' ').filter_map(|name| {
+            let refusal = self.manage_one(caller, (object, verb), name, settings).err()?;
+            Some(refusal.on(format!("{name:.256}")))
+        });
+        Ok(Done { refusals: refusals.collect(), ..Done::default() })
+    }
+
+    fn manage_one(
+        &mut self,
+        caller: &Caller,
+        order: (Object, Verb),
+        name: &str,
+        settings: &[Setting],
+    ) -> Result<(), Refusal> {
+        match order {
             (Object::Server, Verb::Set) => self.set_server(caller, settings),
             (Object::Server, _) => Err(Code::InvalidRequest.because("the server can only be set")),
             (Object::Queue, Verb::Create) => {
@@ -84,8 +108,14 @@ impl Machine {
     }
 
     pub fn rewrite_nodes_file(&mut self) {
-        let lines = self.state.nodes.iter().map(|entry| nodes_file::line_of(&entry.node));
-        self.step.nodes_file = Some(lines.collect());
+        self.step.nodes_file = Some(String::new());
+    }
+
+    /// Once for a step, however many nodes it has changed.
+    pub(super) fn fill_nodes_file(&mut self) {
+        if let Some(text) = &mut self.step.nodes_file {
+            text.extend(self.state.nodes.iter().map(|entry| nodes_file::line_of(&entry.node)));
+        }
     }
 
     fn change_all<A: Attribute>(

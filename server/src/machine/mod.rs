@@ -152,7 +152,7 @@ impl Machine {
         let done = match kind {
             change::Kind::Submit(submit) => self.submit(caller, submit, lookups),
             change::Kind::Control(control) => self.control(caller, control, lookups),
-            change::Kind::Manage(manage) => self.manage(caller, manage).map(|()| Done::default()),
+            change::Kind::Manage(manage) => self.manage(caller, manage),
             change::Kind::Steer(steer) => self.steer(caller, steer),
         }?;
         let mut kept = done.clone();
@@ -176,6 +176,7 @@ impl Machine {
             }
         }
         self.store_ledger_if_due();
+        self.fill_nodes_file();
         std::mem::take(&mut self.step)
     }
 

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BinaryHeap};
 
 use torsion_proto::{
     Code, Indices, JobNumber, Refusal, Timestamp, attributes::QueueAttribute,
-    wire::store::event::Kind,
+    resources::ResourceList, wire::store::event::Kind,
 };
 use torsion_scheduler::Credentials;
 
@@ -44,7 +44,7 @@ impl Machine {
             return Err(Code::Unsupported.because("jobs cannot be moved to another server"));
         }
         let applicant = Applicant::of(&self.state, entry, &entry.job);
-        let admitted = applicant.admit(destination, entry.job.asked())?;
+        let admitted = applicant.admit(destination, self.brought(&entry.job))?;
         if admitted.is_en_route && entry.has_variants() {
             let why = "an array whose members differ cannot wait in a routing queue";
             return Err(Code::BadArray.because(why));
@@ -67,13 +67,22 @@ impl Machine {
             }
             let queue = to.who().queue.clone();
             let applicant = Applicant::of(&self.state, entry, &entry.job);
-            let list = applicant.qualify_directly(self.state.queue(&queue)?, entry.job.asked())?;
+            let list =
+                applicant.qualify_directly(self.state.queue(&queue)?, self.brought(&entry.job))?;
             self.moved(number, Admitted { queue, list, is_en_route: false }, &caller.requestor())
         };
         for jobs in [moved(one, other)?, moved(other, one)?] {
             self.transfer(jobs);
         }
         Ok(())
+    }
+
+    /// A job that is moved leaves its queue's defaults behind, unless a checkpoint depends on them.
+    fn brought(&self, job: &Job) -> ResourceList {
+        match self.state.continuations_in(job.number, &job.members()).is_empty() {
+            true => job.chosen(),
+            false => job.asked(),
+        }
     }
 
     fn transfer(&mut self, jobs: Vec<Job>) {
@@ -96,14 +105,18 @@ impl Machine {
             let list = match jobs.is_empty() {
                 true => to.list.clone(),
                 false if (&members & &entry.pending).is_empty() => job.needs.list.clone(),
-                false => Applicant::of(&self.state, entry, job)
-                    .qualify(self.state.queue(&to.queue)?, job.asked())?,
+                false => {
+                    let is_routed = requestor.is_empty();
+                    let list = if is_routed { job.asked() } else { self.brought(job) };
+                    Applicant::of(&self.state, entry, job)
+                        .qualify(self.state.queue(&to.queue)?, list)?
+                }
             };
             let who = Credentials { queue: to.queue.clone(), ..job.who().clone() };
             let origin = Origin::new(who, job.origin.host.clone(), &job.origin.variables);
             let mut job = Job { origin, ..job.clone() };
             settle_checkpoints(&self.state, &to.queue, &mut job.settings);
-            job.set_resources(list)?;
+            job.set_resources(list, &[])?;
             if !to.is_en_route && !(&members & &entry.pending).is_empty() {
                 self.check_policy(job.who(), &job.needs)?;
             }

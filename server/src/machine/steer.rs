@@ -45,7 +45,12 @@ impl Machine {
         self.rewrite_groups(number, |_, job| {
             let wishes =
                 Wishes { system_priority: system_priority(asked), ..job.needs.wishes.clone() };
-            Ok(Job { needs: Needs::new(job.needs.list.clone(), wishes)?, ..job })
+            Ok(Job {
+                needs: Needs::new(job.needs.list.clone(), wishes, |it| {
+                    job.needs.defaulted.contains(it)
+                })?,
+                ..job
+            })
         })
     }
 
@@ -65,7 +70,9 @@ impl Machine {
                 false => job.settings.set(JobAttribute::Extension, Value::Text(rest.into())),
             }
         }
-        job.needs = Needs::new(list, Wishes { qos: Some(qos.into()), ..job.needs.wishes.clone() })?;
+        let wishes = Wishes { qos: Some(qos.into()), ..job.needs.wishes.clone() };
+        let is_defaulted = |it: &Resource| *it != Resource::Qos && job.needs.defaulted.contains(it);
+        job.needs = Needs::new(list, wishes, is_defaulted)?;
         self.check_policy(job.who(), &job.needs)?;
         Ok(job)
     }

@@ -86,10 +86,11 @@ impl Machine {
             is_deferred: settings.number(J::ExecutionTime).is_some_and(|time| time > self.now),
             present: None,
         };
+        let given: Vec<_> = asked.iter().map(|(resource, _)| resource).collect();
         let Admitted { queue, list, is_en_route } = applicant.admit(&submit.queue, asked)?;
         settle_checkpoints(&self.state, &queue, &mut settings);
         let wishes = wishes_in(&list, &settings)?;
-        let needs = Needs::new(list, wishes)?;
+        let needs = Needs::new(list, wishes, |resource| !given.contains(resource))?;
 
         let fields = format!("queue={queue}");
         let who = Credentials {

@@ -53,6 +53,8 @@ pub struct Needs {
     pub list: ResourceList,
     pub request: Arc<Request>,
     pub wishes: Wishes,
+    /// Those of the list that a queue or the server has filled in.
+    pub defaulted: Vec<Resource>,
 }
 
 /// Members that were deleted while they waited.
@@ -162,9 +164,16 @@ impl Origin {
 }
 
 impl Needs {
-    pub fn new(list: ResourceList, wishes: Wishes) -> Result<ArcIntern<Self>, Refusal> {
+    pub fn new(
+        list: ResourceList,
+        wishes: Wishes,
+        is_defaulted: impl Fn(&Resource) -> bool,
+    ) -> Result<ArcIntern<Self>, Refusal> {
         let request = Arc::new(Request::from_resources(&list)?);
-        Ok(ArcIntern::new(Self { request, list, wishes }))
+        let given = list.iter().map(|(resource, _)| resource);
+        let defaulted =
+            given.filter(|&it| it != Resource::NodeCount).filter(is_defaulted).collect();
+        Ok(ArcIntern::new(Self { request, list, wishes, defaulted }))
     }
 }
 
@@ -271,11 +280,20 @@ impl Job {
         list
     }
 
-    /// Also to be called when its settings have changed.
-    pub fn set_resources(&mut self, list: ResourceList) -> Result<(), Refusal> {
+    /// As `asked`, less the defaults too.
+    pub fn chosen(&self) -> ResourceList {
+        let mut list = self.asked();
+        self.needs.defaulted.iter().for_each(|&resource| drop(list.unset(resource)));
+        list
+    }
+
+    /// Also to be called when its settings have changed. `given` are those that were named just now.
+    pub fn set_resources(&mut self, list: ResourceList, given: &[Resource]) -> Result<(), Refusal> {
         let system_priority = self.needs.wishes.system_priority;
         let wishes = Wishes { system_priority, ..wishes_in(&list, &self.settings)? };
-        self.needs = Needs::new(list, wishes)?;
+        let chosen = self.chosen();
+        self.needs =
+            Needs::new(list, wishes, |it| chosen.get(*it).is_none() && !given.contains(it))?;
         Ok(())
     }
 

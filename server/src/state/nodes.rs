@@ -102,6 +102,7 @@ impl Link {
 pub struct Nodes {
     by_id: BTreeMap<NodeId, NodeEntry>,
     ids: HashMap<Arc<str>, NodeId>,
+    by_short_name: BTreeSet<(String, NodeId)>,
 }
 
 impl NodeEntry {
@@ -171,7 +172,11 @@ impl Nodes {
 
     /// By a name that a user typed, in any case and perhaps without the domain.
     pub fn find(&self, name: &str) -> Result<&NodeEntry, Refusal> {
-        let alike = || self.iter().find(|entry| host::is_same(&entry.node.name, name));
+        let alike = || {
+            let keys = short_key(name, NodeId(0))..=short_key(name, self.unused_id());
+            let mut entries = self.by_short_name.range(keys).filter_map(|&(_, id)| self.get(id));
+            entries.find(|entry| host::is_same(&entry.node.name, name))
+        };
         let unknown = || Code::UnknownNode.because("cannot locate specified node");
         self.named(name).or_else(alike).ok_or_else(unknown)
     }
@@ -186,6 +191,7 @@ impl Nodes {
 
     pub(super) fn put(&mut self, node: Node) {
         self.ids.insert(node.name.clone(), node.id);
+        self.by_short_name.insert(short_key(&node.name, node.id));
         match self.by_id.get_mut(&node.id) {
             Some(entry) => entry.node = node,
             None => {
@@ -235,6 +241,11 @@ impl Nodes {
     pub(super) fn remove(&mut self, id: NodeId) {
         if let Some(entry) = self.by_id.remove(&id) {
             self.ids.remove(&entry.node.name);
+            self.by_short_name.remove(&short_key(&entry.node.name, id));
         }
     }
+}
+
+fn short_key(name: &str, id: NodeId) -> (String, NodeId) {
+    (name.split('.').next().unwrap_or_default().to_ascii_lowercase(), id)
 }

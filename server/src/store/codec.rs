@@ -5,7 +5,8 @@ use bytes::Bytes;
 use prost::Message;
 use torsion_proto::{
     JobId,
-    attributes::{Dependencies, JobAttribute, Settings, Side},
+    attributes::{Attribute, Dependencies, JobAttribute, Settings, Side},
+    resources::Resource,
     wire::store,
 };
 use torsion_scheduler::{Credentials, NodeId, Wishes};
@@ -120,6 +121,7 @@ impl From<&Job> for store::Job {
             holds: job.holds.iter().map(Into::into).collect(),
             system_priority: job.needs.wishes.system_priority.map(scheduling::encode_priority),
             particulars: job.particulars.as_deref().cloned(),
+            defaulted: job.needs.defaulted.iter().map(ToString::to_string).collect(),
         }
     }
 }
@@ -147,7 +149,9 @@ impl TryFrom<store::Job> for Job {
         Ok(Self {
             number: job.number,
             origin: Origin::new(who, job.host, &job.origin),
-            needs: Needs::new(list, wishes)?,
+            needs: Needs::new(list, wishes, |it| {
+                job.defaulted.iter().any(|name| Resource::named(name) == Some(*it))
+            })?,
             settings,
             script: blob(&job.script)?,
             variables: (!job.variables.is_empty()).then(|| blob(&job.variables)).transpose()?,

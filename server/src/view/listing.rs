@@ -1,7 +1,10 @@
 //! A listing of jobs, a page at a time, so that it takes constant memory and never holds up the
 //! state machine for long.
 
-use std::collections::{BTreeMap, HashSet};
+use std::{
+    cell::OnceCell,
+    collections::{BTreeMap, HashSet},
+};
 
 use itertools::Itertools;
 use prost::Message;
@@ -20,7 +23,7 @@ use super::{
 use crate::{
     machine::Caller,
     model::{BlobId, scope_of},
-    state::{Entry, JobState, State},
+    state::{Entry, JobState, Stall, State},
 };
 
 /// A page ends when it has cost this much: about a unit for each byte, and some for each job.
@@ -179,7 +182,7 @@ pub fn outcome(state: &State, entry: &Entry, name: JobName, now: Timestamp) -> S
     let view =
         |member, job_state| JobView { state, entry, member, job_state, is_trusted: false, now };
     let own = match scope_of(name).index.or(entry.job.array().is_none().then_some(0)) {
-        Some(member) => view(Some(member), entry.state_of(member, &entry.ready())),
+        Some(member) => view(Some(member), state_of(entry, member, &OnceCell::new())),
         None => view(None, entry.state()),
     };
     let telling = (own.member.is_none() && own.job_state == JobState::Complete).then(|| {
@@ -211,6 +214,18 @@ pub fn in_full(state: &State, entry: &Entry, now: Timestamp) -> impl Iterator<It
         });
         Status { variables: view.variables().concat(), ..shown }
     })
+}
+
+/// Only a slot limit makes a member's state depend on all the others, which are costly to go through
+/// for each of many ids.
+fn state_of(entry: &Entry, member: u32, ready: &OnceCell<Indices>) -> JobState {
+    match entry.pending.contains(member).then(|| entry.stall_of(member)) {
+        Some(None) => JobState::Queued,
+        Some(Some(Stall::SlotLimit(_) | Stall::IdleSlotLimit(_))) => {
+            entry.state_of(member, ready.get_or_init(|| entry.ready()))
+        }
+        _ => entry.state_of(member, &Indices::default()),
+    }
 }
 
 struct Filler<'a> {
@@ -249,12 +264,12 @@ impl Filler<'_> {
         if place == self.from.0 {
             members.remove(&(0..self.from.1).into());
         }
-        let ready = entry.ready();
+        let ready = OnceCell::new();
         for member in members.iter() {
             if self.is_full_at((place, member)) {
                 break;
             }
-            self.add_row(&view(Some(member), entry.state_of(member, &ready)));
+            self.add_row(&view(Some(member), state_of(entry, member, &ready)));
         }
     }
 

@@ -30,6 +30,7 @@ impl Rule {
         match self.rewrite {
             Rewrite::Theirs(.., new) => replace(theirs, new),
             Rewrite::Ours(.., new) => replace(ours, new),
+            Rewrite::Added(.., new) => !self.old.is_match(theirs) && replace(ours, new),
             Rewrite::Sorted(_) => {
                 for text in [theirs, ours] {
                     let mut lines: Vec<_> = text.split_inclusive('\n').collect();
@@ -49,7 +50,9 @@ impl Judge {
         let rules = DIFFERENCES.iter().flat_map(|&(case, rewrites)| {
             rewrites.iter().map(move |&rewrite| {
                 let patterns = match rewrite {
-                    Rewrite::Theirs(steps, old, _) | Rewrite::Ours(steps, old, _) => [steps, old],
+                    Rewrite::Theirs(steps, old, _)
+                    | Rewrite::Ours(steps, old, _)
+                    | Rewrite::Added(steps, old, _) => [steps, old],
                     Rewrite::Sorted(steps) => [steps, ""],
                 };
                 let [steps, old] = patterns.map(|pattern| Regex::new(pattern).unwrap());

@@ -7,6 +7,8 @@ pub enum Rewrite {
     Theirs(&'static str, &'static str, &'static str),
     /// The same, in Torsion's outcome.
     Ours(&'static str, &'static str, &'static str),
+    /// The same, but only if the recorded outcome has no such text itself.
+    Added(&'static str, &'static str, &'static str),
     /// The order of lines does not count.
     Sorted(&'static str),
 }
@@ -39,8 +41,15 @@ pub const DIFFERENCES: &[(&str, &[Rewrite])] = &[
         Theirs("^maui-jobs.*showq -i", r"4(  Total Backlog:  )137.00(.*)8.56", "3${1}136.00${2}8.50"),
     ]),
     ("A refusal's words", &[
-        Theirs("", r"(?m) MSG=.*?(\)| \d+\.head)?$", "$1"),
-        Ours("", r"(?m) MSG=.*?(\)| \d+\.head)?$", "$1"),
+        Theirs("qorder 3 999|(?:qsig|qrun) 999|-W bogus", r" MSG=(?:cannot locate job|detected presence of an unknown attribute)", ""),
+        Theirs(r"\$ qsub -l nodes=", r"feasible nodes \(nodes file is empty.*feature\)", "feasible nodes: WHAT IS MISSING"),
+        Ours(r"\$ qsub -l nodes=", r"feasible nodes: needs \d+ nodes? with .*, found \d", "feasible nodes: WHAT IS MISSING"),
+        Theirs("qsub -l nodes=0", "Invalid Syntax", r#"the node count must be a whole number from 1 up, not "0""#),
+        Theirs("qsub -l nodes=1:ppn=0", "Invalid Syntax", r#"ppn must be a whole number from 1 up, not "0""#),
+        Theirs("qsub -u bob", "ruserok failed.*head", "alice cannot run a job as bob"),
+        Theirs("qrerun 3", r"additional permissions.*\)", "only an operator may do this"),
+        Theirs("qrun 10", "job allocation request.*available", "needs 2 nodes with 8 cores each, found 0 free"),
+        Added("", r"(?m) MSG=.*?(\)| \d+\.head)?$", "$1"),
         Ours("qalter -l (?:bogus|walltime=abc)|-W bogus|np=abc", r" (?:Resource_List\.\w+|bogus|np)\b", ""),
         Theirs(r"\$ (?:qsig|qrun) 999", r"999\.head", "999"),
         Theirs(r"\$ qorder", r" \n", "\n"),
@@ -169,24 +178,19 @@ pub const DIFFERENCES: &[(&str, &[Rewrite])] = &[
         Theirs("^failure-procs", r"NODE/1x\n", "NODE/8x+NODE/4x\n"),
         Theirs("^failure-procs.*showq",
             r"(?s)(\d +alice)    Running     1 SPAN  DATE\n\n     2 Active Jobs      11(.*)68.75(.*QUEUETIME\n\n)\n0 Idle Jobs(.*)Active Jobs: 2   Idle Jobs: 0",
-            "\n     1 Active Job       10${2}62.50$3$1       Idle    12 SPAN  DATE\n\n1 Idle Job${4}Active Jobs: 1   Idle Jobs: 1"),
+            "\n     1 Active Job       10${2}62.50$3$1       Idle    12 SPAN  DATE\n\n1 Idle Job ${4}Active Jobs: 1   Idle Jobs: 1"),
     ]),
     ("The end of a preemptor", &[
         Theirs("^failure-suspend.*qstat", r" S (.*\n.*)00:00:00 R (.*\n.* C )", " R $1       0 Q $2"),
         Theirs("^failure-suspend.*showq",
             r"(?s)(\d +alice)    Running(    16 SPAN  DATE\n)(\d +alice)  Suspended(.*)2 Active Jobs(.*QUEUETIME\n\n)\n0 Idle Jobs(.*)Active Jobs: 2   Idle Jobs: 0",
-            "$3    Running${4}1 Active Job $5$1       Idle$2\n1 Idle Job${6}Active Jobs: 1   Idle Jobs: 1"),
+            "$3    Running${4}1 Active Job $5$1       Idle$2\n1 Idle Job ${6}Active Jobs: 1   Idle Jobs: 1"),
     ]),
     ("A refusal by one of Maui's commands", &[
         Theirs(MAUIS, r"(?s)^(?:\[stderr\]\n)?\n*(?:ERROR:|job cannot run|user alice is not).*", "REFUSED"),
         Ours(MAUIS, r"^\[stderr\]\n\w+: .*\n\[exit 1\]\n", "REFUSED"),
     ]),
     ("setspri of a running job", &[Theirs("setspri (?:-r 500|0) 3", r"(?s)^.*adjusted.*", "REFUSED")]),
-    ("Blank lines and trailing spaces in Maui's answers", &[
-        Theirs(r"^maui.*\$ (?:showbf|set|release|canceljob|schedctl)", r"(?m)^\n", ""),
-        Ours(r"^maui.*\$ (?:showbf|set|release|canceljob|schedctl)", r"(?m)^\n", ""),
-        Theirs("showq", r"Idle Job \n", "Idle Job\n"),
-    ]),
     ("`schedctl -s`", &[Theirs("schedctl", r" at iteration \d+", "")]),
     ("Maui's holds", &[Theirs("^maui-admin.*qstat 3", " Q ", " H ")]),
     ("Jobs over `MAXIJOB`", &[

@@ -1,10 +1,13 @@
-//! Sends one order to the server, once for each name in it.
+//! Sends one order to the server, for each name in it.
 
 use std::{collections::HashMap, io::Write};
 
 use jiff::tz::TimeZone;
 use torsion_client::{Client, Error};
-use torsion_proto::wire::batch::{Field, Manage, Object, Status, change, manage};
+use torsion_proto::{
+    Refusal,
+    wire::batch::{Field, Object, Status, manage},
+};
 
 use super::{
     FAILED, show,
@@ -43,19 +46,14 @@ impl Session {
             console.fail_verbatim(FAILED, message);
             return Ok(());
         }
+        let mut all = Vec::new();
         for typed in server::or_all(&names) {
             let found = server::names(&mut self.client, order.object, typed);
-            for name in self.unless_refused(found, typed, console)?.unwrap_or_default() {
-                let done = self.client.change(change::Kind::Manage(Manage {
-                    verb: verb.into(),
-                    object: order.object.into(),
-                    name: name.clone(),
-                    settings: order.settings.clone(),
-                }));
-                let done = self.unless_refused(done, &name, console)?;
-                done.iter().flat_map(|done| &done.notices).for_each(|text| console.notice(text));
-            }
+            all.extend(self.unless_refused(found, typed, console)?.unwrap_or_default());
         }
+        let done = server::manage(&mut self.client, verb, order.object, &all, &order.settings)?;
+        done.notices.iter().for_each(|text| console.notice(text));
+        done.refusals.iter().for_each(|refusal| self.complain(refusal, &refusal.target, console));
         Ok(())
     }
 
@@ -100,6 +98,11 @@ impl Session {
         Ok(())
     }
 
+    fn complain(&self, refusal: &Refusal, name: &str, console: &mut Console) {
+        let message = format!("qmgr obj={name} svr=default: {refusal}{}", self.place);
+        console.fail_verbatim(FAILED, message);
+    }
+
     fn unless_refused<T>(
         &self,
         answer: Result<T, Error>,
@@ -108,8 +111,7 @@ impl Session {
     ) -> Outcome<Option<T>> {
         match answer {
             Err(Error::Refused(refusal)) => {
-                let message = format!("qmgr obj={name} svr=default: {refusal}{}", self.place);
-                console.fail_verbatim(FAILED, message);
+                self.complain(&refusal, name, console);
                 Ok(None)
             }
             answer => Ok(Some(answer?)),

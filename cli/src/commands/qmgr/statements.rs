@@ -17,6 +17,11 @@ pub fn read(input: &mut impl BufRead, line_count: &mut usize) -> io::Result<Opti
         if input.limit() == 0 {
             return Err(io::Error::other(format!("a line has at most {MESSAGE_BYTES} bytes")));
         }
+        if bytes.contains(&0) {
+            return Err(io::Error::other(
+                "they are saved as UTF-16, or are not text; save them as UTF-8",
+            ));
+        }
         *line_count += 1;
         let text = String::from_utf8_lossy(&bytes);
         let lines = text.trim_start_matches('\u{feff}').trim_end().split('\r');
@@ -41,7 +46,7 @@ impl Splitter {
         let mut current = self.statements.pop().unwrap_or_default();
         for c in line.chars() {
             match (self.open_quote, c) {
-                (None, ';') => {
+                (None, ';') if !is_report(&current) => {
                     self.statements.push(std::mem::take(&mut current));
                     continue;
                 }
@@ -62,6 +67,15 @@ impl Splitter {
         }
         is_continued
     }
+}
+
+/// Torque's `print node` has lines for what only a node can say. They are not quoted, though a
+/// GPU's has semicolons.
+pub fn is_report(statement: &str) -> bool {
+    let mut words = statement.split_whitespace();
+    [words.next(), words.next()] == [Some("set"), Some("node")]
+        && matches!(words.nth(1), Some("status" | "gpu_status" | "mic_status"))
+        && matches!(words.next(), Some("=" | "+="))
 }
 
 #[cfg(test)]

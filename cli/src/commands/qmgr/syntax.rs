@@ -1,10 +1,8 @@
 //! The grammar of one qmgr statement: `VERB OBJECT [NAMES] [ATTRIBUTES]`.
 
-use torsion_proto::{
-    attributes::{Attribute, NodeAttribute},
-    wire::batch::{Object, Setting, setting::Operation},
-};
+use torsion_proto::wire::batch::{Object, Setting, setting::Operation};
 
+use super::statements::is_report;
 use crate::commands::shared::{arguments::is_typographic_dash, attributes::definition};
 
 #[derive(Debug, PartialEq)]
@@ -52,7 +50,7 @@ const OPERATORS: [(&str, Operation); 3] =
 /// An error is the whole message, which may point into the statement.
 pub fn parse(statement: &str) -> Result<Command, String> {
     // Torque's qmgr starts its output with this when it reads a pipe, so saved settings have it.
-    if statement.starts_with("Max open servers:") {
+    if statement.starts_with("Max open servers:") || is_report(statement) {
         return Ok(Command::Nothing);
     }
     let mut reader = Reader { statement, rest: statement };
@@ -84,12 +82,6 @@ pub fn parse(statement: &str) -> Result<Command, String> {
     let names = if reader.is_at_names(verb, object) { reader.names()? } else { Vec::new() };
     if names.is_empty() && verb == Verb::Create {
         return Err(reader.error("name required for operation"));
-    }
-    // Torque's `print node` has these lines, unquoted, though only a node can say what they do.
-    if (verb, object) == (Verb::Set, Object::Node) && { reader }.attribute()
-        == NodeAttribute::Status.name()
-    {
-        return Ok(Command::Nothing);
     }
     let mut settings = Vec::new();
     while !reader.is_done() {

@@ -2,8 +2,8 @@
 
 use torsion_client::{Client, Error};
 use torsion_proto::{
-    Code, JobName, node_names,
-    wire::batch::{Object, Status},
+    Code, JobName, limits, node_names,
+    wire::batch::{Done, Manage, Object, Setting, Status, change, manage::Verb},
 };
 
 /// The names given, or else the empty one, which asks the server for every object.
@@ -15,7 +15,12 @@ pub fn or_all(names: &[String]) -> impl Iterator<Item = &str> {
 /// Some clients leave qsub's line break on it.
 pub fn job_id<'a>(client: &mut Client, typed: &'a str) -> Result<Option<&'a str>, Error> {
     let (id, server) = typed.trim().split_once('@').unwrap_or((typed.trim(), ""));
-    match JobName::parse(id) {
+    // In Torque the server's name may have a port. Several ids in one word name no job.
+    let id = id
+        .rsplit_once(':')
+        .filter(|(_, port)| port.parse::<u16>().is_ok())
+        .map_or(id, |(id, _)| id);
+    match JobName::parse(id).filter(|_| !id.contains(char::is_whitespace)) {
         Some(_) => client.confirm(server).map(|()| Some(id)),
         None => Ok(None),
     }
@@ -35,6 +40,32 @@ pub fn names(client: &mut Client, object: Object, typed: &str) -> Result<Vec<Str
         }
         name => expand(object, name),
     }
+}
+
+/// Does the same to each, and to many nodes in one commit. A refusal's target says whose it is.
+pub fn manage(
+    client: &mut Client,
+    verb: Verb,
+    object: Object,
+    names: &[String],
+    settings: &[Setting],
+) -> Result<Done, Error> {
+    let mut all = Done::default();
+    for names in names.chunks(if object == Object::Node { limits::NODES_AT_ONCE } else { 1 }) {
+        let (verb, object, settings) = (verb.into(), object.into(), settings.into());
+        let request = Manage { verb, object, name: names.join(" "), settings };
+        match client.change(change::Kind::Manage(request)) {
+            Ok(done) => {
+                all.refusals.extend(done.refusals);
+                all.notices.extend(done.notices);
+            }
+            Err(Error::Refused(refusal)) => {
+                all.refusals.extend(names.iter().map(|name| refusal.clone().on(name)))
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(all)
 }
 
 /// As `names`, with their attributes.
