@@ -51,7 +51,13 @@ fn measure(case: &Case, name: &str, policy: Policy) -> Result<(), Box<dyn Error>
         let (name, capacity) = (format!("n{id}").into(), Amount::of_cores(cores));
         scheduler.set_node(
             NodeId(id),
-            Node { name, properties: vec![], capacity, available: true, can_checkpoint: false },
+            Node {
+                name,
+                properties: vec![],
+                capacity,
+                available: true,
+                checkpoints: Default::default(),
+            },
         );
     }
     let shape = |n: u32| {

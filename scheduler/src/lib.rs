@@ -40,7 +40,7 @@ mod time;
 
 pub use job::{Candidate, Claim, Credentials, Restart, RestartSite, SystemPriority, Wishes};
 pub use ledger::{AccountHistory, History, RunTimes, Totals};
-pub use node::{Amount, Load, Node, NodeId};
+pub use node::{Amount, Checkpoints, Load, Node, NodeId};
 pub use pass::{Decision, Start};
 pub use placement::{Offer, Placement, Share, Shortfall, place};
 pub use policy::{

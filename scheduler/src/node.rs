@@ -16,7 +16,17 @@ pub struct Node {
     pub capacity: Amount,
     /// Up, and not offline.
     pub available: bool,
-    pub can_checkpoint: bool,
+    pub checkpoints: Checkpoints,
+}
+
+/// Which jobs a node can checkpoint.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Checkpoints {
+    #[default]
+    None,
+    /// Only those that have no other node.
+    Alone,
+    All,
 }
 
 impl Node {

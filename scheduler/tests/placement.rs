@@ -20,7 +20,7 @@ fn random_nodes(random: &mut Rng) -> Vec<Node> {
             memory: random.u64(..40),
         },
         available: true,
-        can_checkpoint: false,
+        checkpoints: Default::default(),
     };
     (0..6).map(node).collect()
 }
@@ -177,7 +177,7 @@ fn a_shortfall_says_what_is_missing() {
         properties: Vec::new(),
         capacity,
         available: true,
-        can_checkpoint: false,
+        checkpoints: Default::default(),
     });
     for (request, shortfall) in [
         ("nodes=3", "3 nodes with 1 core each, found 2"),

@@ -1,6 +1,6 @@
 //! Writing one node's part of an image.
 
-use std::{fs, path::Path};
+use std::{fs, path::Path, thread, time::Duration};
 
 use anyhow::{Result, bail};
 use nix::mount::{MntFlags, umount2};
@@ -12,8 +12,12 @@ use torsion_proto::{
 
 use super::{Enclosure, Subject, criu, enclosure, holdings, lock, scratch, sockets, wait_until};
 
+/// For how long a job works on after its first failed dump.
+const RESPITE: Duration = Duration::from_millis(500);
+
 impl Subject<'_> {
-    pub fn freeze(&self, enclosure: &Enclosure) -> Result<()> {
+    pub fn freeze(&self, enclosure: &Enclosure, failed_tries: u32) -> Result<()> {
+        thread::sleep(RESPITE * failed_tries.saturating_pow(2));
         // Until then it holds the shepherd's descriptors.
         wait_until("a task does not get started", || !enclosure.is_starting_a_child())?;
         let mut tried = Ok(false);

@@ -19,7 +19,7 @@ use anyhow::{Context, Result};
 use nix::{
     fcntl::{AT_FDCWD, AtFlags},
     libc,
-    sys::stat::major,
+    sys::stat::makedev,
     unistd::{AccessFlags, Pid, faccessat},
 };
 use rustix::fs::{StatxFlags, statx};
@@ -31,7 +31,11 @@ const DELETED: &[u8] = b" (deleted)";
 /// Memory that only looks like a deleted file. CRIU saves it by itself.
 const MEMORY: [&str; 5] = ["/memfd:", "/SYSV", "/dev/zero", "/anon_hugepage", "/[aio]"];
 /// Of /dev/null and its like.
-const PLAIN_DEVICES: u64 = 1;
+const PLAIN_DEVICES: [u64; 5] =
+    [makedev(1, 3), makedev(1, 5), makedev(1, 7), makedev(1, 8), makedev(1, 9)];
+/// The files in /proc that show everyone the same.
+const PUBLIC: [&str; 7] =
+    ["cpuinfo", "diskstats", "loadavg", "meminfo", "stat", "uptime", "vmstat"];
 
 /// Lists them, and copies into `part` those that may not be there at a restore: deleted ones, and
 /// our own binary, which an upgrade replaces.
@@ -127,9 +131,17 @@ fn can_be_handed_over(path: &Path, found: &Metadata) -> bool {
     // What is about one of the job's processes cannot be opened before they are there again.
     let is_about_process =
         name.strip_prefix(b"/proc/").and_then(<[u8]>::first).is_some_and(u8::is_ascii_digit);
-    let is_plain_device = kind.is_char_device() && major(found.rdev()) == PLAIN_DEVICES;
+    let is_plain_device = kind.is_char_device() && PLAIN_DEVICES.contains(&found.rdev());
     let is_of_a_kind = kind.is_file() || kind.is_dir() || kind.is_fifo() || is_plain_device;
     path.is_absolute() && is_of_a_kind && !is_memory && !is_about_process
+}
+
+/// The kernel's own files may show or allow more once root has opened them, as CRIU is about to.
+fn is_the_same_to_root(path: &Path, found: &Metadata, is_written: bool) -> bool {
+    match path.strip_prefix("/proc") {
+        Ok(name) => found.is_dir() || PUBLIC.iter().any(|public| name == Path::new(public)),
+        Err(_) => !(is_written && path.starts_with("/sys")),
+    }
 }
 
 /// NFS keeps a deleted file under another name for as long as it is open.
@@ -168,11 +180,18 @@ fn position_of(link: &Path) -> Option<u64> {
 fn reach(file: &HeldFile, path: &Path, subject: &Subject) -> Result<File> {
     let attempt = || -> io::Result<File> {
         let reached = File::options().read(true).custom_flags(libc::O_PATH).open(path)?;
+        // A link may lead anywhere by now.
+        let (real, found) = (fs::read_link(link_to(&reached))?, reached.metadata()?);
+        if !can_be_handed_over(&real, &found)
+            || !is_the_same_to_root(&real, &found, file.is_written)
+        {
+            return Err(io::Error::other(format!("{} is not a plain file", real.display())));
+        }
         let mut needed = AccessFlags::F_OK;
         needed.set(AccessFlags::R_OK, file.is_read);
         needed.set(AccessFlags::W_OK, file.is_written);
         // Owners could give themselves any rights to their own files.
-        if reached.metadata()?.uid() != subject.launch.team().uid {
+        if found.uid() != subject.launch.team().uid {
             faccessat(AT_FDCWD, &link_to(&reached), needed, AtFlags::AT_EACCESS)?;
         }
         Ok(reached)

@@ -41,7 +41,7 @@ use torsion_proto::{
     host::MomHome,
     wire::{
         checkpoint::{Image, Method, Owner, Setup},
-        shepherd::Launch,
+        shepherd::{Launch, launch::Stream},
     },
 };
 
@@ -60,6 +60,8 @@ pub fn is_restored(launch: &Launch) -> bool {
     launch.checkpoints.iter().flat_map(|setup| &setup.plan).any(|plan| plan.origin.is_some())
 }
 
+type FetchDelivered<'a> = &'a dyn Fn(&Subject, &Stream) -> io::Result<Option<File>>;
+
 /// One node's part of a run, as an errand finds it.
 pub struct Subject<'a> {
     pub alone: SingleThreaded,
@@ -73,6 +75,8 @@ pub struct Subject<'a> {
     /// Forks into the job's cgroups.
     pub fork: Fork<'a>,
     pub outputs: Vec<Option<&'a File>>,
+    /// Gets back from another host what earlier runs of the job delivered there.
+    pub fetch_delivered: FetchDelivered<'a>,
 }
 
 impl Subject<'_> {

@@ -44,7 +44,12 @@ pub fn save_outputs(subject: &Subject, part: &Path) -> Result<Vec<Output>> {
         let Some(file) = file else { return Ok(Output::default()) };
         let (found, is_carried) = (file.metadata()?, !stream.host.is_empty());
         if is_carried {
-            io::copy(&mut File::open(link_to(file))?, &mut File::create(copy(part, place))?)?;
+            let mut saved = File::create(copy(part, place))?;
+            // A run that goes on from this image overwrites that too.
+            if let Some(mut earlier) = (subject.fetch_delivered)(subject, stream)? {
+                io::copy(&mut earlier, &mut saved)?;
+            }
+            io::copy(&mut File::open(link_to(file))?, &mut saved)?;
         }
         // What the image takes as written must be on disk before the image is.
         let size = found.is_file().then(|| file.sync_data().map(|()| found.len())).transpose()?;

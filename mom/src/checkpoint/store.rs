@@ -4,11 +4,16 @@
 //! | `RUN.SEQUENCE.NODE.draft`     | one that is being written, or has been unsealed        |
 //! | `RUN.SEQUENCE.NODE.work`      | CRIU's log while it restores                           |
 //! | `RUN.SEQUENCE.NODE.elsewhere` | where a part is that was sealed for `-c dir=`          |
+//! | `RUN.SEQUENCE.NODE.staged`    | the staged files, should the job never run again       |
 
 use std::{
+    ffi::OsStr,
     fs::{self, File},
     io::{self, ErrorKind},
-    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{MetadataExt, OpenOptionsExt},
+    },
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
 };
@@ -20,7 +25,7 @@ use prost::Message;
 use torsion_proto::{
     host::{self, files},
     wire::{
-        checkpoint::{Discard, Elsewhere, Image, Owner, Part, Setup},
+        checkpoint::{Discard, Elsewhere, Image, Owner, Part, Setup, Staged},
         shepherd::Team,
     },
 };
@@ -29,6 +34,7 @@ use super::{
     owner::{act_as, first_not_roots},
     programs, seal,
 };
+use crate::shepherd::scratch::remove_tree;
 
 const MANIFEST: &str = "manifest";
 const SEALED: &str = ".ckpt";
@@ -66,6 +72,10 @@ impl Shelf {
         let draft = self.new_draft()?;
         let kept = write(&draft).and_then(|part| {
             fs::write(draft.join(MANIFEST), part.encode_to_vec())?;
+            if !part.staged.is_empty() {
+                let staged = Staged { paths: part.staged, owner: Some(self.owner.clone()) };
+                files::replace(&self.path(".staged"), staged.encode_to_vec(), 0o600)?;
+            }
             if self.directory.is_empty() {
                 self.keep_here(&draft)
             } else {
@@ -205,7 +215,8 @@ pub fn jobs(store: &Path) -> Vec<String> {
     names_in(store).filter(is_job).collect()
 }
 
-pub fn discard(store: &Path, Discard { job_id, keep, through }: &Discard) -> Result<()> {
+pub fn discard(store: &Path, order: &Discard) -> Result<()> {
+    let Discard { job_id, keep, through, unstages } = order;
     let directory = store.join(job_id);
     if !job_id.starts_with(|c: char| c.is_ascii_digit())
         || job_id.contains('/')
@@ -224,6 +235,13 @@ pub fn discard(store: &Path, Discard { job_id, keep, through }: &Discard) -> Res
     for path in
         names_in(&directory).filter(|name| is_unwanted(name)).map(|name| directory.join(name))
     {
+        if let Some(Staged { paths, owner: Some(owner) }) =
+            read_note(&path, "staged").filter(|_| *unstages)
+        {
+            for path in paths {
+                let _ = act_as(&owner, || Ok(remove_tree(OsStr::from_bytes(&path).as_ref())?));
+            }
+        }
         if let Some(Elsewhere { path, owner: Some(owner) }) = read_elsewhere(&path) {
             // It is in the owner's hands, and may have been moved or protected.
             let _ = act_as(&owner, || {
@@ -265,8 +283,12 @@ fn names_in(directory: &Path) -> impl Iterator<Item = String> {
 }
 
 fn read_elsewhere(path: &Path) -> Option<Elsewhere> {
-    path.extension().filter(|&extension| extension == "elsewhere")?;
-    Elsewhere::decode(&*fs::read(path).ok()?).ok()
+    read_note(path, "elsewhere")
+}
+
+fn read_note<M: Message + Default>(path: &Path, kind: &str) -> Option<M> {
+    path.extension().filter(|&extension| extension == kind)?;
+    M::decode(&*fs::read(path).ok()?).ok()
 }
 
 fn sync(path: &Path) -> io::Result<()> {

@@ -56,6 +56,12 @@ impl Halt {
         if reasons == self.reasons {
             return;
         }
+        // A dump of stopped processes fails, or makes an image that no one will continue. Those that
+        // are frozen stay so, and they are stopped again afterwards.
+        let begins_steps = reasons.is_checkpointing && !self.reasons.is_checkpointing;
+        if begins_steps && std::mem::take(&mut self.has_sent_stop) {
+            workplace.processes().signal(Signal::SIGCONT);
+        }
         *self = Self { reasons, has_sent_stop: self.has_sent_stop, ..Self::default() };
         if reasons.is_checkpointing {
             return self.is_reached = true;

@@ -19,7 +19,7 @@ mod output;
 mod processes;
 mod record;
 pub mod remains;
-mod scratch;
+pub mod scratch;
 mod spawn;
 mod workplace;
 

@@ -92,7 +92,7 @@ impl Host {
         let is_listed = terms.hosts.as_ref().is_none_or(|hosts| hosts.matches(&self.node.name));
         room.none_if(!is_listed, "CLASSCFG HOSTLIST");
         room.none_if(!self.node.has_labels(&terms.features), "CLASSCFG DEFAULT.FEATURES");
-        if terms.wishes.needs_checkpoints && !self.node.can_checkpoint {
+        if ask.job.misses_checkpoints_on(&self.node) {
             room.at_most(0, Cut::NoCheckpoints);
         }
         if terms.wishes.restart.as_ref().is_some_and(|restart| !restart.site.includes(self.id)) {

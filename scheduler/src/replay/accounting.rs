@@ -40,7 +40,7 @@ pub(super) fn parse(text: &str) -> Workload {
         properties: Vec::new(),
         capacity: Amount::of_cores(cores),
         available: true,
-        can_checkpoint: false,
+        checkpoints: Default::default(),
     });
     Workload { jobs, nodes: nodes.collect(), left_out, pooled: false, epoch: 0, zone: None }
 }

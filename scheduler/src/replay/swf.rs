@@ -66,7 +66,7 @@ pub(super) fn parse(text: &str) -> Result<Workload, TraceError> {
             properties: Vec::new(),
             capacity,
             available: true,
-            can_checkpoint: false,
+            checkpoints: Default::default(),
         }],
         left_out,
         pooled: true,

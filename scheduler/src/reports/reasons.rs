@@ -46,7 +46,7 @@ impl Scheduler {
         }
         let wishes = &job.terms.wishes;
         if wishes.needs_checkpoints
-            && !self.cluster.available_hosts().any(|h| h.node.can_checkpoint)
+            && self.cluster.available_hosts().all(|h| job.misses_checkpoints_on(&h.node))
         {
             return Some(Reason::NoCheckpoints);
         }

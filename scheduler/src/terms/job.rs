@@ -11,7 +11,7 @@ use torsion_proto::{
 };
 
 use super::Terms;
-use crate::{Amount, Share, ledger::Usage, time::Window};
+use crate::{Amount, Checkpoints, Node, Share, ledger::Usage, time::Window};
 
 /// Equal for jobs that differ only in how long they have waited.
 #[derive(Debug, Clone)]
@@ -38,6 +38,22 @@ impl Job {
             Shape::Parts(parts) => parts.iter().map(|part| part.nodes).sum(),
             Shape::Chunks(_) | Shape::Procs { .. } => 1,
         }
+    }
+
+    /// Whether it needs checkpoints that this node cannot take.
+    pub fn misses_checkpoints_on(&self, node: &Node) -> bool {
+        let is_alone = || match &self.request.shape {
+            Shape::Parts(parts) | Shape::Chunks(parts) => {
+                matches!(&parts[..], [only] if only.nodes == 1)
+            }
+            Shape::Procs { range, .. } => range.most == 1,
+        };
+        self.terms.wishes.needs_checkpoints
+            && match node.checkpoints {
+                Checkpoints::None => true,
+                Checkpoints::Alone => !is_alone(),
+                Checkpoints::All => false,
+            }
     }
 
     /// The same job, with a range of cores cut off at `most`.

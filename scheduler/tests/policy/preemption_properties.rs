@@ -284,7 +284,13 @@ impl World {
 
     fn fits(&self, request: &Request, victims: &[(JobNumber, Method)]) -> bool {
         let (name, properties) = ("n".into(), Vec::new());
-        let node = Node { name, properties, capacity: NODE, available: true, can_checkpoint: true };
+        let node = Node {
+            name,
+            properties,
+            capacity: NODE,
+            available: true,
+            checkpoints: torsion_scheduler::Checkpoints::All,
+        };
         let free = |id| self.held(id, victims).into_iter().fold(NODE, Amount::minus);
         let offers = (1..=NODES).map(|id| Offer { id: NodeId(id), node: &node, free: free(id) });
         place(request, &offers.collect_vec()).is_ok()

@@ -141,7 +141,7 @@ impl World {
                 properties: vec![],
                 capacity,
                 available: true,
-                can_checkpoint: false,
+                checkpoints: Default::default(),
             }
         };
         let nodes = (0..4).map(node).collect_vec();

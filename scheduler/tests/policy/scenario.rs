@@ -69,7 +69,11 @@ impl Scenario {
             properties: vec![],
             capacity,
             available,
-            can_checkpoint: id == 2,
+            checkpoints: if id == 2 {
+                torsion_scheduler::Checkpoints::All
+            } else {
+                Default::default()
+            },
         };
         self.scheduler.set_node(NodeId(id), node);
     }

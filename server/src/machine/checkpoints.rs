@@ -14,9 +14,14 @@ use torsion_proto::{
 use super::{Caller, Machine, timers::Alarm};
 use crate::{
     accounting,
-    model::{Job, Run},
+    model::{Job, Phase, Run},
     state::{SessionId, Write},
 };
+
+/// Much that stands in a dump's way soon passes, such as a connection that is about to be accepted.
+const TRIES: u32 = 3;
+/// A dump that took this many seconds to fail is too costly to try again.
+const SLOW_FAILURE: i64 = 60;
 
 impl Machine {
     /// Has a checkpoint taken as soon as the run is free for one. With `vacate`, which says why,
@@ -55,7 +60,7 @@ impl Machine {
     /// Of the runs of a job that has just been held, those that cannot be checkpointed go on.
     pub(super) fn checkpoint_held(&mut self, caller: &Caller, runs: Vec<Run>) {
         for run in runs {
-            let why = format!("Job checkpointed and held at request of {}", caller.requestor());
+            let why = format!("Job checkpointed at request of {}", caller.requestor());
             let _ = self.checkpoint(run, Some(why));
         }
     }
@@ -129,11 +134,7 @@ impl Machine {
             return None;
         }
         let Some(step) = conduct.step else {
-            let image = Image { attempt: run.id.attempt, sequence: conduct.dumps + 1 };
-            self.alter_conduct(run.clone(), |conduct| {
-                conduct.dumps = image.sequence;
-                conduct.step = Some(Step { kind: Kind::Freeze.into(), image: Some(image) });
-            });
+            self.begin_dump(run.clone(), 0);
             return Some(());
         };
         let (run, failure) = (run.clone(), self.step_failure(run));
@@ -142,6 +143,15 @@ impl Machine {
             false => self.go_on_dumping(run, step, failure),
         }
         Some(())
+    }
+
+    fn begin_dump(&mut self, run: Run, failed_tries: u32) {
+        let (attempt, now) = (run.id.attempt, self.now);
+        self.alter_conduct(run, |conduct| {
+            (conduct.dumps, conduct.last_dump) = (conduct.dumps + 1, now);
+            let image = Some(Image { attempt, sequence: conduct.dumps });
+            conduct.step = Some(Step { kind: Kind::Freeze.into(), image, failed_tries });
+        });
     }
 
     fn step_failure(&self, run: &Run) -> Option<String> {
@@ -174,9 +184,13 @@ impl Machine {
             (Kind::Unlock, _) => self.set_step(run, Kind::Thaw),
             (Kind::Thaw | Kind::Restore, _) => {
                 self.discard_unwanted_images(&run);
-                self.leave_steps(run);
+                let is_wished = run.conduct().is_some_and(|conduct| conduct.wish.is_some());
+                match is_wished && done.failed_tries > 0 {
+                    true => self.begin_dump(run, done.failed_tries),
+                    false => self.leave_steps(run),
+                }
             }
-            (_, Some(why)) => self.back_out(run, why),
+            (_, Some(why)) => self.back_out(run, done, why),
             (Kind::Freeze, None) => self.set_step(run, Kind::Lock),
             (Kind::Lock, None) => self.set_step(run, Kind::Dump),
             (Kind::Dump, None) => self.keep_image(run, done.image),
@@ -193,16 +207,22 @@ impl Machine {
         self.plan_periodic_checkpoint(id);
     }
 
-    fn back_out(&mut self, run: Run, why: String) {
+    fn back_out(&mut self, run: Run, failed: Step, why: String) {
         tracing::warn!("job {} was not checkpointed {why:?}", run.id.job);
-        self.refuse_checkpoints(run, format!("Checkpoint failed {why}"));
+        let (failed_tries, began) =
+            (failed.failed_tries + 1, run.conduct().map_or(0, |conduct| conduct.last_dump));
+        if failed_tries >= TRIES || self.now - began >= SLOW_FAILURE {
+            return self.refuse_checkpoints(run, format!("Checkpoint failed {why}"));
+        }
+        let step = Step { kind: Kind::Unlock.into(), failed_tries, ..failed };
+        self.alter_conduct(run, |conduct| conduct.step = Some(step));
     }
 
     /// Until one is taken after all, the run is preempted in some other way.
     pub(super) fn refuse_checkpoints(&mut self, run: Run, failure: String) {
         let fallback = self.fallback_for(run.id.job).map(Into::into);
         self.alter_conduct(run, |conduct| {
-            conduct.step.iter_mut().for_each(|step| step.set_kind(Kind::Unlock));
+            conduct.step = conduct.step.map(last_unlock);
             (conduct.wish, conduct.failure, conduct.fallback) = (None, failure, fallback);
         });
     }
@@ -230,7 +250,7 @@ impl Machine {
                 self.stop(run, Stopping { reason, requeues: true, ..Stopping::default() })
             }
             None => self.alter_conduct(run, |conduct| {
-                conduct.step.iter_mut().for_each(|step| step.set_kind(Kind::Unlock));
+                conduct.step = conduct.step.map(last_unlock);
                 (conduct.wish, conduct.failure) = (None, String::new());
             }),
         }
@@ -244,18 +264,31 @@ impl Machine {
         }
     }
 
-    /// The run without what its job has done so far.
-    pub(super) fn start_afresh(&mut self, mut run: Run) -> Run {
-        if let Some(past) = &mut run.past {
-            (past.images, past.progress_millis) = Default::default();
+    /// As `forget_progress`, for members that will not run again.
+    pub(super) fn forget_for_good(&mut self, number: JobNumber, members: &Indices) {
+        for run in self.state.continuations_in(number, members).into_iter().cloned().collect_vec() {
+            self.send_discard(&run, self.last_discard(&run));
+            self.write(Write::Run(without_progress(run)));
         }
+    }
+
+    fn last_discard(&self, run: &Run) -> Discard {
+        Discard { job_id: self.state.full_id(run.id.job), unstages: true, ..Discard::default() }
+    }
+
+    /// The run without what its job has done so far.
+    pub(super) fn start_afresh(&mut self, run: Run) -> Run {
+        let run = without_progress(run);
         self.discard_unwanted_images(&run);
         run
     }
 
     /// All but those that the run lists. A node that cannot be told now asks when it is back.
     pub(super) fn discard_unwanted_images(&mut self, run: &Run) {
-        let Some(discard) = self.discard_order(run) else { return };
+        self.discard_order(run).into_iter().for_each(|discard| self.send_discard(run, discard));
+    }
+
+    fn send_discard(&mut self, run: &Run, discard: Discard) {
         for session in run.shares.iter().filter_map(|s| self.session_of(&s.node)).collect_vec() {
             self.send(session, order::Kind::Discard(discard.clone()));
         }
@@ -269,6 +302,12 @@ impl Machine {
             let discard = match self.state.run_of(id) {
                 Some((entry, run)) if run.is_active() || entry.pending.contains(run.member()) => {
                     self.discard_order(run)
+                }
+                Some((_, run))
+                    if matches!(run.phase, Phase::Requeued(_))
+                        && self.session_of(run.first_node()) == Some(session) =>
+                {
+                    Some(self.last_discard(run))
                 }
                 _ => Some(Discard { job_id, ..Discard::default() }),
             };
@@ -292,6 +331,19 @@ impl Machine {
                     .map_or(if run.is_active() { 0 } else { u32::MAX }, |c| c.dumps),
             }),
             keep: kept.chain(under_way.map(|step| step.image)).flatten().collect(),
+            unstages: false,
         })
     }
+}
+
+fn without_progress(mut run: Run) -> Run {
+    if let Some(past) = &mut run.past {
+        (past.images, past.progress_millis) = Default::default();
+    }
+    run
+}
+
+/// No other try follows it.
+fn last_unlock(step: Step) -> Step {
+    Step { kind: Kind::Unlock.into(), failed_tries: 0, ..step }
 }

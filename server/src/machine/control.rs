@@ -309,7 +309,7 @@ impl Machine {
         };
         let (name, is_last) = (entry.job.name_of(&members), entry.pending == members);
         let (kind, fields) = accounting::cancellation_fields(&cancellation);
-        self.forget_progress(number, &members);
+        self.forget_for_good(number, &members);
         self.account(kind, name, fields);
         self.write(Write::Cancellation(cancellation));
         self.drop_dependencies(number, &members, is_last);

@@ -74,7 +74,7 @@ impl Machine {
         };
         let (job, last) = (entry.job_of(member), entry.runs.get(&member));
         let restore = last.and_then(|last| last.origin()).map(|image| {
-            let step = Step { kind: step::Kind::Lock.into(), image: Some(image) };
+            let step = Step { kind: step::Kind::Lock.into(), image: Some(image), failed_tries: 0 };
             Box::new(Conduct { serial: 1, step: Some(step), ..Conduct::default() })
         });
         Some(Run {

@@ -144,7 +144,11 @@ impl NodeEntry {
         torsion_scheduler::Node {
             name: node.name.clone(),
             properties: node.settings.list(NodeAttribute::Properties).to_vec(),
-            can_checkpoint: self.link.iter().any(|link| link.checkpoint_method().is_some()),
+            checkpoints: match self.link.as_ref().and_then(|link| link.checkpoint_method()) {
+                None => torsion_scheduler::Checkpoints::None,
+                Some(checkpoint::Method::Script) => torsion_scheduler::Checkpoints::Alone,
+                Some(checkpoint::Method::Criu) => torsion_scheduler::Checkpoints::All,
+            },
             capacity: Amount { cores: node.slots(), gpus: node.gpus(), memory },
             available: self.is_up()
                 && !node.is_offline()

@@ -48,7 +48,7 @@ impl Images {
         *self.parts.get(&self.path(node, team, image))?
     }
 
-    pub fn discard(&mut self, node: usize, Discard { job_id, keep, through }: &Discard) {
+    pub fn discard(&mut self, node: usize, Discard { job_id, keep, through, .. }: &Discard) {
         let directory = self.directory_of(node);
         self.parts.retain(|path, _| {
             (path.directory, &path.job_id) != (directory, job_id)

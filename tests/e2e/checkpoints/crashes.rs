@@ -66,6 +66,37 @@ fn a_sisters_mom_may_be_killed_at_each_step() {
 }
 
 #[test]
+fn a_daemon_may_be_killed_when_only_one_node_has_thawed() {
+    let Some(cluster) = cluster(2, 2) else { return };
+    cluster.write("connected.c", include_str!("../c/connected.c"));
+    cluster.sh("cc -o connected connected.c").ok();
+    // Only the first node has a lock to remove.
+    let script = "pbsdsh -n 1 ./count a1 & ./connected ./count a0; wait";
+    let job = start(&cluster, "-c enabled -l nodes=n1+n2", script, BOTH);
+    for daemon in ["server", "n1", "n2"] {
+        close_gate(&cluster, "dump");
+        cluster.sh(&format!("qchkpt {job}")).ok();
+        wait_at_gate(&cluster, "dump");
+        close_gate(&cluster, "nft");
+        open_gate(&cluster, "dump");
+        wait_at_gate(&cluster, "nft");
+        // By the end of a whole job there, n2 has answered the earlier order.
+        cluster.finish(&cluster.qsub("-l nodes=n2", "true"));
+        let stopped = cluster.pid_of("n2");
+        kill(stopped, Signal::SIGSTOP).unwrap();
+        open_gate(&cluster, "nft");
+        wait_for_progress(&cluster, &job, &["a0"]);
+        cluster.kill(daemon);
+        restart(&cluster, daemon);
+        let _ = (daemon != "n2").then(|| kill(stopped, Signal::SIGCONT));
+        wait_until("the server", || cluster.sh("qstat").status == 0);
+        wait_until_able(&cluster, 2);
+        wait_for_progress(&cluster, &job, BOTH);
+    }
+    finish_whole(&cluster, &job, BOTH);
+}
+
+#[test]
 fn a_shepherd_that_is_killed_during_a_dump_leaves_no_lock_and_the_last_image_counts() {
     let Some(cluster) = cluster(2, 1) else { return };
     let job = start_connected(&cluster, "-W on_node_failure=requeue");

@@ -23,6 +23,24 @@ fn a_job_that_criu_cannot_dump_on_one_node_goes_on_and_says_why() {
 }
 
 #[test]
+fn a_dump_that_fails_for_a_passing_reason_is_tried_again() {
+    let Some(cluster) = cluster(1, 1) else { return };
+    let script = "exec 3</proc/self/stat; touch began
+        until [ -e passed ]; do sleep 0.03; done; exec 3<&-; ./count a";
+    let job = cluster.qsub("-d . -c enabled", script);
+    wait_until("the job to begin", || cluster.work().join("began").exists());
+    close_gate(&cluster, "dump");
+    cluster.sh(&format!("qhold {job}")).ok();
+    wait_at_gate(&cluster, "dump");
+    cluster.release("passed");
+    open_gate(&cluster, "dump");
+    wait_until_held(&cluster, &job);
+    assert_ne!(cluster.attribute(&job, "checkpoint_name").unwrap(), "1.1");
+    release(&cluster, &job, A);
+    finish_whole(&cluster, &job, A);
+}
+
+#[test]
 fn a_full_disk_costs_neither_the_job_nor_its_last_image() {
     struct Mounted<'a>(&'a Cluster, String);
     impl Drop for Mounted<'_> {
@@ -51,9 +69,12 @@ fn a_job_whose_file_is_missing_or_no_longer_its_own_is_held_with_its_image() {
     let status = || cluster.attribute(&job, "checkpoint_restart_status");
     assert_eq!(status().unwrap(), "Successfully checkpointed");
     cluster.admin("install -m 600 /dev/null roots").ok();
-    for (mishap, complaint) in
-        [("mv log moved", "No such file or directory"), ("ln -s roots log", "Permission denied")]
-    {
+    for (mishap, complaint) in [
+        ("mv log moved", "No such file or directory"),
+        ("ln -s roots log", "Permission denied"),
+        ("ln -sf /dev/ptmx log", "is not a plain file"),
+        ("ln -sf /proc/version log", "is not a plain file"),
+    ] {
         cluster.sh(mishap).ok();
         let why = release_in_vain(&cluster, &job);
         assert!(why.contains(&status().unwrap()) && status().unwrap().contains("not restored"));

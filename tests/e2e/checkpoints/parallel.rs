@@ -67,6 +67,31 @@ fn a_victim_that_cannot_be_dumped_is_suspended_instead_and_loses_nothing() {
 }
 
 #[test]
+fn a_site_may_have_a_victim_that_cannot_be_dumped_left_alone_or_requeued() {
+    let Some(cluster) = cluster(1, 1) else { return };
+    allow_preemption(&cluster);
+    for (choice, options, is_preempted, runs) in
+        [("continue", "", false, "1"), ("requeue", "", true, "2"), ("requeue", "-r n", true, "1")]
+    {
+        cluster.qmgr(&format!("set server on_checkpoint_failure={choice}"));
+        cluster.admin("rm -f stop").ok();
+        let script = "exec 3</proc/self/stat; ./count a";
+        let victim = start(&cluster, &format!("-c enabled {options}"), script, &["a"]);
+        let preemptor = cluster.qsub("-q urgent", "true");
+        if is_preempted {
+            cluster.finish(&preemptor);
+        } else {
+            wait_for("the failure", || failure(&cluster, &victim));
+            wait_for_progress(&cluster, &victim, &["a"]);
+            assert_eq!([&victim, &preemptor].map(|job| cluster.state(job)), ["R", "Q"]);
+        }
+        cluster.release("stop");
+        assert_eq!([&victim, &preemptor].map(|job| cluster.finish(job)), [Some(0); 2]);
+        assert_eq!(cluster.attribute(&victim, "start_count").unwrap(), runs, "{choice} {options}");
+    }
+}
+
+#[test]
 fn captured_output_and_a_farm_in_full_swing_lose_nothing_and_repeat_nothing() {
     let Some(cluster) = cluster(2, 2) else { return };
     let script = r#"pbsdsh -o -n 3 ./count a | cat &

@@ -5,6 +5,8 @@ use torsion_tests::User;
 use super::*;
 
 const A: &[&str] = &["a"];
+/// Takes a little more than a second of CPU time.
+const BURN: &str = r#"sh -c 'until [ $(cut -d" " -f14 /proc/$$/stat) -ge 110 ]; do i=0; while [ $((i += 1)) -lt 20000 ]; do :; done; done'"#;
 
 #[test]
 fn a_job_goes_on_through_holds_and_checkpoints_and_keeps_the_latest_images() {
@@ -97,8 +99,7 @@ fn what_a_job_wrote_after_its_last_image_is_written_only_once() {
 #[test]
 fn walltime_and_cpu_time_add_up_over_the_runs() {
     let Some(cluster) = cluster(1, 1) else { return };
-    let burn = "until [ $(cut -d' ' -f14 /proc/$$/stat) -ge 110 ]; do i=0; while [ $((i += 1)) -lt 20000 ]; do :; done; done";
-    let job = start(&cluster, "-c enabled -l walltime=600", &format!("{burn}; ./count a"), A);
+    let job = start(&cluster, "-c enabled -l walltime=600", &format!("{BURN}; ./count a"), A);
     hold(&cluster, &job);
     let seconds = |name: &str| {
         let time = cluster.attribute(&job, &format!("resources_used.{name}")).unwrap();
@@ -201,6 +202,77 @@ fn staged_files_and_output_for_another_host_are_kept_from_run_to_run() {
 }
 
 #[test]
+fn output_for_another_host_from_before_a_rerun_is_kept_and_staged_files_go_with_a_held_job() {
+    let Some(cluster) = cluster_with(1, 1, "$rcpcmd TOOLS/rcp") else { return };
+    cluster.write(tools(&cluster).join("rcp"), "#!/bin/sh\nexec cp \"${1#far:}\" \"${2#far:}\"");
+    cluster.write("input", "");
+    let work = cluster.work().display().to_string();
+    let options =
+        format!("-d . -c enabled -o far:{work}/out -W stagein={work}/copy@far:{work}/input");
+    let script = "echo began; echo >>runs
+        until [ -e go ]; do sleep 0.03; done; echo went on; echo >>runs; sleep 1000";
+    let job = cluster.qsub(&options, script);
+    let reach = |lines| {
+        wait_until("the job", || cluster.sh("cat runs | wc -l").ok() == lines);
+    };
+    reach("1");
+    cluster.admin(&format!("qrerun {job}")).ok();
+    reach("2");
+    hold(&cluster, &job);
+    cluster.sh(&format!("touch go; qrls {job}")).ok();
+    reach("3");
+    hold(&cluster, &job);
+    assert_eq!(cluster.read("out"), "began\nbegan\nwent on\n");
+    assert!(cluster.work().join("copy").exists());
+    cluster.sh(&format!("qdel {job}")).ok();
+    wait_until_nothing_is_left(&cluster);
+    assert!(!cluster.work().join("copy").exists() && cluster.work().join("input").exists());
+}
+
+#[test]
+fn a_job_that_is_suspended_just_as_it_is_to_be_dumped_comes_back_at_work() {
+    let Some(cluster) = cluster(1, 1) else { return };
+    let job = start(&cluster, "-c enabled", "./count a", A);
+    hold(&cluster, &job);
+    close_gate(&cluster, "restore");
+    cluster.sh(&format!("qrls {job}")).ok();
+    wait_at_gate(&cluster, "restore");
+    cluster.admin(&format!("qhold -h u {job} && qsig -s suspend {job}")).ok();
+    open_gate(&cluster, "restore");
+    wait_until_held(&cluster, &job);
+    release(&cluster, &job, A);
+    assert!(!comment(&cluster, &job).contains("held"));
+    finish_whole(&cluster, &job, A);
+}
+
+#[test]
+fn the_limit_on_cpu_time_is_for_all_runs_together() {
+    let Some(cluster) = cluster(1, 1) else { return };
+    let script =
+        format!("{BURN}; touch burnt; until [ -e go ]; do sleep 0.2; done; {BURN}; sleep 1000");
+    let job = cluster.qsub("-d . -c enabled -l cput=2", &script);
+    wait_until("the job to rest", || cluster.work().join("burnt").exists());
+    hold(&cluster, &job);
+    cluster.sh(&format!("touch go; qrls {job}")).ok();
+    assert_eq!(cluster.finish(&job), Some(-12));
+}
+
+#[test]
+fn a_job_that_asked_for_it_is_checkpointed_when_the_server_is_ended() {
+    let Some(cluster) = cluster(1, 1) else { return };
+    let job = start(&cluster, "-c shutdown", "./count a", A);
+    let server = cluster.pid_of("server");
+    cluster.admin("qterm -t immediate").ok();
+    wait_until("the server to end", || !Cluster::is_alive(server));
+    assert_eq!(images(&cluster, "n1/checkpoint"), "1.1.0");
+    restart(&cluster, "server");
+    wait_until("it to answer", || cluster.sh("qstat").status == 0);
+    wait_for_progress(&cluster, &job, A);
+    assert_eq!(cluster.attribute(&job, "start_count").unwrap(), "2");
+    finish_whole(&cluster, &job, A);
+}
+
+#[test]
 fn a_job_that_asked_for_it_is_checkpointed_when_the_cluster_is_shut_down() {
     let Some(cluster) = cluster_with(2, 1, "$criu TOOLS/criu") else { return };
     let job = start(&cluster, "-c shutdown -l nodes=2", "pbsdsh -n 1 ./count a", A);
@@ -228,35 +300,43 @@ fn a_sites_scripts_get_torques_arguments_and_a_directory_for_the_image() {
     if !can_checkpoint() {
         return;
     }
-    let cluster = Cluster::up(1, 1);
+    let cluster = Cluster::up(2, 1);
     equip(&cluster);
     let work = cluster.work().display().to_string();
     let save = format!("#!/bin/sh\necho \"$@\" >{work}/dumped; cp {work}/state \"$5/$6\"");
-    let load =
-        format!("#!/bin/sh\necho \"$@\" >{work}/restarted; cat \"$5/$6\" $TMPDIR/kept; exit 5");
+    let load = format!(
+        "#!/bin/sh\necho \"$@\" >{work}/restarted; cat \"$5/$6\" $TMPDIR/kept {work}/needed"
+    );
     cluster.write(tools(&cluster).join("save"), save);
     cluster.write(tools(&cluster).join("load"), load);
     cluster.write(tools(&cluster).join("run"), "#!/bin/sh\nWRAPPED=wrapped exec \"$@\"");
     let config =
         "$checkpoint_script TOOLS/save\n$restart_script TOOLS/load\n$checkpoint_run_exe TOOLS/run";
-    configure(&cluster, "n1", config);
-    cluster.kill("n1");
-    restart(&cluster, "n1");
-    wait_until_able(&cluster, 1);
+    for node in ["n1", "n2"] {
+        configure(&cluster, node, config);
+        cluster.kill(node);
+        restart(&cluster, node);
+    }
+    wait_until("the scripts", || cluster.sh("pbsnodes -a").ok().matches("=script").count() == 2);
+    wait_until_able(&cluster, 2);
 
     let script = "echo kept >$TMPDIR/kept; echo $WRAPPED >state; echo before; sleep 1000";
-    let job = cluster.qsub("-d . -c enabled", script);
+    let job = cluster.qsub("-d . -c enabled -l nodes=n1", script);
     wait_until("the job to begin", || output(&cluster, &job) == "before\n");
     let session = wait_for("its session", || cluster.attribute(&job, "session_id"));
     hold(&cluster, &job);
-    cluster.sh(&format!("rm state; qrls {job}")).ok();
+    let why = release_in_vain(&cluster, &job);
+    assert!(why.contains("$restart_script ended with status 1"), "{why}");
+    cluster.sh(&format!("rm state; touch needed; qrls {job}")).ok();
     let outcome = outcome_of(&cluster, &job);
-    assert_eq!((outcome.status, outcome.stdout.as_str()), (5, "before\nwrapped\nkept\n"));
+    assert_eq!(outcome.ok(), "before\nwrapped\nkept");
     let (user, part) =
         (&cluster.user.name, format!("{}/n1/checkpoint/{job}/1.1.0", cluster.dir().display()));
     let arguments = |part: &str| format!("{session} {job} {user} {user} {part} ckpt.{job}.1.1");
     assert_eq!(cluster.read("dumped"), format!("{} 0 1\n", arguments(&format!("{part}.draft"))));
     assert_eq!(cluster.read("restarted"), format!("{}\n", arguments(&part)));
+    let wide = cluster.qsub("-c enabled -l nodes=2", "true");
+    wait_until("the reason", || comment(&cluster, &wide).contains("can checkpoint it"));
     wait_until_nothing_is_left(&cluster);
 }
 

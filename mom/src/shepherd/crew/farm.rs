@@ -45,7 +45,7 @@ impl Farms {
                     properties: Vec::new(),
                     capacity,
                     available: true,
-                    can_checkpoint: false,
+                    checkpoints: Default::default(),
                 });
                 self.free_slots.extend(
                     (!lost.contains(&node)).then(|| (node, slots.on_node(node).rev().collect())),

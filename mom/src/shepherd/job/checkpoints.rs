@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeSet,
     ffi::OsStr,
+    fs::{self, File},
     io::{self, PipeReader},
     os::{
         fd::AsFd,
@@ -10,21 +11,33 @@ use std::{
     },
     path::Path,
     process::{ExitStatus, Stdio},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use nix::unistd::Pid;
+use nix::{
+    sys::wait::{WaitStatus, waitpid},
+    unistd::Pid,
+};
 use prost::Message;
-use torsion_proto::wire::{
-    checkpoint::{Method, Network, Part, Setup, Step, step::Kind},
-    node::Poke,
+use torsion_proto::{
+    exit_status,
+    wire::{
+        checkpoint::{Method, Network, Part, Setup, Step, step::Kind},
+        node::Poke,
+        shepherd::{Transfer, launch::Stream},
+    },
 };
 
 use super::{Job, Reasons, Stage, Workplace};
 use crate::{
     checkpoint::{self, Enclosure, Errand, Subject, lock},
-    shepherd::{cgroup, output::Output},
+    moment::Moment,
+    shepherd::{cgroup, copies, log::Log, output::Output},
 };
+
+/// The status of a `$restart_script` is the job's, but a failure this soon is taken for its own.
+const RESTART_PROBATION: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Checkpoints {
@@ -41,6 +54,8 @@ pub struct Checkpoints {
     awaits_restore: bool,
     /// A later run may go on from an image.
     pub has_image: bool,
+    /// Until when `$restart_script` may turn out not to have brought it back.
+    probation: Option<Moment>,
     /// From qsig. They wait for the thaw, or they would reach CRIU too.
     pub signals: BTreeSet<i32>,
     /// What earlier runs used on this node, which counts towards the job's limits.
@@ -93,6 +108,9 @@ impl Job {
 
     /// Goes on with the course's step, and returns how it went once that is known.
     pub(super) fn take_step(&mut self, workplace: &mut Workplace) -> Option<Result<(), String>> {
+        if !matches!(self.stage, Stage::Running) {
+            self.judge_restart_script(workplace);
+        }
         match (&self.stage, self.course.step) {
             (Stage::Preparing, Some(_)) => return None,
             (Stage::Running, _) => {}
@@ -124,15 +142,36 @@ impl Job {
         }
     }
 
+    /// Once the job has begun to end, whether by itself or not.
+    fn judge_restart_script(&mut self, workplace: &Workplace) {
+        let is_soon = self.checkpoints.probation.take().is_some_and(|end| Moment::now() < end);
+        let is_unexplained = matches!(self.verdict, None | Some(exit_status::START_FAILED));
+        if let Some(status @ 1..) = self.shell_status.filter(|_| is_soon && is_unexplained) {
+            let node = self.launch.team().names_of([0]).concat();
+            self.comments.push(format!(
+                "Job held: its checkpoint, which is kept, was not restored on node {node}: \
+                 $restart_script ended with status {status}"
+            ));
+            (self.verdict, self.holds_job) = (Some(exit_status::RETRY), true);
+            self.leave_as_found(workplace);
+        }
+    }
+
+    /// For a run that has not brought the job back.
+    fn leave_as_found(&mut self, workplace: &Workplace) {
+        // What is in the spool is less than what the last run delivered.
+        self.outputs.iter_mut().for_each(|output| output.delivered(&workplace.home));
+        self.chores.staged.clear();
+        self.has_run = false;
+    }
+
     /// For a job that is about to be killed in the middle of the steps.
     pub(super) fn break_off_steps(&mut self, workplace: &Workplace) {
         workplace
             .cgroup()
             .inspect(|own| checkpoint::abort_connections(&cgroup::members(own.path())));
         if self.checkpoints.awaits_restore {
-            // What is in the spool is less than what the last run delivered.
-            self.outputs.iter_mut().for_each(|output| output.delivered(&workplace.home));
-            self.has_run = false;
+            self.leave_as_found(workplace);
         }
     }
 
@@ -188,7 +227,8 @@ impl Job {
                 self.set_checkpointing(true, workplace);
                 // It lets go of the calls that it holds.
                 self.with_crew(workplace, |crew, job| crew.work(job));
-                self.send(workplace, |subject| subject.freeze(enclosure(workplace)?))
+                let tries = self.checkpoints.step.unwrap_or_default().failed_tries;
+                self.send(workplace, |subject| subject.freeze(enclosure(workplace)?, tries))
             }
             (Kind::Lock, false) => {
                 self.checkpoints.may_be_locked = true;
@@ -300,6 +340,7 @@ impl Job {
             let started = self.start_restart_script(&part, workplace);
             // Or the job would wait for ever, with nothing running.
             started.inspect_err(|error| {
+                self.leave_as_found(workplace);
                 self.give_back(workplace, &io::Error::other(error.to_string()))
             })?;
         }
@@ -320,8 +361,34 @@ impl Job {
         script.stdout(stream(self.outputs.first())?).stderr(stream(self.outputs.last())?);
         let shell = workplace.spawner.roots_job(&workplace.confinement, || script.exec())?;
         (self.shell, self.has_children) = (Some(shell), true);
+        self.checkpoints.probation = Some(Moment::now() + RESTART_PROBATION);
         self.meter.usage.session = shell.as_raw() as u32;
         Ok(())
+    }
+
+    /// For an errand, while the job is frozen. As at a delivery, what cannot be had is taken as gone.
+    fn fetch_delivered(
+        &self,
+        subject: &Subject,
+        stream: &Stream,
+        workplace: &Workplace,
+    ) -> io::Result<Option<File>> {
+        if self.launch.earlier.is_empty() {
+            return Ok(None);
+        }
+        let (host, remote) = (stream.host.clone(), stream.path.clone());
+        let local = format!("{}/{}", self.launch.temporary_directory, stream.spool_name);
+        let transfer = Transfer { local, host, remote };
+        let fetch = || copies::stage_in(&transfer, &self.launch).map_err(|error| (1, error));
+        let child = workplace.spawner.errand(&self.launch, &Log::new(true)?, None, fetch)?;
+        let is_fetched = waitpid(child, None)? == WaitStatus::Exited(child, 0);
+        let path = copies::local_path(&transfer, &self.launch);
+        let opened = subject.as_owner(|| {
+            let opened = is_fetched.then(|| File::open(&path)).transpose();
+            let _ = fs::remove_file(&path);
+            Ok(opened?)
+        });
+        opened.map_err(io::Error::other)
     }
 
     fn send<M: Message>(
@@ -349,6 +416,7 @@ impl Job {
             cgroup: workplace.cgroup().context("the job has no cgroup to freeze")?.path(),
             fork: &|| workplace.fork(),
             outputs: self.outputs.iter().map(Output::file).collect(),
+            fetch_delivered: &|subject, stream| self.fetch_delivered(subject, stream, workplace),
         })
     }
 }
