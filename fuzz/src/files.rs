@@ -33,7 +33,7 @@ fn nodes(text: &str) {
     for line in or_one_line(parse_nodes(text)).into_iter().flatten().take(16) {
         survives_the_store(&line.settings);
         let (name, settings) = (line.name.into(), line.settings);
-        let node = Node { id: NodeId(0), name, settings, memory: None };
+        let node = Node { id: NodeId(0), name, settings, memory: None, longer_timeout: None };
         let written = line_of_node(&node);
         let [again] = &parse_nodes(&written).unwrap()[..] else { panic!("{written:?}") };
         assert_eq!(again.name, *node.name);

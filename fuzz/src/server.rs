@@ -10,7 +10,7 @@ use torsion_proto::{
         manage::Verb,
     },
 };
-use torsion_server::pure::{Caller, Key, Lookups, Machine, State, decode};
+use torsion_server::pure::{Caller, Key, Lookups, Machine, Now, State, decode};
 
 use crate::promises::{is_one_line, or_one_line};
 
@@ -22,7 +22,8 @@ pub struct Server {
 impl Server {
     /// With the queue `batch`, the node `n1`, and the array 0[] of `ann`.
     pub fn new() -> Self {
-        let machine = Machine::new(State::default(), "head", 1_800_000_000);
+        let machine =
+            Machine::new(State::default(), "head", Now { wall: 1_800_000_000, steady: 0 });
         let mut server = Self { machine, changes: 0 };
         let manage = |verb: Verb, object: Object, name: &str, settings: &[(&str, &str)]| {
             let settings = settings.iter().map(|&(name, value)| Setting::new(name, value));
