@@ -79,10 +79,13 @@ fn a_node_runs_jobs_under_every_sites_configuration() {
     let server = cluster.read(cluster.dir().join("n1/server_name"));
     let (named_server, head) =
         (Regex::new(r"(\$pbsserver\s+)\S+").unwrap(), Regex::new(r"\bhead\S*").unwrap());
+    // The load of the machine that runs the tests must not make the node busy.
+    let load = Regex::new(r"(\$(?:max|ideal)_load\s+)").unwrap();
     cluster.write("check", "#!/bin/sh\n");
     let check = cluster.work().join("check").display().to_string();
     for (file, text) in corpus("mom") {
         let text = named_server.replace_all(&text, format!("${{1}}{}", server.trim()));
+        let text = load.replace_all(&text, "${1}1000");
         let text = head.replace_all(&text, "localhost").replace("/sbin/health_check.sh", &check);
         for text in [on_windows(&text), text] {
             cluster.kill("n1");
