@@ -318,3 +318,8 @@ const WAITING: [&str; 8] = ["3", "4", "5", "6[1]", "6[3]", "6[4]", "6[5]", "6[6]
 fn a_store_of_format_1_opens_whole_and_its_jobs_run() {
     open_fixture(1, &WAITING);
 }
+
+#[test]
+fn a_store_of_format_2_opens_whole_and_its_jobs_run() {
+    open_fixture(2, &[&WAITING[..], &["7", "11"]].concat());
+}
