@@ -15,6 +15,9 @@ use crate::{
     work::{Job, OUTPUT, RUNS},
 };
 
+/// Of the files or the cgroups that an idle shepherd keeps.
+const MOST_PER_SLOT: usize = 6;
+
 #[derive(Debug, Default, PartialEq)]
 struct Tally {
     runs: u32,
@@ -68,6 +71,7 @@ pub struct Footprint(BTreeMap<&'static str, usize>);
 impl Footprint {
     pub fn of(cluster: &Cluster, nodes: &[String]) -> Self {
         let processes = processes(cluster);
+        assert!(processes.len() > nodes.len(), "the daemons are not to be found");
         let descriptors = processes.iter().map(|process| entries(&process.join("fd")).len());
         let folders = ["spool", "undelivered", "aux", "mom_priv/jobs", "mom_priv/shepherds"];
         let files = nodes.iter().flat_map(|node| folders.map(|f| cluster.dir().join(node).join(f)));
@@ -87,7 +91,7 @@ pub fn growth(cluster: &Cluster, nodes: &[String], Footprint(fresh): &Footprint)
     for (what, count) in now {
         let before = fresh[what];
         println!("{what}: {before} after the first jobs, {count} after the last");
-        if count > 2 * before + (NODES * SLOTS) as usize {
+        if count > before + MOST_PER_SLOT * (NODES * SLOTS) as usize {
             faults.push(format!("the {what} have grown from {before} to {count}"));
         }
     }
@@ -120,7 +124,7 @@ fn processes(cluster: &Cluster) -> Vec<PathBuf> {
     let variable = format!("PBS_O_WORKDIR={}\0", cluster.work().display());
     let is_ours = |process: &PathBuf| {
         let environment = fs::read(process.join("environ")).unwrap_or_default();
-        fs::read_link(process.join("exe")).is_ok_and(|program| program == cluster.binary())
+        fs::read_link(process.join("exe")).is_ok_and(|program| program.starts_with(cluster.dir()))
             || String::from_utf8_lossy(&environment).contains(&variable)
     };
     entries(Path::new("/proc")).into_iter().filter(is_ours).collect()
