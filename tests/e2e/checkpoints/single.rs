@@ -213,7 +213,7 @@ fn output_for_another_host_from_before_a_rerun_is_kept_and_staged_files_go_with_
         until [ -e go ]; do sleep 0.03; done; echo went on; echo >>runs; sleep 1000";
     let job = cluster.qsub(&options, script);
     let reach = |lines| {
-        wait_until("the job", || cluster.sh("cat runs | wc -l").ok() == lines);
+        wait_until("the job", || cluster.sh("touch runs; wc -l <runs").ok() == lines);
     };
     reach("1");
     cluster.admin(&format!("qrerun {job}")).ok();
