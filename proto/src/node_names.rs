@@ -24,7 +24,7 @@ pub fn expand(pattern: &str) -> Result<Vec<String>, String> {
             let ends = digits::<usize>(first).zip(digits(last)).filter(|(from, to)| from <= to);
             let (from, to) = ends.ok_or_else(malformed)?;
             if (to - from).saturating_add(numbers.len()) >= MOST_NAMES / count {
-                return Err(format!("{pattern} stands for more than {MOST_NAMES} nodes"));
+                return Err(format!("{pattern:?} stands for more than {MOST_NAMES} nodes"));
             }
             numbers.extend((from..=to).map(|number| format!("{before}{number:00$}", first.len())));
         }
@@ -47,7 +47,7 @@ mod tests {
         assert_eq!(expand("r[1-2]n[9,10]").unwrap(), ["r1n9", "r1n10", "r2n9", "r2n10"]);
         assert_eq!(expand("n[1-100000]").unwrap().len(), MOST_NAMES);
         for bad in ["n[", "n[]", "n[2-1]", "n[a]", "n[1-]", "n[0-100000]", "[1-999][1-999]"] {
-            assert!(expand(bad).is_err(), "{bad}");
+            assert!(!expand(&format!("{bad}\n")).unwrap_err().contains('\n'), "{bad}");
         }
     }
 }
