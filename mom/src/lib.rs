@@ -10,13 +10,13 @@ mod health;
 mod launch;
 mod moment;
 mod shepherd;
-mod sys;
 mod tree;
 mod trusted;
 
 pub use checkpoint::init::{FLAG as INIT_FLAG, run as run_init};
 pub use edge::{Mode, run};
 pub use shepherd::factory::{FLAG as FACTORY_FLAG, run as run_factory};
+use torsion_sys as sys;
 
 /// The MOM's decisions without their edge, for the simulation to drive.
 pub mod pure {

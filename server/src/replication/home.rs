@@ -130,6 +130,7 @@ pub fn stand_alone(home: &ServerHome) -> Result<()> {
     let (own, _lock) = (ReplicaHome::of(home), PidLock::acquire(&home.lock())?);
     snapshot::put_in_place(home)?;
     ensure!(home.store().exists(), "{} holds no store", home.root().display());
+    crate::tools::vet(home)?;
     let mut disk = Disk::open(home)?;
     disk.complete_log()?;
     let position = disk.reader().position()?;

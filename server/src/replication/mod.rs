@@ -12,7 +12,6 @@ mod mirror;
 mod network;
 mod peers;
 mod port;
-mod pow;
 mod snapshot;
 mod types;
 

@@ -1,9 +1,10 @@
-//! All of Torsion's unsafe code: calls that no library offers safely.
+//! All the unsafe code of Torsion's binary: calls that no library offers safely.
 
 #![allow(unsafe_code)]
 
 pub mod bpf;
 pub mod nvml;
+pub mod stand_ins;
 
 use std::{
     io::IoSliceMut,
