@@ -8,6 +8,7 @@ use torsion_proto::{
     exit_status,
     wire::{
         batch::control::Action,
+        checkpoint::step::Kind,
         node::{Course, End, Poke, order},
         store::run::{Conduct, Stopping, conduct::Suspension},
     },
@@ -188,7 +189,7 @@ impl Machine {
         let (conduct, share) = (run.conduct()?, run.shares.get(place)?);
         let link = self.state.nodes.named(&share.node)?.link.as_ref()?;
         // Its cores may have been lent to one of those. The course follows when the last has ended.
-        if conduct.has_resumed && conduct.suspension.is_none() && !link.strays.is_empty() {
+        if conduct.has_resumed && conduct.suspension.is_none() && !link.is_clear() {
             return None;
         }
         let course = Course {
@@ -206,9 +207,15 @@ impl Machine {
     /// Whether every node on which the run still has processes has carried out its latest course.
     pub(super) fn is_on_course(&self, run: &Run) -> bool {
         let serial = run.conduct().map_or(0, |conduct| conduct.serial);
-        let parts = self.state.parts.get(&run.id.job).into_iter().flatten();
-        parts.zip(&run.shares).all(|(part, share)| {
-            part.state.course == serial || part.state.end.is_some() || self.is_lost(&share.node)
+        let parts = self.state.parts.get(&run.id.job).map_or(&[][..], Vec::as_slice);
+        // A node that missed these and came back would stay frozen, so only the job can give it up.
+        let step = run.conduct().and_then(|conduct| conduct.step);
+        let frees = step.is_some_and(|step| matches!(step.kind(), Kind::Unlock | Kind::Thaw));
+        parts.iter().zip(&run.shares).zip(0..).all(|((part, share), place)| {
+            let is_given_up = || {
+                self.is_lost(&share.node) && (!frees || parts[0].state.lost_nodes.contains(&place))
+            };
+            part.state.course == serial || part.state.end.is_some() || is_given_up()
         })
     }
 

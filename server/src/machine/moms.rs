@@ -1,7 +1,7 @@
 //! What MOMs report. Each time one joins, what it runs is compared with what it should run, so no
 //! order or report needs to survive a broken connection.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use torsion_proto::{
     Code, JobId, Refusal, RunId, exit_status,
@@ -36,6 +36,7 @@ impl Machine {
             session,
             contact: Contact { incarnation: hello.incarnation.clone(), address },
             strays: Default::default(),
+            unstopped: self.unstopped_among(&hello.runs),
             health: Health::default(),
             heard: self.now,
             draining: hello.draining,
@@ -73,6 +74,24 @@ impl Machine {
         }
         *last = Some((hello.incarnation.clone(), sent_at));
         Ok(())
+    }
+
+    fn unstopped_among(&self, states: &[RunState]) -> BTreeMap<RunId, u32> {
+        let unstopped = states.iter().filter(|state| state.end.is_none()).filter_map(|state| {
+            let id = RunId::from(state.id?);
+            let run = self.state.run_of(id.job)?.1;
+            let serial = run.conduct()?.serial;
+            (run.id == id && run.is_suspended() && state.course < serial).then_some((id, serial))
+        });
+        unstopped.collect()
+    }
+
+    fn note_if_stopped(&mut self, node: NodeId, id: RunId, state: &RunState) -> Option<()> {
+        let link = self.state.nodes.get_mut(node)?.link.as_mut()?;
+        link.unstopped.get(&id).filter(|&&serial| state.course >= serial || state.end.is_some())?;
+        link.unstopped.remove(&id);
+        self.state.node_changed(node);
+        self.repeat_courses(node)
     }
 
     /// Sends a node again whatever it has missed about one of its jobs.
@@ -149,6 +168,7 @@ impl Machine {
         let Some(id) = state.id.map(RunId::from).filter(|_| self.is_current(node, session)) else {
             return;
         };
+        self.note_if_stopped(node, id, &state);
         // A node speaks only for its own part of the latest run.
         let run = self
             .state

@@ -117,7 +117,7 @@ impl Machine {
         // After a restart, the server has to wait for its nodes before it knows anything of them.
         let is_unsettled = |share: &torsion_scheduler::Share| {
             self.state.nodes.get(share.node).is_some_and(|entry| match &entry.link {
-                Some(link) => !link.strays.is_empty(),
+                Some(link) => !link.is_clear(),
                 None => !entry.is_lost,
             })
         };

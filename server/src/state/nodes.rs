@@ -44,6 +44,8 @@ pub struct Link {
     pub contact: Contact,
     /// Runs that are over for the server, but that the node has still to end.
     pub strays: BTreeSet<RunId>,
+    /// Runs that came to count as suspended while it was lost, until it reaches this course.
+    pub unstopped: BTreeMap<RunId, u32>,
     pub health: Health,
     pub heard: Timestamp,
     pub draining: bool,
@@ -73,6 +75,11 @@ impl Trouble {
 }
 
 impl Link {
+    /// Whether the cores that count as free really are.
+    pub fn is_clear(&self) -> bool {
+        self.strays.is_empty() && self.unstopped.is_empty()
+    }
+
     /// What the node's own checks have found.
     pub fn fault(&self) -> Option<&str> {
         Some(self.health.fitness.as_ref()?.fault.as_str()).filter(|fault| !fault.is_empty())
@@ -152,7 +159,7 @@ impl NodeEntry {
             capacity: Amount { cores: node.slots(), gpus: node.gpus(), memory },
             available: self.is_up()
                 && !node.is_offline()
-                && self.link.iter().all(|link| link.strays.is_empty() && !link.is_busy()),
+                && self.link.iter().all(|link| link.is_clear() && !link.is_busy()),
         }
     }
 }
