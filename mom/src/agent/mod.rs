@@ -197,6 +197,8 @@ impl Agent {
                 let stop = Stop { is_abandoned: stop.is_abandoned || self.drain.is_some(), ..stop };
                 self.actions.push(Action::Command(shepherd, command::Kind::Stop(stop)))
             }
+            // Its start was never sent, and the server gives this node no work until it has ended.
+            None if stop.is_abandoned => self.never_began(id, stop.reason),
             Some(Place::Over(_)) | None => {}
         }
     }
@@ -390,6 +392,13 @@ mod tests {
             [exit_status::RETRY]
         );
         assert_eq!(agent.meet(Event::Prepared(RUN, Ok(Box::default()))), []);
+    }
+
+    #[test]
+    fn a_run_that_is_purged_before_its_start_is_sent_is_reported_as_ended() {
+        let stop = Stop { id: Some(RUN.into()), is_abandoned: true, ..Stop::default() };
+        let actions = Agent::default().meet(Event::Order(order::Kind::Stop(stop)));
+        assert_eq!(exit_statuses(&actions), [exit_status::RETRY]);
     }
 
     #[test]

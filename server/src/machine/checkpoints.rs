@@ -165,7 +165,8 @@ impl Machine {
     }
 
     fn go_on_restoring(&mut self, run: Run, done: Kind, failure: Option<String>) {
-        if let Some(why) = failure {
+        // Once thawed it has worked, and may not be one to do that again: it has only lost a node.
+        if let Some(why) = failure.filter(|_| done != Kind::Thaw) {
             let id = run.id.job;
             let reason = format!("Job held: its checkpoint, which is kept, was not restored {why}");
             self.stop(run, Stopping { reason, requeues: true, ..Stopping::default() });

@@ -62,11 +62,13 @@ impl World {
 
     pub(super) fn administer(&mut self) -> Option<()> {
         let node = self.dice.below(self.nodes.len());
-        let (name, dice) = (self.nodes[node].name.clone(), &mut self.dice);
+        let (name, slots) = (self.nodes[node].name.clone(), self.nodes[node].slots);
+        let dice = &mut self.dice;
         let (object, name, attribute, value) = match dice.below(9) {
             0 => (Object::Node, name, "state", "offline".into()),
             1 => (Object::Node, name, "state", "free".into()),
-            2 => (Object::Node, name, "np", dice.within(1..=4).to_string()),
+            // No more than at first, or an image could be left that fits its node no longer.
+            2 => (Object::Node, name, "np", dice.within(1..=4).min(slots).to_string()),
             3 => (Object::Server, String::new(), "node_timeout", dice.pick([2, 8, 24]).to_string()),
             4 => (Object::Server, String::new(), "scheduling", dice.one_in(2).to_string()),
             5 => {

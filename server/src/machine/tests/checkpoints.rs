@@ -109,3 +109,30 @@ fn a_job_that_is_purged_while_it_is_restored_frees_its_dependents() {
     cluster.control("0", control::Action::Delete(purge));
     assert_eq!(cluster.commit().last().unwrap(), "n2: start 1/1");
 }
+
+#[test]
+fn a_restored_job_is_not_sent_back_to_its_image_once_it_is_thawed() {
+    let mut cluster = Scenario::with_saved_and_held_job();
+    cluster.control("0", control::Action::Release(control::Holds::default()));
+    while let Some(course) = cluster.next_course() {
+        let is_thaw = course.step.is_some_and(|step| step.kind() == Kind::Thaw);
+        let failure = if is_thaw { "a part is gone" } else { "" }.into();
+        cluster.report(1, RunState { course: course.serial, failure, ..run(0, 2, None) });
+    }
+    let run = &cluster.machine.state.jobs[&0].runs[&0];
+    assert_eq!((run.id.attempt, run.stopping(), run.conduct().unwrap().step), (2, None, None));
+}
+
+#[test]
+fn a_node_that_is_lost_during_a_dump_is_still_told_to_unlock_when_it_is_back() {
+    let mut cluster = Scenario::with_periodic_job("enabled");
+    cluster.control("0", control::Action::Checkpoint(control::Plain {}));
+    cluster.report(1, RunState { course: 1, ..run(0, 1, None) });
+    cluster.wait(1000);
+    for _ in 0..3 {
+        cluster.commit();
+        cluster.machine.settle(JobId { number: 0, index: None });
+    }
+    cluster.join(1, "first boot", &[RunState { course: 2, ..run(0, 1, None) }]);
+    assert_eq!(cluster.next_course().unwrap().step.unwrap().kind(), Kind::Unlock);
+}
