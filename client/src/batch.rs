@@ -7,7 +7,7 @@
 use std::{
     env,
     ffi::OsStr,
-    io::{self, BufReader},
+    io::{self, BufRead, BufReader},
     os::unix::{ffi::OsStrExt, fs::MetadataExt, net::UnixStream},
     path::{Path, PathBuf},
     thread,
@@ -32,6 +32,8 @@ pub const HOME_VARIABLE: &str = "PBS_SERVER_HOME";
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(60);
 /// A server that is silent for this long counts as gone.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(120);
+/// Or for this long at first, where the host has other servers to ask.
+const HURRY: Duration = Duration::from_millis(1500);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -298,6 +300,13 @@ impl Client {
             ),
             other => matches!(other, request::Kind::Change(_)),
         };
+        let homes = 1 + self.other_homes().len();
+        let mut hurry = match kind {
+            _ if homes == 1 => None,
+            request::Kind::Await(_) => Some(5 * HURRY),
+            request::Kind::Shutdown(_) | request::Kind::Tunnel(_) => None,
+            _ => Some(HURRY),
+        };
         let request = frame::encode(&Request { protocol: PROTOCOL, kind: Some(kind) });
         if request.len() > limits::MESSAGE_BYTES {
             let why = format!("a request has at most {} bytes", limits::MESSAGE_BYTES);
@@ -310,7 +319,7 @@ impl Client {
         let (mut hopeless, mut lasting) = (0, None);
         loop {
             let sent_at = Instant::now();
-            let error = match self.exchange(&request) {
+            let error = match self.exchange(&request, hurry) {
                 // This try was not carried out; only the server's record can tell of earlier ones.
                 Ok(Ok(Reply { kind: Some(reply::Kind::Refusal(busy)), .. }))
                     if busy.is(Code::Busy) =>
@@ -329,6 +338,9 @@ impl Client {
                 Ok(Ok(reply)) => return Ok(reply),
                 Ok(Err(unanswered)) => {
                     first_sent.get_or_insert(sent_at);
+                    if unanswered.kind() == io::ErrorKind::WouldBlock {
+                        hurry = hurry.map(|hurry| self.reply_timeout.min(2 * hurry));
+                    }
                     unanswered
                 }
                 Err(unsent) => unsent,
@@ -343,7 +355,6 @@ impl Client {
                     .and_then(|cause| cause.downcast_ref())
                     .is_some_and(|busy: &Refusal| busy.will_last),
             };
-            let homes = 1 + self.other_homes().len();
             (hopeless, self.turn) =
                 (if will_last { hopeless + 1 } else { 0 }, (self.turn + 1) % homes);
             // Only waiting can show what became of a change that has been sent.
@@ -365,10 +376,16 @@ impl Client {
     }
 
     /// Fails if the request could not be sent; else holds what came of waiting for the reply.
-    fn exchange(&mut self, request: &[u8]) -> io::Result<io::Result<Reply>> {
+    fn exchange(
+        &mut self,
+        request: &[u8],
+        hurry: Option<Duration>,
+    ) -> io::Result<io::Result<Reply>> {
         use io::ErrorKind::{BrokenPipe, ConnectionReset};
         match self.send(request) {
-            Ok(()) => Ok(self.receive()),
+            Ok(()) => Ok(hurry
+                .map_or(Ok(()), |limit| self.await_reply(limit))
+                .and_then(|()| self.receive())),
             // A large request may be refused before all of it is read.
             Err(error) if matches!(error.kind(), BrokenPipe | ConnectionReset) => {
                 let reply = self.receive().map_err(|_| error)?;
@@ -403,6 +420,13 @@ impl Client {
         files::setting_lines(&listed)
             .map(|(_, path)| ServerHome::new(self.home.root().join(path)))
             .collect()
+    }
+
+    fn await_reply(&mut self, limit: Duration) -> io::Result<()> {
+        let connection = self.connection.as_mut().ok_or(io::ErrorKind::NotConnected)?;
+        connection.get_ref().set_read_timeout(Some(limit.min(self.reply_timeout)))?;
+        connection.fill_buf()?;
+        connection.get_ref().set_read_timeout(Some(self.reply_timeout))
     }
 
     fn receive(&mut self) -> io::Result<Reply> {

@@ -7,6 +7,10 @@ use crate::{Code, PROTOCOL, Refusal, VERSION};
 
 pub const SPOKEN: RangeInclusive<u32> = PROTOCOL - 1..=PROTOCOL;
 
+/// Between a job's processes and their MOM. It is apart from the server's, since a job may run the
+/// commands of a new binary before its MOM has been restarted.
+pub const OF_TASKS: u32 = 1;
+
 /// For a server, of the `caller` that speaks `protocol`.
 pub fn check(caller: &str, protocol: u32) -> Result<(), Refusal> {
     if SPOKEN.contains(&protocol) {

@@ -4,7 +4,8 @@ use std::{collections::BTreeSet, fs, path::PathBuf, process::Command, thread};
 
 use nix::sys::signal::{Signal, kill};
 use torsion_tests::{
-    Cluster, Outcome, Site, User, is_installed, is_root, lacks, torsion, wait_for, wait_until,
+    Cluster, Outcome, Site, User, is_installed, is_root, lacks, leader_of, torsion, wait_for,
+    wait_until, with_role,
 };
 
 const SERVERS: [&str; 3] = ["server", "server2", "server3"];
@@ -13,22 +14,6 @@ pub fn three_servers(nodes: u32, slots: u32) -> Cluster {
     let cluster = Cluster::unstarted(User::admin());
     cluster.start(&format!("--servers 3 --nodes {nodes} --np {slots}"));
     cluster
-}
-
-/// Those that have this role in a listing of `torsion servers`.
-pub fn with_role(listing: &Outcome, role: &str) -> Vec<String> {
-    let rows = listing.stdout.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
-    rows.filter(|row| row.get(2) == Some(&role)).map(|row| row[0].into()).collect()
-}
-
-/// The leader, once it has so many followers.
-pub fn leader_of(followers: usize, list: impl Fn() -> Outcome) -> String {
-    wait_for("a leader and its followers", || {
-        let listing = list();
-        with_role(&listing, "leader")
-            .pop()
-            .filter(|_| with_role(&listing, "follower").len() == followers)
-    })
 }
 
 pub fn leader(cluster: &Cluster, followers: usize) -> String {
@@ -158,21 +143,8 @@ fn a_leader_that_is_cut_off_is_replaced_and_does_nothing_more() {
     if lacks("root, ip and nsenter", is_root() && is_installed("ip") && is_installed("nsenter")) {
         return;
     }
-    let site = Site::of(&["n1", "alpha", "beta", "gamma"]);
+    let site = Site::with_three_servers();
     let (load, ann) = (Load::new(&site.files), User::ann());
-    site.files.write("config", "$usecp *:/ /\n$source_login_batch false\n");
-    for host in ["n1", "alpha", "beta", "gamma"] {
-        site.root(host, "torsion link /usr/local/bin").ok();
-    }
-    let queue = "create queue batch queue_type=execution, enabled=true, started=true";
-    let server = "set server scheduling=true, default_queue=batch, ignore_node_load=true";
-    site.root("alpha", &format!("pbs_server && qmgr -c '{queue}' && qmgr -c '{server}'")).ok();
-    // The node joins while there is one server, and has to learn of the others by itself.
-    site.root("n1", &site.root("alpha", "torsion token n1").ok()).ok();
-    site.root("n1", "install -m 644 config /var/spool/torque/mom_priv/").ok();
-    for host in ["beta", "gamma"] {
-        site.root(host, &site.root("alpha", &format!("torsion servers add {host}")).ok()).ok();
-    }
     let leader_for =
         |host, followers| leader_of(followers, || site.sh(host, &ann, "torsion servers"));
     let old = leader_for("beta", 2);
@@ -385,4 +357,32 @@ fn replication_brings_no_shared_library_into_the_binary() {
         needs.contains("[libc.") && !needs.contains("[libm.") && !needs.contains("[libgcc_s"),
         "{needs}"
     );
+}
+
+#[test]
+fn five_servers_outlast_two_with_their_fairshare_and_their_authority() {
+    let cluster = Cluster::unstarted(User::admin());
+    cluster.write("maui.cfg", "FSPOLICY DEDICATEDPS\n");
+    cluster.start("--servers 5 --sched-config maui.cfg");
+    let job = cluster.qsub("", "sleep 1");
+    cluster.finish(&job);
+    let usage = || {
+        let listing = cluster.admin("diagnose -f").ok();
+        listing.lines().find(|line| line.starts_with(&cluster.user.name)).map(String::from)
+    };
+    let used = usage().unwrap();
+
+    // A leader that has been stopped must not take what it remembers for the present.
+    let sleeper = leader(&cluster, 4);
+    let pid = cluster.pid_of(&sleeper);
+    kill(pid, Signal::SIGSTOP).unwrap();
+    let later = cluster.sh_on(&sleeper, &cluster.user, "echo true | qsub -h");
+    kill(pid, Signal::SIGCONT).unwrap();
+    assert_eq!(cluster.sh_on(&sleeper, &cluster.user, "qselect -s H").ok(), later.ok());
+
+    for followers in [4, 3] {
+        cluster.kill(&leader(&cluster, followers));
+    }
+    assert_eq!(usage(), Some(used));
+    cluster.login("login");
 }

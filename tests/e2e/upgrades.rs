@@ -2,7 +2,10 @@
 
 use std::{fs, os::unix::net::UnixListener, thread};
 
-use nix::sys::signal::{Signal, kill};
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
 use torsion_proto::{
     Code, PROTOCOL, frame,
     host::socket,
@@ -68,11 +71,21 @@ fn a_command_says_so_when_the_server_is_older() {
     server.join().unwrap();
 }
 
+/// The shepherd above a job's process.
+fn shepherd_of(pid: Pid) -> Pid {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).unwrap().trim();
+    match field("Name:") {
+        "pbs_mom" => pid,
+        _ => shepherd_of(Pid::from_raw(field("PPid:").parse().unwrap())),
+    }
+}
+
 #[test]
 fn the_binary_is_replaced_and_every_daemon_restarted_under_a_running_job() {
     let cluster = three_servers(2, 1);
     let job = cluster.qsub_gated("-l nodes=2 -o out", "gate");
-    cluster.wait_at("gate");
+    let script = cluster.wait_at("gate");
     let (new, installed) = (cluster.dir().join("bin/new"), cluster.dir().join("bin/torsion"));
     cluster.admin(&format!("install {} {}", cluster.binary().display(), new.display())).ok();
     fs::rename(new, installed).unwrap();
@@ -83,8 +96,10 @@ fn the_binary_is_replaced_and_every_daemon_restarted_under_a_running_job() {
         cluster.restart(daemon);
         leader(&cluster, 2);
     }
+    let shepherd = shepherd_of(script);
     cluster.release("gate");
     assert_eq!(cluster.finish(&job), Some(3));
     assert_eq!(cluster.read("out"), "before\nafter\n");
+    wait_until("the old binary's shepherd to leave", || !Cluster::is_alive(shepherd));
     assert_eq!(cluster.finish(&cluster.qsub("-l nodes=2", "true")), Some(0));
 }

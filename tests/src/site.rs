@@ -52,6 +52,25 @@ impl Site {
         site
     }
 
+    /// The node `n1`, and the servers `alpha`, `beta` and `gamma`.
+    pub fn with_three_servers() -> Self {
+        let site = Self::of(&["n1", "alpha", "beta", "gamma"]);
+        site.files.write("config", "$usecp *:/ /\n$source_login_batch false\n");
+        for host in ["n1", "alpha", "beta", "gamma"] {
+            site.root(host, "torsion link /usr/local/bin").ok();
+        }
+        let queue = "create queue batch queue_type=execution, enabled=true, started=true";
+        let server = "set server scheduling=true, default_queue=batch, ignore_node_load=true";
+        site.root("alpha", &format!("pbs_server && qmgr -c '{queue}' && qmgr -c '{server}'")).ok();
+        // The node joins while there is one server, and has to learn of the others by itself.
+        site.root("n1", &site.root("alpha", "torsion token n1").ok()).ok();
+        site.root("n1", "install -m 644 config /var/spool/torque/mom_priv/").ok();
+        for host in ["beta", "gamma"] {
+            site.root(host, &site.root("alpha", &format!("torsion servers add {host}")).ok()).ok();
+        }
+        site
+    }
+
     pub fn root(&self, host: &str, line: &str) -> Outcome {
         self.sh(host, &User::admin(), line)
     }
@@ -83,6 +102,10 @@ impl Site {
         self.root(host, "torsion pbs_mom --drain");
     }
 
+    pub fn stop_server(&self, host: &str) {
+        self.stop(host, "server_priv/server.lock");
+    }
+
     fn stop(&self, host: &str, lock: &str) {
         let pid = self.root(host, &format!("cat /var/spool/torque/{lock}")).stdout;
         let Ok(pid) = pid.trim().parse().map(nix::unistd::Pid::from_raw) else { return };
@@ -105,7 +128,7 @@ impl Drop for Site {
                 );
             }
             self.stop_mom(host);
-            self.stop(host, "server_priv/server.lock");
+            self.stop_server(host);
         }
         for (_, keeper) in &mut self.hosts {
             // This closes its input, at which it ends.

@@ -111,7 +111,8 @@ impl View {
     pub fn trouble(&self) -> Option<Refusal> {
         let since = self.leaderless_since.filter(|_| !self.servers.is_empty())?;
         let is_silent = |server: &&Server| !self.answering.values().any(|&id| id == server.id);
-        let silent: Vec<_> = self.servers.iter().filter(is_silent).map(|s| &*s.name).collect();
+        let mut silent: Vec<_> = self.servers.iter().filter(is_silent).map(|s| &*s.name).collect();
+        silent.sort_unstable();
         let all = self.servers.len();
         if all - silent.len() > all / 2 {
             return Some(Code::Busy.because("the servers are choosing a leader"));
@@ -236,8 +237,14 @@ impl Finder {
         let socket = timeout(CONNECT_LIMIT, TcpStream::connect(address)).await??;
         let channel = timeout(patience, self.0.credentials.greet_server(socket)).await??;
         let mut standings = timeout(patience, self.subscribe(&channel)).await??;
+        let mut led = None;
         loop {
-            let standing = timeout(patience, next(&mut standings)).await??;
+            let standing = tokio::select! {
+                standing = timeout(patience, next(&mut standings)) => standing??,
+                // This connection has ended with its lead, and if it was cut off, nothing says so.
+                () = self.successor(led.unwrap_or_default()), if led.is_some() => return Ok(()),
+            };
+            led = standing.is_leading.then(|| standing.reign());
             ensure!(standing.id != 0, "it is a single server");
             self.0.view.send_modify(|view| view.hear(address, &channel, standing));
         }

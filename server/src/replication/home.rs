@@ -129,6 +129,7 @@ pub fn join(home: &ServerHome, server: Server, papers: Papers) -> Result<()> {
 pub fn stand_alone(home: &ServerHome) -> Result<()> {
     let (own, _lock) = (ReplicaHome::of(home), PidLock::acquire(&home.lock())?);
     snapshot::put_in_place(home)?;
+    crate::tools::vet(home)?;
     ensure!(home.store().exists(), "{} holds no store", home.root().display());
     crate::tools::vet(home)?;
     let mut disk = Disk::open(home)?;

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use openraft::{
     RaftNetworkFactory, RaftNetworkV2,
     errors::{RPCError, ReplicationClosed, StreamingError, Unreachable},
@@ -19,7 +19,7 @@ use openraft::{
     },
 };
 use prost::Message;
-use tokio::{runtime::Handle, sync::mpsc, task::spawn_blocking, time::timeout};
+use tokio::{sync::mpsc, task::spawn_blocking, time::timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, transport::Channel};
 use torsion_proto::{
@@ -28,7 +28,7 @@ use torsion_proto::{
     tls::{Credentials, SERVER_NAME},
     wire::{
         membership::Server,
-        replication::{Canvass, Entries, Handover, peers_client::PeersClient},
+        replication::{Canvass, Entries, Handover, Piece, peers_client::PeersClient},
     },
 };
 
@@ -123,20 +123,26 @@ impl Peer {
 
     async fn send_snapshot(&self, vote: Vote, content: Content) -> Result<Vote> {
         let Content::Own(source) = content else { bail!("only its own store can be sent") };
-        let ((pieces, sent), runtime) = (mpsc::channel(1), Handle::current());
+        let ((reader, mut read), (pieces, sent)) = (mpsc::channel(1), mpsc::channel(1));
         let transfers = self.network.transfers.clone();
-        let reading = spawn_blocking(move || {
-            transfers.fetch_add(1, Ordering::Relaxed);
-            let outcome = source.send(encode_vote(vote), |piece| {
-                let sent = runtime
-                    .block_on(async { timeout(SNAPSHOT_PATIENCE, pieces.send(piece)).await });
-                sent?.ok().context("it has stopped reading")
+        let give_up = async move {
+            // Nothing is read for a server that does not answer.
+            for _ in 0..2 {
+                timeout(SNAPSHOT_PATIENCE, pieces.send(Piece::default())).await??;
+            }
+            let reading = spawn_blocking(move || {
+                transfers.fetch_add(1, Ordering::Relaxed);
+                let outcome =
+                    source.send(encode_vote(vote), |piece| Ok(reader.blocking_send(piece)?));
+                transfers.fetch_sub(1, Ordering::Relaxed);
+                outcome
             });
-            transfers.fetch_sub(1, Ordering::Relaxed);
-            outcome
-        });
-        let give_up = async {
-            reading.await??;
+            while let Some(piece) = read.recv().await {
+                timeout(SNAPSHOT_PATIENCE, pieces.send(piece)).await??;
+            }
+            reading
+                .await?
+                .inspect_err(|error| tracing::error!("cannot read a snapshot: {error:#}"))?;
             tokio::time::sleep(INSTALL_LIMIT).await;
             bail!("it does not answer")
         };

@@ -58,8 +58,6 @@ impl Source {
     }
 
     pub fn send(self, vote: Vote, mut send: impl FnMut(Piece) -> Result<()>) -> Result<()> {
-        // Nothing is read for a server that does not answer.
-        (0..2).try_for_each(|_| send(Piece::default()))?;
         let mut send_step = |step| send(Piece { step: Some(step), ..Piece::default() });
         let mut all = self.store.shared_records().peekable();
         while all.peek().is_some() {
