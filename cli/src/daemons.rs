@@ -13,8 +13,12 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, Parser};
+use torsion_client::Client;
 use torsion_mom::Mode;
-use torsion_proto::host::{MomHome, PidLock, ServerHome, files};
+use torsion_proto::{
+    host::{MomHome, PidLock, ServerHome, files},
+    wire::batch::Object,
+};
 use tracing_subscriber::{
     filter::{LevelFilter, Targets},
     prelude::*,
@@ -182,6 +186,11 @@ impl Daemon {
         {
             self.check(&mut child)?;
             thread::sleep(Duration::from_millis(5));
+        }
+        if self.socket.is_some() {
+            // Answered, or broken off, once it has checked and loaded its store.
+            let client = Client::at(ServerHome::new(&self.home));
+            let _ = client.with_patience(Duration::ZERO).describe(Object::Server, "");
         }
         // Most mistakes in its files come to light just after it has the lock.
         thread::sleep(Duration::from_millis(200));

@@ -16,10 +16,10 @@ use std::{
 };
 
 use torsion_proto::{
-    PROTOCOL,
     host::{self, MomHome},
     limits,
     task::SOCKET_VARIABLE,
+    version,
     wire::task::{Call, Empty, Failure, Request, Signal, Spawn, answer, call, failure::Cause},
 };
 
@@ -231,6 +231,6 @@ struct Identity {
 impl Identity {
     fn request(&self, node: u32, kind: call::Kind) -> Request {
         let job_id = self.job_id.clone();
-        Request { protocol: PROTOCOL, job_id, node, call: Some(Call { kind: Some(kind) }) }
+        Request { protocol: version::OF_TASKS, job_id, node, call: Some(Call { kind: Some(kind) }) }
     }
 }

@@ -63,6 +63,10 @@ impl Disk {
         &self.store
     }
 
+    pub fn store_mut(&mut self) -> &mut Store {
+        &mut self.store
+    }
+
     pub fn reader(&self) -> &Reader {
         self.store.reader()
     }
@@ -119,7 +123,7 @@ pub fn claim_room(home: &ServerHome) -> Result<()> {
         .with_context(|| format!("cannot write {}", home.reserve().display()))
 }
 
-fn need_room(directory: &Path, bytes: u64) -> Result<()> {
+pub fn need_room(directory: &Path, bytes: u64) -> Result<()> {
     let disk = statvfs(directory)?;
     let blocks = if geteuid().is_root() { disk.blocks_free() } else { disk.blocks_available() };
     // One without a size gives zeros for both.

@@ -286,18 +286,27 @@ fn a_single_server_grows_into_three_and_can_then_be_removed() {
 #[test]
 fn a_survivor_whose_fellows_are_gone_for_good_can_stand_alone() {
     let cluster = three_servers(1, 1);
-    let held = cluster.qsub("-h", "exit 5");
-    same_accounting(&cluster, &SERVERS, 0);
+    let [held, overtaken] = [5, 6].map(|status| cluster.qsub("-h", &format!("exit {status}")));
+    wait_until("both to be stored", || {
+        file_of(&cluster, "server2", "server_priv/accounting/*").lines().count() == 2
+    });
     let alone = format!("torsion servers alone -d {}/server2", cluster.dir().display());
     cluster.admin(&alone).fails(1, "already holds");
-    SERVERS.into_iter().for_each(|server| cluster.kill(server));
+    cluster.kill("server2");
+    cluster.sh(&format!("qrls {overtaken}")).ok();
+    let missed = cluster.qsub("", "true");
+    [&overtaken, &missed].into_iter().for_each(|job| assert!(cluster.finish(job).is_some()));
+    ["server", "server3"].into_iter().for_each(|server| cluster.kill(server));
 
     fs::remove_dir_all(cluster.dir().join("server3/server_priv/replica")).unwrap();
     let start = format!("pbs_server -D -d {}/server3", cluster.dir().display());
     cluster.admin(&start).fails(1, "torsion servers alone");
 
-    cluster.admin(&alone).ok();
+    assert!(cluster.admin(&alone).ok().contains("Scheduling is off"));
     cluster.restart("server2");
+    let next = cluster.qsub("", "true");
+    assert!(next != missed && cluster.state(&next) == "Q");
+    cluster.qmgr("set server scheduling = true");
     cluster.sh(&format!("qrls {held}")).ok();
     assert_eq!(cluster.finish(&held), Some(5));
 }

@@ -88,6 +88,14 @@ fn a_full_disk_refuses_changes_shows_what_is_stored_and_recovers_by_itself() {
             assert!(cluster.sh("showq").ok().contains("torsion-"));
         }
 
+        if directory == "server_priv" {
+            // With no room anywhere to check its store, it cannot even list.
+            cluster.kill("server");
+            disk.fill();
+            cluster.restart_by(&format!("TMPDIR={}", disk.1.display()), "server");
+            wait_until("a refusal to list", || cluster.sh("qstat").stderr.contains(FULL));
+        }
+
         let server = cluster.pid_of("server");
         disk.free();
         held.push(submit_when_taken(&cluster));

@@ -213,6 +213,9 @@ fn nodes_of_an_authority_in_files_keep_working_until_they_are_removed() {
     });
     fs::remove_dir_all(private.join("store")).unwrap();
     fs::remove_file(private.join("store.commit")).unwrap();
+    let start = format!("pbs_server -D -d {}/server", cluster.dir().display());
+    cluster.admin(&start).fails(1, "is missing, though a server has run here");
+    fs::remove_file(private.join("reserve")).unwrap();
     let (key, mut parameters) = (KeyPair::generate().unwrap(), CertificateParams::default());
     parameters.distinguished_name.push(DnType::CommonName, "Torsion cluster authority");
     parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));

@@ -52,7 +52,10 @@ impl Network {
     }
 
     pub fn wait_for_nodes(&self) {
-        wait_until("every node to be up", || !self.sh("pbsnodes -l").ok().contains("down"));
+        wait_until("every node to be up", || {
+            let listing = self.sh("pbsnodes -l");
+            listing.status == 0 && !listing.stdout.contains("down")
+        });
     }
 
     pub fn restart(&self, daemon: &str) {

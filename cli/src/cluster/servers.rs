@@ -96,7 +96,8 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
             Some(Action::Join(joining)) => join_and_start(joining),
             Some(Action::Remove { name }) => remove(client, name),
             Some(Action::Alone { home }) => {
-                torsion_server::stand_alone(&ServerHome::new(path::absolute(home)?))
+                let report = torsion_server::stand_alone(&ServerHome::new(path::absolute(home)?))?;
+                Ok(writeln!(io::stdout(), "{}", report.join("\n"))?)
             }
         }
     })

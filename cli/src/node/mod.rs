@@ -14,8 +14,9 @@ use std::{
 use clap::Args;
 pub use reader::main as read_output;
 use torsion_proto::{
-    PROTOCOL, frame,
+    frame,
     host::{MomHome, socket},
+    version,
     wire::task::{Answer, Call, Request, answer, call},
 };
 
@@ -55,7 +56,10 @@ impl LocalMom {
     fn call(&self, call: call::Kind) -> io::Result<answer::Kind> {
         let stream = socket::connect(&MomHome::new(&self.home).socket())?;
         let call = Some(Call { kind: Some(call) });
-        frame::write(&stream, &Request { protocol: PROTOCOL, call, ..Request::default() })?;
+        frame::write(
+            &stream,
+            &Request { protocol: version::OF_TASKS, call, ..Request::default() },
+        )?;
         read_answer(BufReader::new(stream))
     }
 }

@@ -23,9 +23,10 @@ use tokio::{
     task::spawn_local,
 };
 use torsion_proto::{
-    PROTOCOL, exit_status, frame,
+    exit_status, frame,
     host::socket,
     task::SOCKET_VARIABLE,
+    version,
     wire::{
         task::{Call, Empty, Request, call},
         terminal::{Begin, Terminal, event::Kind},
@@ -82,7 +83,7 @@ async fn dial() -> Option<UnixStream> {
     let mut stream = UnixStream::from_std(stream).ok()?;
     let call = Some(Call { kind: Some(call::Kind::OfferTerminal(Empty {})) });
     let request =
-        Request { protocol: PROTOCOL, job_id: env::var("PBS_JOBID").ok()?, node: 0, call };
+        Request { protocol: version::OF_TASKS, job_id: env::var("PBS_JOBID").ok()?, node: 0, call };
     stream.write_all(&frame::encode(&request)).await.ok()?;
     Some(stream)
 }

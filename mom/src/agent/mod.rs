@@ -73,6 +73,8 @@ pub struct Agent {
     /// Runs that wait for a shepherd, in order.
     ready: VecDeque<RunId>,
     idle: Vec<ShepherdId>,
+    /// An earlier MOM's may be of an earlier release, so they get no other job.
+    inherited: Vec<ShepherdId>,
     is_hiring: bool,
     /// Set once it is shutting down: how its runs are ended.
     drain: Option<Stop>,
@@ -131,7 +133,10 @@ impl Agent {
                 self.is_hiring = false;
                 self.idle.push(shepherd);
             }
-            Event::MetBusy(shepherd, state, team) => self.met_busy(shepherd, state, team),
+            Event::MetBusy(shepherd, state, team) => {
+                self.inherited.push(shepherd);
+                self.met_busy(shepherd, state, team);
+            }
             Event::Noticed(shepherd, state) => self.noticed(shepherd, state),
             Event::Gone(shepherd, state) => self.gone(shepherd, state),
             Event::HiringFailed(why) => {
@@ -227,7 +232,10 @@ impl Agent {
         match self.runs.remove(&id).map(|run| run.place) {
             Some(Place::With(shepherd)) => {
                 self.actions.push(Action::Command(shepherd, command::Kind::Forget(id.into())));
-                self.idle.push(shepherd);
+                match self.inherited.extract_if(.., |old| *old == shepherd).count() {
+                    0 => self.idle.push(shepherd),
+                    _ => self.actions.push(Action::Dismiss(shepherd)),
+                }
             }
             Some(Place::Over(Some(shepherd))) => self.actions.push(Action::Dismiss(shepherd)),
             _ => {}

@@ -10,8 +10,9 @@ use tokio::{
     time::{sleep, timeout},
 };
 use torsion_proto::{
-    JobName, PROTOCOL, RunId, frame,
+    JobName, RunId, frame,
     host::serving::{self, GREETING_LIMIT, Visitor},
+    version::OF_TASKS,
     wire::{
         shepherd::{Delivered, command},
         task::{
@@ -104,9 +105,9 @@ enum Admitted {
 
 /// An error is the whole answer.
 async fn admit(request: Request, who: UCred, inputs: &Inputs) -> Result<Admitted, answer::Kind> {
-    if !torsion_proto::version::SPOKEN.contains(&request.protocol) {
+    if request.protocol != OF_TASKS {
         return Err(Cause::System.saying(format!(
-            "the caller speaks protocol {}, and this MOM {PROTOCOL}; upgrade the older of them",
+            "the caller speaks protocol {}, and this MOM {OF_TASKS}; upgrade the older of them",
             request.protocol
         )));
     }

@@ -171,7 +171,7 @@ impl Finder {
     pub async fn confirm(&self, channel: &Channel) -> Result<Option<Reign>> {
         let standing = next(&mut self.subscribe(channel).await?).await?;
         let (reign, is_leading) = (standing.reign(), standing.is_leading);
-        if is_leading && standing.servers.is_empty() {
+        if standing.id == 0 {
             self.0.view.send_modify(|view| *view = View::default());
             return Ok(Some(reign));
         }

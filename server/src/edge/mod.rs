@@ -51,17 +51,39 @@ pub fn run(home: &ServerHome) -> Result<()> {
         Ok(Station { home: home.clone(), stop, policy_file, for_commands: None })
     })?;
     let _lock = PidLock::acquire(&home.lock())?;
-    crate::tools::vet(home)?;
-    loop {
-        let next = match ReplicaHome::of(home).identity()? {
-            Some(identity) => several::serve(&mut station, &identity)?,
-            None => single::serve(&mut station)?,
-        };
-        if let Next::Stop = next {
-            tracing::info!("stopping; jobs go on running");
-            return Ok(());
+    // Commands wait for a server whose socket is there, so one that fails leaves no new one.
+    let had_socket = home.socket().exists();
+    in_phase(async { station.listen_for_commands().map(drop) })?;
+    if let Err(error) = await_sound_store(&mut station).and_then(|next| serve(&mut station, next)) {
+        if !had_socket {
+            let _ = std::fs::remove_file(home.socket());
         }
+        return Err(error);
     }
+    tracing::info!("stopping; jobs go on running");
+    Ok(())
+}
+
+fn await_sound_store(station: &mut Station) -> Result<Next> {
+    let home = &station.home.clone();
+    match crate::tools::vet(home) {
+        Err(cause) if crate::disk::is_full(&cause) => {
+            let why = single::announce_full_disk(&cause);
+            let room = single::await_room(home, || crate::tools::vet(home));
+            Ok(standby::serve(station, None, Some(why), room)?.map_or(Next::Stop, |()| Next::GoOn))
+        }
+        vetted => vetted.map(|()| Next::GoOn),
+    }
+}
+
+fn serve(station: &mut Station, mut next: Next) -> Result<()> {
+    while let Next::GoOn = next {
+        next = match ReplicaHome::of(&station.home).identity()? {
+            Some(identity) => several::serve(station, &identity)?,
+            None => single::serve(station)?,
+        };
+    }
+    Ok(())
 }
 
 /// Every task that `phase` starts ends with it.

@@ -21,10 +21,18 @@ use super::{
     snapshot,
     types::Vote,
 };
-use crate::{disk::Disk, store::Batch};
+use crate::{
+    disk::Disk,
+    store::Batch,
+    tools::{Loss, mend},
+};
 
 /// Stands for all that a single server had stored. No log holds it, so others need a snapshot.
 const FOUNDING: LogId = LogId { term: 1, index: 1 };
+
+/// For one of several servers whose files cannot be used.
+pub const REMEDY: &str = "if the other servers work, run `torsion servers remove` for this one, move its \
+                          server_priv away, and add it again";
 
 #[derive(Clone)]
 pub struct ReplicaHome(PathBuf);
@@ -40,6 +48,11 @@ impl ReplicaHome {
 
     pub fn journal(&self) -> PathBuf {
         self.0.join("journal")
+    }
+
+    /// Passes for a single server.
+    pub fn check_journal(&self) -> Result<()> {
+        self.identity()?.map_or(Ok(()), |_| Contents::read(&self.journal()).map(drop))
     }
 
     /// The servers' addresses.
@@ -125,11 +138,11 @@ pub fn join(home: &ServerHome, server: Server, papers: Papers) -> Result<()> {
     ReplicaHome::of(home).create(&identity, &papers.servers)
 }
 
-/// Makes a stopped server a single one, with all that it has heard of, committed or not.
-pub fn stand_alone(home: &ServerHome) -> Result<()> {
+/// Makes a stopped server a single one, with all that it has heard of, committed or not. It
+/// cannot know what it has missed, so it is mended as a backup is. Returns what the admin must know.
+pub fn stand_alone(home: &ServerHome) -> Result<Vec<String>> {
     let (own, _lock) = (ReplicaHome::of(home), PidLock::acquire(&home.lock())?);
     snapshot::put_in_place(home)?;
-    crate::tools::vet(home)?;
     ensure!(home.store().exists(), "{} holds no store", home.root().display());
     crate::tools::vet(home)?;
     let mut disk = Disk::open(home)?;
@@ -150,8 +163,10 @@ pub fn stand_alone(home: &ServerHome) -> Result<()> {
     if own.root().exists() {
         fs::remove_dir_all(own.root())?;
     }
+    let now = host::now();
+    let report = mend(disk.store_mut(), home, Loss::Since(now), None, now)?;
     let mut batch = Batch::default();
     batch.forget_replication();
     disk.commit(batch, Vec::new())?;
-    disk.settle(true)
+    disk.settle(true).map(|()| report)
 }

@@ -2,7 +2,7 @@
 //! or replaced whole. Nothing counts as written before `fdatasync`.
 //!
 //! Each sync adds one frame, so a power cut can tear only the last. A bad frame with a good one
-//! after it is damage, and is refused.
+//! after it is damage, and is refused; so is a file that is shorter than a mark beside it says.
 
 use std::{
     collections::VecDeque,
@@ -10,6 +10,7 @@ use std::{
     fs::{self, File},
     io::{self, Write},
     ops::RangeBounds,
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
     sync::{Arc, mpsc},
     thread,
@@ -30,7 +31,7 @@ use torsion_proto::{
     wire::replication::{Notes, notes::Note},
 };
 
-use super::{Faults, types::*};
+use super::{Faults, REMEDY, types::*};
 
 /// Of the entries in one message, unless a single one is larger.
 const MESSAGE_BYTES: usize = 1 << 20;
@@ -67,7 +68,8 @@ impl Contents {
                 Notes::decode(body)?.notes.into_iter().try_for_each(|note| contents.take(note))?;
             }
             let is_torn = at > 0 && (at..file.len()).all(|later| frame_at(&file, later).is_none());
-            ensure!(is_torn, "it is damaged at byte {at}");
+            let is_whole = is_torn && at as u64 >= marked_length(path, &file)?;
+            ensure!(is_whole, "it is damaged at byte {at}; {REMEDY}");
             Ok((contents, at as u64))
         };
         read().with_context(|| format!("cannot read {}", path.display()))
@@ -109,6 +111,20 @@ impl Contents {
     }
 }
 
+/// It holds the first frame's header, and how much has been synced of the file that starts so.
+fn mark_of(journal: &Path) -> PathBuf {
+    journal.with_extension("mark")
+}
+
+fn marked_length(journal: &Path, file: &[u8]) -> io::Result<u64> {
+    let mark = match fs::read(mark_of(journal)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(0),
+        mark => mark?,
+    };
+    let length = file.get(..HEADER_BYTES).and_then(|header| mark.strip_prefix(header));
+    Ok(length.and_then(<[u8]>::first_chunk).map_or(0, |length| u64::from_be_bytes(*length)))
+}
+
 /// The check of the length depends on the place, so that no job's script looks like a frame.
 fn length_check(length: u32, at: usize) -> [u8; 4] {
     (!length ^ at as u32).to_be_bytes()
@@ -130,18 +146,27 @@ fn frame_at(file: &Bytes, at: usize) -> Option<Bytes> {
 impl Journal {
     pub fn create(path: &Path, vote: Option<Vote>) -> Result<()> {
         let note = Note { vote: vote.map(encode_vote), ..Note::default() };
+        files::replace(&mark_of(path), "", 0o600)?;
         files::replace(path, frame(vec![note], 0), 0o600)
     }
 
     /// Its thread ends when every copy of it has been dropped.
     pub fn open(path: PathBuf, faults: Faults) -> Result<(Self, thread::JoinHandle<()>)> {
         let (contents, length) = Contents::read(&path)?;
-        let file = File::options().append(true).open(&path)?;
+        let (file, mut header) =
+            (File::options().read(true).append(true).open(&path)?, [0; HEADER_BYTES]);
+        file.read_exact_at(&mut header, 0)?;
+        if file.metadata()?.len() > length {
+            tracing::warn!(
+                "dropped the journal's torn last frame, which had not been acknowledged"
+            );
+        }
+        let mark = File::options().write(true).create(true).truncate(false).open(mark_of(&path))?;
         file.set_len(length)?;
         // What was found may so far be only in the page cache.
         file.sync_all()?;
         let (writer, tasks) = mpsc::channel();
-        let mut pen = Pen { path, file, length: length as usize };
+        let mut pen = Pen { path, file, header, mark, length: length as usize };
         let thread = thread::Builder::new().spawn(move || pen.serve(&tasks, &faults))?;
         Ok((Self { contents: Arc::new(Mutex::new(contents)), writer }, thread))
     }
@@ -175,6 +200,9 @@ impl Journal {
 struct Pen {
     path: PathBuf,
     file: File,
+    /// Of the first frame.
+    header: [u8; HEADER_BYTES],
+    mark: File,
     length: usize,
 }
 
@@ -204,12 +232,16 @@ impl Pen {
         let frame = frame(notes, self.length);
         self.length += frame.len();
         if is_whole {
+            self.header.copy_from_slice(&frame[..HEADER_BYTES]);
             files::replace(&self.path, frame, 0o600)?;
             self.file = File::options().append(true).open(&self.path)?;
-            return Ok(());
+        } else {
+            (self.file.write_all(&frame).and_then(|()| self.file.sync_data()))
+                .with_context(|| format!("cannot write {}", self.path.display()))?;
         }
-        (self.file.write_all(&frame).and_then(|()| self.file.sync_data()))
-            .with_context(|| format!("cannot write {}", self.path.display()))
+        // Not synced: after a power cut it may be behind the journal, which does no harm.
+        let mark = [&self.header[..], &(self.length as u64).to_be_bytes()].concat();
+        Ok(self.mark.write_all_at(&mark, 0)?)
     }
 }
 
@@ -341,5 +373,22 @@ mod tests {
         assert_eq!(indices, [2, 3]);
         assert_eq!(contents.vote, Some(Vote::new(4, 9)));
         assert_eq!(contents.purged, Some(LogId::new_term_index(1, 1)));
+    }
+
+    #[tokio::test]
+    async fn a_journal_that_has_lost_its_synced_end_is_refused() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("journal");
+        Journal::create(&path, None).unwrap();
+        let blank = fs::read(&path).unwrap();
+        let mut journal = Journal::open(path.clone(), Faults::new().0).unwrap().0;
+        journal.save_vote(&Vote::new(4, 9)).await.unwrap();
+        let mut zeroed = fs::read(&path).unwrap();
+        zeroed[blank.len()..].fill(0);
+        for damaged in [blank, zeroed] {
+            fs::write(&path, damaged).unwrap();
+            let error = format!("{:#}", Contents::read(&path).err().unwrap());
+            assert!(error.contains("damaged"), "{error}");
+        }
     }
 }

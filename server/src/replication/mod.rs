@@ -25,7 +25,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use applier::Applier;
-pub use home::{ReplicaHome, join, prepare_to_join, stand_alone};
+pub use home::{REMEDY, ReplicaHome, join, prepare_to_join, stand_alone};
 use journal::Journal;
 pub use leadership::{Deposed, Leadership};
 use network::Network;
@@ -153,7 +153,7 @@ impl Running {
             Raft::new(server.id, config()?, network.clone(), journal.clone(), applier.clone());
         let raft = runtime.block_on(raft).map_err(|error| {
             faults.try_recv().unwrap_or_else(|_| {
-                anyhow!("its store and its journal do not fit; remove this server, and add it afresh: {error}")
+                anyhow!("its store and its journal do not fit ({error}); {REMEDY}")
             })
         })?;
         let standing = Standing { protocol: PROTOCOL, id: server.id, ..Standing::default() };

@@ -9,5 +9,6 @@ mod trial;
 
 pub use backup::{verify_backup, write_backup};
 pub use export::export;
+pub(crate) use mend::{Loss, mend};
 pub use rebuild::{recover, restore};
 pub use trial::{TRIAL, check, try_copy, vet};

@@ -15,6 +15,8 @@ use itertools::Itertools;
 use sled::IVec;
 
 const SEGMENT_BYTES: u64 = 512 << 10;
+/// A first message is seldom longer.
+const FIRST_LOOK_BYTES: u64 = 16 << 10;
 const SEGMENT_HEAD_BYTES: usize = 20;
 
 mod kind {
@@ -43,7 +45,11 @@ impl Log {
         let mut log = Self { file: File::open(path)?, segments: Vec::new() };
         for offset in (0..log.file.metadata()?.len()).step_by(SEGMENT_BYTES as usize) {
             // Not from its head, which may be what is damaged.
-            let number = messages_in(&log.read(offset)?).next().map(|first| first.segment);
+            let number_in = |bytes: Vec<u8>| messages_in(&bytes).next().map(|first| first.segment);
+            let number = match number_in(log.read_some(offset, FIRST_LOOK_BYTES)?) {
+                None => number_in(log.read(offset)?),
+                found => found,
+            };
             log.segments.extend(number.map(|number| (number, offset)));
         }
         log.segments.sort_unstable();
@@ -85,9 +91,13 @@ impl Log {
         Ok(tree.pieces)
     }
 
-    /// A block that the disk cannot read is left as zeros.
     fn read(&self, offset: u64) -> io::Result<Vec<u8>> {
-        let length = self.file.metadata()?.len().saturating_sub(offset).min(SEGMENT_BYTES);
+        self.read_some(offset, SEGMENT_BYTES)
+    }
+
+    /// A block that the disk cannot read is left as zeros.
+    fn read_some(&self, offset: u64, most: u64) -> io::Result<Vec<u8>> {
+        let length = self.file.metadata()?.len().saturating_sub(offset).min(most);
         let mut bytes = vec![0; length as usize];
         if self.file.read_exact_at(&mut bytes, offset).is_err() {
             for (at, block) in (offset..).step_by(4096).zip(bytes.chunks_mut(4096)) {

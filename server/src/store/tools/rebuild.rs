@@ -30,6 +30,7 @@ use super::{
 use crate::{
     accounting,
     model::BlobId,
+    replication::REMEDY,
     state::State,
     store::{
         Batch, Key, Store, check_format,
@@ -114,8 +115,8 @@ fn take_over(home: &ServerHome) -> Result<PidLock> {
     }
     ensure!(
         !home.replica().exists(),
-        "this is one of several servers, and would become a second cluster. If the others work, \
-         empty its home and let it join them again; if all are stopped for good, move {} away first",
+        "this is one of several servers, and would become a second cluster: {REMEDY}. If all are \
+         stopped for good, move {} away first",
         home.replica().display()
     );
     let lock = PidLock::acquire(&home.lock())?;

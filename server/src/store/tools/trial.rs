@@ -14,11 +14,15 @@ use nix::{libc, unistd::alarm};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
-use torsion_proto::host::{PidLock, ServerHome};
+use torsion_proto::{
+    host::{PidLock, ServerHome},
+    tls::digest,
+};
 
 use super::{raw::Log, rebuild};
 use crate::{
-    replication::ReplicaHome,
+    disk::need_room,
+    replication::{REMEDY, ReplicaHome},
     store::{Chunks, Reader, Shelf, check_format, check_length, marked_in, sled_at},
 };
 
@@ -40,13 +44,22 @@ pub(super) enum Verdict {
 /// For the server, once it has its lock and before it opens the store.
 pub fn vet(home: &ServerHome) -> Result<()> {
     rebuild::put_in_place(home)?;
-    for entry in fs::read_dir(home.private())?.flatten() {
-        if entry.file_name().to_string_lossy().starts_with(COPY) {
+    let (places, prefix) = ([home.private(), std::env::temp_dir()], prefix_for(home));
+    for entry in places.into_iter().flat_map(fs::read_dir).flatten().flatten() {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if name.starts_with(if entry.path().starts_with(home.private()) { COPY } else { &prefix }) {
             // Left by a server that was killed, whose child may still be at work in it.
             let _ = fs::remove_dir_all(entry.path());
         }
     }
     let is_new = !home.store().exists() && marked_in(home)? == 0;
+    ensure!(
+        !is_new || !home.reserve().exists() || home.replica().exists(),
+        "{} is missing, though a server has run here; restore a backup, or remove {} to start with \
+         an empty queue",
+        home.store().display(),
+        home.reserve().display()
+    );
     // Another server's store has come, and is about to take this one's place.
     if is_new || ReplicaHome::of(home).arrived().exists() {
         return Ok(());
@@ -68,6 +81,7 @@ pub fn check(home: &ServerHome) -> Result<String> {
         home.private().display()
     );
     let (summary, is_torn) = examine(home)?;
+    ReplicaHome::of(home).check_journal()?;
     let torn = if is_torn { "; a torn last record will be dropped" } else { "" };
     Ok(format!("{} is whole: {summary}{torn}", home.store().display()))
 }
@@ -77,6 +91,9 @@ fn examine(home: &ServerHome) -> Result<(String, bool)> {
     match judge(home)? {
         Verdict::Whole { summary, is_torn } => Ok((summary, is_torn)),
         Verdict::Unusable(why) => bail!("cannot open the store in {}: {why}", store.display()),
+        Verdict::Damaged(why) if home.replica().exists() => {
+            bail!("cannot open the store in {}: it is damaged: {why}; {REMEDY}", store.display())
+        }
         Verdict::Damaged(why) => bail!(
             "cannot open the store in {}: it is damaged: {why}. Its files are left as they are; \
              `torsion store recover -d {root}` keeps the jobs that are intact",
@@ -103,8 +120,15 @@ pub(super) fn judge(home: &ServerHome) -> Result<Verdict> {
     Ok(verdicts.next().and_then(Result::ok).unwrap_or_else(unsaid))
 }
 
-fn copy_to(parent: &Path, home: &ServerHome) -> io::Result<TempDir> {
-    let copy = rebuild::private_directory(parent, COPY)?;
+/// Several servers may share a temporary directory.
+fn prefix_for(home: &ServerHome) -> String {
+    let [a, b, c, d, e, f, ..] = digest(home.root().as_os_str().as_encoded_bytes());
+    format!("{COPY}{:x}-", u64::from_be_bytes([0, 0, a, b, c, d, e, f]))
+}
+
+fn copy_to(parent: &Path, home: &ServerHome) -> Result<TempDir> {
+    need_room(parent, fs::metadata(home.store().join("db")).map_or(0, |file| file.len()))?;
+    let copy = rebuild::private_directory(parent, &prefix_for(home))?;
     if home.store().exists() {
         copy_tree(&home.store(), copy.path())?;
     }
