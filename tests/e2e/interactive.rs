@@ -37,7 +37,7 @@ impl Terminal {
     fn run(cluster: &Cluster, line: &str) -> Self {
         let line = format!(
             "trap : INT; export TERM=vt220; stty erase ^H -ixon; before=$(stty -g)
-             sh -c 'echo \"pid $$.\"; exec \"$@\"' sh {line}; status=$?
+             sh -c 'echo \"pid $$.\"; exec env --default-signal=INT \"$@\"' sh {line}; status=$?
              [ $(stty -g) = $before ] && echo \"status $status, restored.\"; read rest"
         );
         let (pty, far_side) = blocking::open().unwrap();

@@ -97,7 +97,7 @@ impl Scene {
         }
         let records = self.records(2);
         assert_eq!(records.iter().map(|record| &record[..1]).collect::<String>(), "QSRSE");
-        assert!(records[2].ends_with(&format!(";lost_nodes={node}")), "{records:?}");
+        assert!(records[2].contains(&format!(";lost_nodes={node} ")), "{records:?}");
     }
 
     fn assert_clean(&self) {

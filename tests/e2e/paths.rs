@@ -27,14 +27,17 @@ fn assert_untouched(cluster: &Cluster) {
 #[test]
 fn tmpdir_is_private_on_each_node_and_goes_whatever_is_in_it() {
     let cluster = Cluster::up(2, 1);
+    // The directory is named after the job, and other tests' jobs must not take that name next.
+    let number = 1_000_000 + std::process::id();
+    cluster.qmgr(&format!("set server next_job_number = {number}"));
     cluster.sh("mkdir kept; echo own >kept/file").ok();
     let script = r#"pbsdsh -s sh -c 'touch $TMPDIR/file; stat -c "%n %U %a" $TMPDIR'
 cd $TMPDIR; ln -s $PBS_O_WORKDIR/kept link; mkfifo fifo; mkdir -p closed/inner; touch closed/inner/file; chmod 0 closed/inner closed
 deep=$(printf 'directory/%.0s' $(seq 300)); mkdir -p $deep
 for round in 1 2 3 4 5; do mkdir -p new/$deep; mv directory new/$deep; mv new/directory .; done; chmod 0 ."#;
-    let job = cluster.qsub("-l nodes=2 -v TMPDIR=/nosuch", script);
-    assert_eq!((cluster.finish(&job), cluster.read("STDIN.e0").as_str()), (Some(0), ""));
-    let output = cluster.read("STDIN.o0");
+    let job = cluster.qsub("-l nodes=2 -v TMPDIR=/nosuch -o out -e err", script);
+    assert_eq!((cluster.finish(&job), cluster.read("err").as_str()), (Some(0), ""));
+    let output = cluster.read("out");
     let listed: Vec<_> = output.lines().map(|line| line.split_once(' ').unwrap()).collect();
     assert_ne!(listed[0].0, listed[1].0);
     for (path, rights) in listed {

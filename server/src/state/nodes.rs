@@ -123,10 +123,10 @@ impl NodeEntry {
     pub fn pick_slots(&self, count: u64) -> Option<Indices> {
         let hardware = self.link.as_ref().and_then(|link| link.health.hardware.as_ref());
         let threads = hardware.map_or(&[][..], |hardware| &hardware.domain_cores);
-        // With fewer slots than hardware threads, each domain has its share of them.
+        // However many slots there are, each domain has its share of them.
         let (all, slots) =
             (threads.iter().copied().map(u64::from).sum::<u64>(), u64::from(self.node.slots()));
-        let scaled = |&threads: &u32| (u64::from(threads) * slots.min(all) / all.max(1)) as u32;
+        let scaled = |&threads: &u32| (u64::from(threads) * slots / all.max(1)) as u32;
         let domains = &threads.iter().map(scaled).collect::<Vec<_>>();
         let free = &Indices::from(0..self.node.slots()) - &self.used_slots;
         let unlent = self.lent_slots.values().fold(free.clone(), |rest, lent| &rest - lent);

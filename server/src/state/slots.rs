@@ -15,6 +15,8 @@ pub fn pick(free: &Indices, count: u64, domain_cores: &[u32]) -> Option<Indices>
         *end = end.saturating_add(cores);
         Some(*end)
     });
+    // The last domain also has any slots beyond its end.
+    let ends = ends.take(domain_cores.len().saturating_sub(1));
     let bounds = [0].into_iter().chain(ends).chain([u32::MAX]).tuple_windows();
     let mut domains = bounds.map(|(start, end)| free & &Indices::from(start..end)).collect_vec();
     domains.sort_by_key(|domain| Reverse(domain.len()));
@@ -44,6 +46,7 @@ mod tests {
             ("3,5-7,10-11", 4, &[4, 4, 4], "3,5-7"),
             // More slots than cores.
             ("0-7", 8, &[1, 1], "0-7"),
+            ("0-7", 6, &[2], "0-5"),
         ] {
             let picked = pick(&free.parse().unwrap(), count, domains);
             assert_eq!(picked.unwrap().to_string(), expected, "{count} of {free}");
