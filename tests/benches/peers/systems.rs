@@ -23,7 +23,8 @@ use torsion_tests::{Cluster, Outcome, User, wait_for, wait_until};
 const MAUI_PREEMPTION: &str = "PREEMPTPOLICY SUSPEND\nCLASSWEIGHT 1\n\
     CLASSCFG[urgent] JOBFLAGS=PREEMPTOR PRIORITY=1000\nCLASSCFG[batch] JOBFLAGS=PREEMPTEE\n";
 const SLURM_PREEMPTION: &str = "PreemptType=preempt/partition_prio\nPreemptMode=SUSPEND,GANG\n\
-    PartitionName=urgent Nodes=ALL PriorityTier=2 OverSubscribe=FORCE:1 PreemptMode=OFF State=UP\n";
+    PartitionName=DEFAULT OverSubscribe=FORCE:1\n\
+    PartitionName=urgent Nodes=ALL PriorityTier=2 State=UP\n";
 
 #[derive(Debug, Clone, Copy)]
 pub struct Size {
@@ -291,10 +292,11 @@ impl Running {
         let directory = conf.parent().unwrap().display().to_string();
         let text = include_str!("slurm.conf")
             .replace("@DIR@", &directory)
+            .replace("@PREEMPTION@", if self.size.preempts { SLURM_PREEMPTION } else { "" })
             .replace("@SLOTS@", &self.size.slots.to_string())
             .replace("@NODES@", &self.size.nodes.to_string())
             .replace("@LAST_PORT@", &(17000 + self.size.nodes).to_string());
-        fs::write(&conf, text + if self.size.preempts { SLURM_PREEMPTION } else { "" }).unwrap();
+        fs::write(&conf, text).unwrap();
         let shell = |line: &str| {
             let mut command = Command::new("sh");
             command

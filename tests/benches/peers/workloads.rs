@@ -37,7 +37,7 @@ const fn figure(name: &'static str, more_is_better: bool, target: Target) -> Fig
     Figure { name, more_is_better, target }
 }
 
-pub const FIGURES: [Figure; 13] = [
+pub const FIGURES: [Figure; 15] = [
     figure("Submit to running, idle cluster (ms)", false, Target::TimesSlurm(100.0)),
     figure("2,000 separate jobs from 4 clients (jobs/s)", true, Target::TimesSlurm(10.0)),
     figure("One array of 2,000 (tasks/s)", true, Target::TimesSlurm(25.0)),
@@ -49,22 +49,33 @@ pub const FIGURES: [Figure; 13] = [
     figure("The array, under a login shell (tasks/s)", true, Target::PercentOfBare(75.0)),
     figure("In a job: `true` on each of 16 nodes (ms)", false, Target::TimesSlurm(2.0)),
     figure("In a job: 10,000 farmed tasks (tasks/s)", true, Target::TimesSlurm(2.0)),
-    figure("Preemption: submit to the preemptor's start (ms)", false, Target::TimesSlurm(10.0)),
-    figure("Preemption: its end to the victim's resumption (ms)", false, Target::TimesSlurm(10.0)),
+    figure("Preemptor of 3 s: submit to its start (ms)", false, Target::TimesSlurm(10.0)),
+    figure("Preemptor of 3 s: its end to the resumption (ms)", false, Target::TimesSlurm(10.0)),
+    figure(
+        "Preemptor that exits at once: submit to its start (ms)",
+        false,
+        Target::TimesSlurm(10.0),
+    ),
+    figure(
+        "Preemptor that exits at once: its end to the resumption (ms)",
+        false,
+        Target::TimesSlurm(10.0),
+    ),
 ];
 
 /// Gives the figures of some consecutive rows, from one fresh cluster.
 type Workload = fn(System, &mut Leftovers) -> Vec<Option<f64>>;
 type Leftovers = Vec<Arc<Cluster>>;
 
-const WORKLOADS: [(Range<usize>, Workload); 7] = [
+const WORKLOADS: [(Range<usize>, Workload); 8] = [
     (0..3, running_jobs),
     (3..4, one_client),
     (4..7, held_jobs),
     (7..9, login_shells),
     (9..10, wide_launch),
     (10..11, farm),
-    (11..13, preemption),
+    (11..13, |system, leftovers| preemption(system, "sleep 3", leftovers)),
+    (13..15, |system, leftovers| preemption(system, "true", leftovers)),
 ];
 
 /// A value for each of `FIGURES`, or at least for those that are wanted.
@@ -127,9 +138,9 @@ fn farm(system: System, leftovers: &mut Leftovers) -> Vec<Option<f64>> {
     vec![Some(tasks as f64 / seconds)]
 }
 
-/// The preemptor runs for long enough that Slurm, which pauses between SIGTSTP and SIGSTOP, has
-/// finished suspending before it has to resume.
-fn preemption(system: System, leftovers: &mut Leftovers) -> Vec<Option<f64>> {
+/// Slurm pauses between SIGTSTP and SIGSTOP, and resumes no job before that is over. So it matters
+/// for how long the preemptor's `work` lasts.
+fn preemption(system: System, work: &str, leftovers: &mut Leftovers) -> Vec<Option<f64>> {
     if system == System::None {
         return vec![None, None];
     }
@@ -148,7 +159,7 @@ fn preemption(system: System, leftovers: &mut Leftovers) -> Vec<Option<f64>> {
         .map(|round| {
             thread::sleep(Duration::from_millis(200));
             let submitted = running
-                .submit_to("urgent", &format!("{}; sleep 3; {}", note("began"), note("ended")));
+                .submit_to("urgent", &format!("{}; {work}; {}", note("began"), note("ended")));
             let [began, ended, resumed] =
                 ["began", "ended", "resumed"].map(|name| running.moment(name, round));
             [began - submitted, resumed - ended]
