@@ -254,7 +254,6 @@ impl Machine {
     }
 
     /// For an interactive job whose qsub has gone.
-    #[allow(dead_code)]
     pub fn delete_unattended(&mut self, number: JobNumber) {
         let Ok(entry) = self.entry(number) else { return };
         let requestor = with_message(entry.job.origin.owner(), "its qsub has gone");
