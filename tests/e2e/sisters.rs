@@ -129,3 +129,24 @@ fn a_sisters_output_is_written_with_the_owners_rights_or_else_kept() {
         "precious"
     );
 }
+
+#[test]
+fn a_sister_whose_part_ends_while_its_mom_is_down_is_not_taken_for_lost() {
+    let cluster = Cluster::up(2, 1);
+    let (gate, private) = (cluster.work().join("gate"), cluster.dir().join("n2/mom_priv"));
+    let epilogue = format!(
+        "#!/bin/sh\necho $$ >{0}.began; until [ -e {0} ]; do sleep 0.05; done\n",
+        gate.display()
+    );
+    cluster.write(private.join("epilogue.parallel"), epilogue);
+    let job = cluster.qsub("-l nodes=n1+n2", "true");
+    cluster.wait_at("gate");
+    cluster.kill("n2");
+    cluster.release("gate");
+    wait_until("its shepherds to exit", || {
+        let mut files = fs::read_dir(private.join("shepherds")).unwrap().flatten();
+        !files.any(|file| file.path().extension().is_some_and(|kind| kind == "sock"))
+    });
+    cluster.restart("n2");
+    assert_eq!((cluster.finish(&job), cluster.attribute(&job, "comment")), (Some(0), None));
+}

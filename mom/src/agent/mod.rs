@@ -40,6 +40,8 @@ pub enum Event {
     Noticed(ShepherdId, RunState),
     /// It has exited, and this is the ended run in its record.
     Gone(ShepherdId, Option<RunState>),
+    /// The team of a run that ended under an earlier MOM, which polls are checked against.
+    Recalled(RunId, Team),
     HiringFailed(String),
     /// The roll of a poll that began then.
     Polled(RunId, Roll, Moment),
@@ -139,6 +141,11 @@ impl Agent {
             }
             Event::Noticed(shepherd, state) => self.noticed(shepherd, state),
             Event::Gone(shepherd, state) => self.gone(shepherd, state),
+            Event::Recalled(id, team) => {
+                if let Some(run) = self.runs.get_mut(&id) {
+                    (run.own_node, run.team) = (team.own_node, Some(Arc::new(team)));
+                }
+            }
             Event::HiringFailed(why) => {
                 self.is_hiring = false;
                 while let Some(id) = self.ready.pop_front() {

@@ -77,6 +77,9 @@ impl Pool {
         let mut events = Vec::new();
         for id in ids {
             events.push(self.recover_one(id).await);
+            events.extend(
+                remains::team_of(&self.home, id).map(|(run, team)| Event::Recalled(run, team)),
+            );
         }
         Ok(events)
     }

@@ -15,12 +15,12 @@ use nix::{
 };
 use rustix::thread::{Gid, Uid, set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 use torsion_proto::{
-    exit_status,
+    RunId, exit_status,
     host::MomHome,
     task::COOKIE_VARIABLE,
     wire::{
         node::{End, RunState},
-        shepherd::Record,
+        shepherd::{Record, Team},
     },
 };
 
@@ -85,6 +85,12 @@ pub fn running(home: &MomHome) -> Vec<(String, u32)> {
 /// It is named after the job, and written as that begins.
 fn node_file<'a>(record: &'a Record, home: &MomHome) -> Option<&'a Path> {
     record.files.iter().map(Path::new).find(|file| file.starts_with(home.aux()))
+}
+
+/// Of a sister's part that is over.
+pub fn team_of(home: &MomHome, id: ShepherdId) -> Option<(RunId, Team)> {
+    let record = record::read(&id.record(home))?;
+    Some((record.run?.id?.into(), record.team?))
 }
 
 pub fn erase(home: &MomHome, id: ShepherdId) {

@@ -226,11 +226,16 @@ impl Machine {
         };
         let session = link.session;
         let is_news = if has_ended { link.strays.remove(&id) } else { link.strays.insert(id) };
+        // A dump that was under way may have finished after the job's images were discarded.
+        let may_have_image = is_news && has_ended && link.checkpoint_method().is_some();
         if is_news && link.strays.is_empty() {
             self.repeat_courses(node);
         }
         if is_news {
             self.state.node_changed(node);
+        }
+        if may_have_image {
+            self.review_images(session, vec![self.state.full_id(id.job)]);
         }
         if has_ended {
             self.send(session, order::Kind::Forget(id.into()));

@@ -318,6 +318,12 @@ impl Job {
                 .collect(),
             exit_status: is_known.then(|| self.exit_status()),
             temporary_directory: self.launch.temporary_directory.clone(),
+            team: self
+                .launch
+                .team
+                .as_ref()
+                .filter(|team| self.is_over() && !team.is_first())
+                .cloned(),
             uid: self.launch.team().uid,
             gid: self.launch.gid,
             is_enclosed: self.is_enclosed(),
