@@ -39,8 +39,8 @@ pub fn torsion() -> &'static Path {
         }) {
             cargo.env_remove(name);
         }
-        let status =
-            cargo.args(profile.ends_with("release").then_some("--release")).status().unwrap();
+        let name = profile.file_name().filter(|&name| name != "debug").unwrap_or("dev".as_ref());
+        let status = cargo.arg("--profile").arg(name).status().unwrap();
         assert!(status.success(), "cannot build torsion");
         profile.join("torsion")
     });
