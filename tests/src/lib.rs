@@ -3,6 +3,7 @@
 mod cluster;
 mod guest;
 mod network;
+mod page;
 mod servers;
 mod site;
 mod users;
@@ -20,6 +21,7 @@ use std::{
 pub use cluster::{Cluster, Outcome};
 pub use guest::Guest;
 pub use network::Network;
+pub use page::{Block, Page, Step};
 pub use servers::{leader_of, with_role};
 pub use site::Site;
 pub use users::{User, is_root};
