@@ -108,6 +108,7 @@ impl Machine {
         let sent_to = &run.active()?.contacts.get(place)?.incarnation;
         let (has_forgotten, was_restored) = (sent_to != incarnation, sent_to.is_empty());
         let is_stopping = run.stopping().is_some();
+        let suspended_at = run.conduct().filter(|_| run.is_suspended()).map(|it| it.serial);
         let parts = self.state.parts.get_mut(&job)?;
         let is_ending = is_stopping || parts.first()?.state.end.is_some();
         let part = parts.get_mut(place)?;
@@ -134,6 +135,13 @@ impl Machine {
             part.state.end = Some(End { exit_status: exit_status::RETRY, ..End::default() });
         } else {
             part.state = RunState::default();
+            // It is launched before its course stops it, so its cores cannot be lent yet.
+            let own = self.state.nodes.named(node).map(|entry| entry.node.id);
+            if let Some((node, serial)) = own.zip(suspended_at) {
+                self.alter_link(node, |link| {
+                    link.iter_mut().for_each(|link| _ = link.unstopped.insert(id, serial));
+                });
+            }
             self.send_start(job, place);
         }
         self.settle(job);
