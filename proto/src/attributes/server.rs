@@ -56,6 +56,7 @@ table! {
         NodeTimeout = "node_timeout", Kind::Number(1, 86400), Manager, "Seconds of silence after which a node counts as lost; by default 120";
         CertificateLifetime = "certificate_lifetime", Kind::Number(2, 30 * 86400), Manager, "Seconds for which a host's certificate is good; by default a week. It is renewed after a seventh of that";
         IgnoreNodeLoad = "ignore_node_load", Kind::Flag, Manager, "The scheduler judges nodes by their jobs alone, not by the load and memory that they measure; `torsion up` sets it, since its nodes share a host";
+        MetricsAddress = "metrics_address", Kind::List, Manager, "`HOST:PORT` at which to serve Prometheus metrics; by default nowhere. Of several, each server takes the first that it can";
         KeepCompleted = "keep_completed", Kind::COUNT, Operator, "Seconds for which qstat lists a finished job; by default 300";
         HistoryDays = "job_history_days", Kind::COUNT, Manager, "Days for which `qstat ID` still answers after that; by default 7";
         SubmitHosts = "submit_hosts", Kind::List, Manager, "Hosts that may speak for any ordinary user";
