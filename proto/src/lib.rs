@@ -12,6 +12,7 @@ pub mod node_names;
 mod refusal;
 pub mod resources;
 pub mod silence;
+pub mod spelling;
 pub mod task;
 pub mod tls;
 pub mod tunnel;

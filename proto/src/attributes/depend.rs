@@ -103,17 +103,13 @@ fn type_named(name: &str) -> Result<(Side, Milestone), String> {
     if let Some((side, milestone, _)) = all.clone().find(is_it) {
         return Ok((side, milestone));
     }
-    let distances = all.map(|(side, milestone, of_array)| {
-        let known = milestone.type_name(side, of_array);
-        let distance = if name.len() > 64 { 64 } else { strsim::osa_distance(&known, name) };
-        (distance, known)
-    });
-    match distances.min() {
+    let known = all.map(|(side, milestone, of_array)| milestone.type_name(side, of_array));
+    match crate::spelling::nearest(name, known) {
         _ if name.starts_with("sync") => {
             Err(format!("{name:.64} is not supported: ask for all of the nodes in one job"))
         }
-        Some((1..=2, known)) => Err(format!("{name} is no dependency; did you mean {known}?")),
-        _ => Err(format!("{name:.64} is no dependency, such as afterok or afterany")),
+        Some(known) => Err(format!("{name} is no dependency; did you mean {known}?")),
+        None => Err(format!("{name:.64} is no dependency, such as afterok or afterany")),
     }
 }
 

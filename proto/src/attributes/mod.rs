@@ -71,16 +71,11 @@ pub trait Attribute: Copy + Eq + Debug + Display + 'static {
     fn find(name: &str) -> Result<Self, Refusal> {
         Self::named(name).ok_or_else(|| {
             let name: String = name.chars().take(64).flat_map(char::escape_debug).collect();
-            let alike =
-                Self::ALL.iter().filter(|k| k.name().len().abs_diff(name.chars().count()) <= 2);
-            let distances = alike.map(|k| (strsim::osa_distance(k.name(), &name), k));
-            let nearest = distances.min_by_key(|(distance, _)| *distance);
-            let advice = match (Self::hint(&name), nearest) {
-                (Some(hint), _) => hint.into(),
-                (None, Some((distance, known))) if distance <= 2 && distance * 2 < name.len() => {
-                    format!("did you mean {known}?")
-                }
-                _ => String::new(),
+            let near =
+                || crate::spelling::nearest(&name, Self::ALL.iter().map(|known| known.name()));
+            let advice = match Self::hint(&name) {
+                Some(hint) => hint.into(),
+                None => near().map(|known| format!("did you mean {known}?")).unwrap_or_default(),
             };
             Self::UNKNOWN.because(advice).about(name)
         })

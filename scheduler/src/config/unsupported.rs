@@ -1,5 +1,7 @@
 //! Settings that do nothing here, each with why.
 
+use torsion_proto::spelling::nearest;
+
 use super::{Applied, error, no_effect};
 
 /// Names, where a `*` at the end stands for anything.
@@ -63,7 +65,7 @@ pub(super) fn parameter(name: &str, value: &str, known: &[&str]) -> Applied {
     if let Some((_, why)) = PARAMETERS.iter().find(|(names, _)| names.split(' ').any(matches)) {
         return no_effect(*why);
     }
-    let nearest = nearest(name, known);
+    let nearest = nearest(name, known.iter().copied());
     let is_rule = |name: &str| WORDS_OF_RULES.iter().any(|word| name.contains(word));
     let advice = nearest.map(|near| format!("; did you mean {near}?")).unwrap_or_default();
     if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
@@ -79,17 +81,10 @@ pub(super) fn parameter(name: &str, value: &str, known: &[&str]) -> Applied {
 
 /// Nearly every attribute limits or admits, so one that is unknown is never passed over.
 pub(super) fn attribute(name: &str, known: &str) -> Applied {
-    match nearest(name, &known.split(' ').collect::<Vec<_>>()) {
+    match nearest(name, known.split(' ')) {
         Some(near) if near != name => {
             error(format!("it is unknown or not supported; did you mean {near}?"))
         }
         _ => error("it is unknown or not supported here, and may be a limit or a rule on access"),
     }
-}
-
-fn nearest<'a>(name: &str, known: &[&'a str]) -> Option<&'a str> {
-    let length = name.chars().count();
-    let alike = known.iter().filter(|known| known.len().abs_diff(length) <= 2);
-    let distances = alike.map(|known| (strsim::osa_distance(known, name), *known));
-    distances.min().filter(|&(distance, _)| distance <= 2).map(|(_, known)| known)
 }

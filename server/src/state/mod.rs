@@ -141,10 +141,7 @@ impl State {
 
     /// Empty unless a queue's name is nearly this.
     pub fn advice_on_queue(&self, name: &str) -> String {
-        let name = format!("{name:.64}").to_lowercase();
-        let distances = self.queues.keys().map(|known| (strsim::osa_distance(known, &name), known));
-        let nearest = distances.min().filter(|(distance, _)| *distance <= 2.min(name.len() / 3));
-        nearest.map(|(_, known)| format!("; did you mean {known}?")).unwrap_or_default()
+        torsion_proto::spelling::advice(&name.to_lowercase(), self.queues.keys())
     }
 
     pub fn run_of(&self, id: JobId) -> Option<(&Entry, &Run)> {

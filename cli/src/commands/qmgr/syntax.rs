@@ -111,11 +111,7 @@ fn expand<T>(word: &str, meanings: impl IntoIterator<Item = (&'static str, T)>) 
 }
 
 fn advice<const N: usize>(word: &str, known: [&str; N]) -> String {
-    let word = word.to_ascii_lowercase();
-    let distance = |name: &&str| strsim::osa_distance(name, &word);
-    let near = known.into_iter().min_by_key(distance);
-    let near = near.filter(|name| distance(name) <= 2 && distance(name) * 2 < name.len());
-    near.map(|name| format!("; did you mean {name}?")).unwrap_or_default()
+    torsion_proto::spelling::advice(&word.to_ascii_lowercase(), known)
 }
 
 fn is_in_item(c: char) -> bool {
