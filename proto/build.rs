@@ -10,6 +10,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .build_transport(false)
         .boxed(".torsion.node.Order.kind.start")
         .boxed(".torsion.shepherd.Command.kind.launch")
+        .boxed(".torsion.tunnel.Diagnosis.examination")
+        .boxed(".torsion.tunnel.Errand.questions")
         .compile_fds(descriptors)?;
     Ok(())
 }

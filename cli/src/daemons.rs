@@ -12,7 +12,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use clap::{Args, Parser};
+use clap::{Args, CommandFactory, Parser};
 use torsion_client::Client;
 use torsion_mom::Mode;
 use torsion_proto::{
@@ -27,8 +27,18 @@ use tracing_subscriber::{
 use crate::Program;
 
 pub const PROGRAMS: &[Program] = &[
-    Program { name: SERVER, summary: "Keep the jobs, and decide where they run", run: server },
-    Program { name: MOM, summary: "Run jobs on this node", run: mom },
+    Program {
+        name: SERVER,
+        summary: "Keep the jobs, and decide where they run",
+        run: server,
+        definition: ServerOptions::command,
+    },
+    Program {
+        name: MOM,
+        summary: "Run jobs on this node",
+        run: mom,
+        definition: MomOptions::command,
+    },
 ];
 
 const SERVER: &str = "pbs_server";

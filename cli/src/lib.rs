@@ -31,6 +31,8 @@ pub struct Program {
     pub summary: &'static str,
     /// Takes the arguments, with the program's name first.
     pub run: fn(Vec<OsString>) -> ExitCode,
+    /// Its command line, for its man page and for completions.
+    pub definition: fn() -> clap::Command,
 }
 
 /// The programs that are installed as links to the binary.
@@ -41,6 +43,11 @@ pub fn linked_programs() -> impl Iterator<Item = &'static Program> {
         .chain(tasks::PROGRAMS)
         .chain(node::PROGRAMS)
         .chain(daemons::PROGRAMS)
+}
+
+/// The programs that are only subcommands of `torsion`.
+pub fn own_programs() -> impl Iterator<Item = &'static Program> {
+    cluster::PROGRAMS.iter().chain(policy::PROGRAMS).chain(store::PROGRAMS)
 }
 
 pub fn main() -> ExitCode {
@@ -56,13 +63,7 @@ pub fn main() -> ExitCode {
         Some(torsion_proto::tunnel::READER) => return node::read_output(arguments),
         _ => {}
     }
-    let subcommands = || {
-        cluster::PROGRAMS
-            .iter()
-            .chain(policy::PROGRAMS)
-            .chain(store::PROGRAMS)
-            .chain(linked_programs())
-    };
+    let subcommands = || own_programs().chain(linked_programs());
     let first = arguments.get(1);
     if let Some(program) = subcommands().find(|p| first.is_some_and(|name| name == p.name)) {
         arguments.remove(0);

@@ -25,7 +25,7 @@ const STOP_LIMIT: Duration = Duration::from_secs(20);
 /// the next `up` there.
 #[derive(Parser)]
 #[command(name = "torsion down", bin_name = "torsion down")]
-struct Options {
+pub struct Options {
     /// The cluster's directory
     #[arg(long, value_name = "D")]
     dir: PathBuf,

@@ -24,13 +24,13 @@ use crate::daemons::conclude;
 /// For a manager. Lists the hosts that have joined or been revoked, and those that have a token.
 #[derive(Parser)]
 #[command(name = "torsion hosts", bin_name = "torsion hosts")]
-struct ListOptions {}
+pub struct ListOptions {}
 
 /// For a manager. Voids a host's certificates and tokens, and cuts its connections to the server
 /// and to every node. A node stays in the nodes file, down, and its jobs end as on any lost node.
 #[derive(Parser)]
 #[command(name = "torsion revoke", bin_name = "torsion revoke")]
-struct RevokeOptions {
+pub struct RevokeOptions {
     /// Names, with ranges such as n[01-16]
     #[arg(required = true, value_name = "HOST")]
     hosts: Vec<String>,

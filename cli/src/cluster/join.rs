@@ -28,7 +28,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// server's host prints this command whole.
 #[derive(Parser)]
 #[command(name = "torsion join", bin_name = "torsion join")]
-struct Options {
+pub struct Options {
     #[arg(value_name = "SERVER[:PORT]")]
     server: String,
     /// Or `-`, to read it from standard input, where no other user can see it

@@ -11,7 +11,7 @@ use crate::daemons::conclude;
 /// Makes qsub, qstat, pbs_server and all the others in a directory, as links to this binary.
 #[derive(Parser)]
 #[command(name = "torsion link", bin_name = "torsion link")]
-struct Options {
+pub struct Options {
     /// Such as /usr/local/bin
     directory: PathBuf,
 }

@@ -15,38 +15,59 @@ use std::{
 };
 
 use anyhow::Result;
+use clap::CommandFactory;
 
 use crate::Program;
 
 pub const PROGRAMS: &[Program] = &[
-    Program { name: "up", summary: "Start a cluster on this machine", run: up::main },
+    Program {
+        name: "up",
+        summary: "Start a cluster on this machine",
+        run: up::main,
+        definition: up::Options::command,
+    },
     Program {
         name: "down",
         summary: "Stop a cluster that `up` started, and its jobs",
         run: down::main,
+        definition: down::Options::command,
     },
     Program {
         name: "link",
         summary: "Install the commands as links to this binary",
         run: link::main,
+        definition: link::Options::command,
     },
-    Program { name: "token", summary: "Let a host join the cluster", run: token::main },
+    Program {
+        name: "token",
+        summary: "Let a host join the cluster",
+        run: token::main,
+        definition: token::Options::command,
+    },
     Program {
         name: "join",
         summary: "Make this host one of a cluster's, with a token",
         run: join::main,
+        definition: join::Options::command,
     },
     Program {
         name: "hosts",
         summary: "List the hosts that have joined, and the tokens",
         run: hosts::list,
+        definition: hosts::ListOptions::command,
     },
     Program {
         name: "servers",
         summary: "Show, add and remove servers, for failover",
         run: servers::main,
+        definition: servers::Options::command,
     },
-    Program { name: "revoke", summary: "Shut a host out at once", run: hosts::revoke },
+    Program {
+        name: "revoke",
+        summary: "Shut a host out at once",
+        run: hosts::revoke,
+        definition: hosts::RevokeOptions::command,
+    },
 ];
 
 /// Other processes give no sign when they are ready or gone, so this looks until `check` holds.

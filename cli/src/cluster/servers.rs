@@ -30,7 +30,7 @@ use crate::daemons::{Daemon, conclude};
 /// Three servers survive the loss of one, and five the loss of two.
 #[derive(Parser)]
 #[command(name = "torsion servers", bin_name = "torsion servers")]
-struct Options {
+pub struct Options {
     #[command(subcommand)]
     action: Option<Action>,
 }

@@ -25,7 +25,7 @@ pub const DEFAULT_SECONDS: u64 = 3600;
 /// It works once. A host that has joined before gets a new key, and its old one is revoked.
 #[derive(Parser)]
 #[command(name = "torsion token", bin_name = "torsion token")]
-struct Options {
+pub struct Options {
     /// The hosts' names, with ranges such as n[01-16]; each becomes a node if it is not one yet
     #[arg(required = true, value_name = "HOST")]
     hosts: Vec<String>,

@@ -44,7 +44,7 @@ const START_LIMIT: Duration = Duration::from_secs(120);
 /// a queue `batch`. Started by root it serves every local user, and otherwise only you.
 #[derive(Parser)]
 #[command(name = "torsion up", bin_name = "torsion up")]
-struct Options {
+pub struct Options {
     /// Where the cluster keeps its state; a later `up` there finds the queue again [default: a
     /// temporary directory]
     #[arg(long, value_name = "D")]

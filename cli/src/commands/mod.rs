@@ -10,21 +10,32 @@ mod service;
 pub mod shared;
 mod tracejob;
 
-use self::shared::console::{run, run_parsed};
+use self::shared::console::{definition_for, run, run_parsed};
 use crate::Program;
 
 macro_rules! parsed {
     ($name:literal, $main:path, $summary:literal) => {
-        Program { name: $name, summary: $summary, run: |words| run_parsed($name, words, $main) }
+        Program {
+            name: $name,
+            summary: $summary,
+            run: |words| run_parsed($name, words, $main),
+            definition: || definition_for($main),
+        }
     };
 }
 
 pub const PROGRAMS: &[Program] = &[
-    Program { name: "qsub", summary: "Submit a job", run: |a| run("qsub", |c| qsub::main(a, c)) },
+    Program {
+        name: "qsub",
+        summary: "Submit a job",
+        run: |a| run("qsub", |c| qsub::main(a, c)),
+        definition: qsub::definition,
+    },
     Program {
         name: "qstat",
         summary: "Show jobs, queues or the server",
         run: |words| run("qstat", |console| qstat::main(words, console)),
+        definition: qstat::definition,
     },
     parsed!("qselect", qselect::main, "Find jobs"),
     parsed!("tracejob", tracejob::main, "Show what has happened to jobs"),
@@ -33,6 +44,7 @@ pub const PROGRAMS: &[Program] = &[
         name: "qalter",
         summary: "Change jobs",
         run: |words| run("qalter", |console| control::qalter(words, console)),
+        definition: qsub::qalter_definition,
     },
     parsed!("qhold", control::qhold, "Keep jobs from starting"),
     parsed!("qrls", control::qrls, "Release held jobs"),

@@ -17,11 +17,19 @@ mod showq;
 mod showstats;
 mod style;
 
-use crate::{Program, commands::shared::console::run_parsed};
+use crate::{
+    Program,
+    commands::shared::console::{definition_for, run_parsed},
+};
 
 macro_rules! programs {
     ($($name:literal = $main:path, $summary:literal;)*) => {
-        &[$(Program { name: $name, summary: $summary, run: |a| run_parsed($name, a, $main) }),*]
+        &[$(Program {
+            name: $name,
+            summary: $summary,
+            run: |a| run_parsed($name, a, $main),
+            definition: || definition_for($main),
+        }),*]
     };
 }
 

@@ -22,7 +22,10 @@ use torsion_proto::{
 
 use crate::{
     Program,
-    commands::shared::console::{run, run_parsed},
+    commands::shared::{
+        arguments::definition,
+        console::{run, run_parsed},
+    },
 };
 
 pub const PROGRAMS: &[Program] = &[
@@ -30,30 +33,33 @@ pub const PROGRAMS: &[Program] = &[
         name: "qpeek",
         summary: "Show or follow a running job's output",
         run: |a| run("qpeek", |c| qpeek::main(a, c)),
+        definition: definition::<qpeek::Options>,
     },
     Program {
         name: "momctl",
         summary: "Diagnose and control a node's MOM",
         run: |a| run_parsed("momctl", a, momctl::main),
+        definition: definition::<momctl::Options>,
     },
     Program {
         name: "pbs_login",
         summary: "For pam_exec: let only users with a job on this node log in",
         run: |a| run_parsed("pbs_login", a, login::main),
+        definition: definition::<login::Options>,
     },
 ];
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(60);
 
 #[derive(Args)]
-struct LocalMom {
+pub struct LocalMom {
     /// The home of this host's MOM
     #[arg(long, value_name = "DIR", default_value = MomHome::DEFAULT)]
-    home: PathBuf,
+    pub home: PathBuf,
 }
 
 impl LocalMom {
-    fn call(&self, call: call::Kind) -> io::Result<answer::Kind> {
+    pub fn call(&self, call: call::Kind) -> io::Result<answer::Kind> {
         let stream = socket::connect(&MomHome::new(&self.home).socket())?;
         let call = Some(Call { kind: Some(call) });
         frame::write(
@@ -64,7 +70,7 @@ impl LocalMom {
     }
 }
 
-fn read_answer(
+pub fn read_answer(
     mut connection: BufReader<std::os::unix::net::UnixStream>,
 ) -> io::Result<answer::Kind> {
     connection.get_ref().set_read_timeout(Some(ANSWER_LIMIT))?;

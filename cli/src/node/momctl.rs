@@ -78,7 +78,12 @@ pub fn main(options: Options, console: &mut Console) -> Outcome {
     let nodes = options.nodes(&mut client)?;
     let (mut answers, mut failures) = (Document::map("nodes"), 0);
     for node in &nodes {
-        let errand = Errand { node: node.clone(), kind: kind.into(), subject: subject.into() };
+        let errand = Errand {
+            node: node.clone(),
+            kind: kind.into(),
+            subject: subject.into(),
+            questions: None,
+        };
         match options.send(errand, &mut client) {
             Ok(found) if options.json.is_wanted() => {
                 answers.insert(&mut console.out, &found.node, &options.as_json(&found))?

@@ -36,7 +36,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// -NUM is short for -t -n NUM, and -NUMf for -f -n NUM. For the job's owner and for operators.
 #[derive(Parser)]
 #[command(name = "qpeek")]
-struct Options {
+pub struct Options {
     /// Show all of it, which is the default without -f
     #[arg(short = 'c', overrides_with_all = ["head", "tail"])]
     all: bool,

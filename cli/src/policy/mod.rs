@@ -9,6 +9,7 @@ mod table;
 use std::{fs, io, path::Path, process::ExitCode};
 
 use anyhow::Context;
+use clap::CommandFactory;
 use itertools::Itertools;
 use torsion_scheduler::config::{self, Reading, Severity};
 
@@ -19,11 +20,13 @@ pub const PROGRAMS: &[Program] = &[
         name: "check",
         summary: "Check a maui.cfg, and name the settings that have no effect",
         run: |arguments| finish("check", check::run(clap::Parser::parse_from(arguments))),
+        definition: check::Options::command,
     },
     Program {
         name: "sim",
         summary: "Replay a workload under a policy, or compare two",
         run: |arguments| finish("sim", sim::run(clap::Parser::parse_from(arguments))),
+        definition: sim::Options::command,
     },
 ];
 

@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use torsion_client::Client;
 use torsion_proto::{
     JobNumber,
@@ -21,9 +21,24 @@ use torsion_server::tools;
 use crate::{Program, daemons::conclude};
 
 pub const PROGRAMS: &[Program] = &[
-    Program { name: "backup", summary: "Copy the running server's store to a file", run: backup },
-    Program { name: "restore", summary: "Give a stopped server a backup's store", run: restore },
-    Program { name: "store", summary: "Check, recover or export the store", run: store },
+    Program {
+        name: "backup",
+        summary: "Copy the running server's store to a file",
+        run: backup,
+        definition: BackupOptions::command,
+    },
+    Program {
+        name: "restore",
+        summary: "Give a stopped server a backup's store",
+        run: restore,
+        definition: RestoreOptions::command,
+    },
+    Program {
+        name: "store",
+        summary: "Check, recover or export the store",
+        run: store,
+        definition: StoreOptions::command,
+    },
 ];
 
 /// For a manager. Copies the jobs, their history and the settings, as of one moment, while the

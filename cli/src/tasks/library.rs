@@ -36,8 +36,8 @@ pub fn install(prefix: &Path) -> Result<()> {
         files::replace(&include.join(name), text, 0o644)?;
     }
     let binary = env::current_exe()?;
-    let places =
-        [LINK_NAME, SONAME, &format!("../lib/{SONAME}")].map(|name| binary.with_file_name(name));
+    let installed = lib_directory(prefix_of(&binary)).join(SONAME);
+    let places = [binary.with_file_name(LINK_NAME), binary.with_file_name(SONAME), installed];
     if let Some(library) = places.iter().find(|place| place.is_file()) {
         files::replace(&lib.join(SONAME), fs::read(library)?, 0o755)?;
         match symlink(SONAME, lib.join(LINK_NAME)) {
@@ -48,11 +48,22 @@ pub fn install(prefix: &Path) -> Result<()> {
     Ok(())
 }
 
+fn prefix_of(binary: &Path) -> &Path {
+    binary.ancestors().nth(2).unwrap_or(Path::new("/"))
+}
+
+/// Packages put the library where their distribution has the others.
+fn lib_directory(prefix: &Path) -> PathBuf {
+    let packaged = [format!("lib/{}-linux-gnu", env::consts::ARCH), "lib64".into()];
+    let found = packaged.iter().map(|lib| prefix.join(lib)).find(|lib| lib.join(SONAME).exists());
+    found.unwrap_or_else(|| prefix.join("lib"))
+}
+
 /// Shows how to build a program against libtorque: cc $(pbs-config --cflags) x.c $(pbs-config --libs)
 #[derive(Parser)]
 #[command(name = "pbs-config")]
 #[group(required = true)]
-struct Options {
+pub struct Options {
     /// The directory that holds bin, include and lib
     #[arg(long)]
     prefix: bool,
@@ -74,22 +85,27 @@ pub fn pbs_config(words: Vec<OsString>, console: &mut Console) -> Outcome {
     }
     let options: Options = arguments::parse(words)?;
     let binary = env::current_exe().map_err(Stop::local)?;
-    let prefix = binary.ancestors().nth(2).unwrap_or(Path::new("/"));
+    let prefix = prefix_of(&binary);
     let mut words = Vec::new();
     if options.prefix {
         words.push(prefix.display().to_string());
     }
     if options.libdir {
-        words.push(prefix.join("lib").display().to_string());
+        words.push(lib_directory(prefix).display().to_string());
     }
     if options.cflags {
-        let include = holding(prefix.join("include"), "tm.h", "`torsion up` installs it")?;
+        let packaged = Some(prefix.join("include/torque")).filter(|include| include.is_dir());
+        let include = holding(
+            packaged.unwrap_or(prefix.join("include")),
+            "tm.h",
+            "`torsion up` installs it",
+        )?;
         words.push(format!("-I{include}"));
     }
     if options.libs {
         let remedy = "`cargo build --release` makes it, and `torsion up` installs it if it lies \
                       beside the torsion binary";
-        let lib = holding(prefix.join("lib"), LINK_NAME, remedy)?;
+        let lib = holding(lib_directory(prefix), LINK_NAME, remedy)?;
         words.push(format!("-L{lib} -ltorque -Wl,-rpath,{lib}"));
     }
     Ok(writeln!(console.out, "{}", words.join(" "))?)

@@ -14,7 +14,10 @@ use torsion_proto::wire::batch::Variable;
 
 use crate::{
     Program,
-    commands::shared::console::{Stop, run},
+    commands::shared::{
+        arguments::definition,
+        console::{Stop, run},
+    },
 };
 
 pub const PROGRAMS: &[Program] = &[
@@ -23,16 +26,19 @@ pub const PROGRAMS: &[Program] = &[
         summary: "Run a program on a job's nodes, or farm out a list of commands",
         // The brackets are in all of Torque's messages.
         run: |a| run("pbsdsh()", |c| pbsdsh::main(a, c)),
+        definition: definition::<pbsdsh::Options>,
     },
     Program {
         name: "pbs_tmrsh",
         summary: "Run a command on one of a job's nodes, like rsh",
         run: |a| run("pbs_tmrsh", |c| tmrsh::main(a, c)),
+        definition: tmrsh::definition,
     },
     Program {
         name: "pbs-config",
         summary: "Show how to build against the C library",
         run: |a| run("pbs-config", |c| library::pbs_config(a, c)),
+        definition: definition::<library::Options>,
     },
 ];
 

@@ -32,7 +32,7 @@ pbsdsh [-c copies][-e name[=[value]][,...]][-E][-o][-s][-u][-v] program [args]..
 /// Runs a program on each slot of the job, or each line of a file on whichever slot is free.
 #[derive(Parser)]
 #[command(name = "pbsdsh", override_usage = USAGE)]
-struct Options {
+pub struct Options {
     /// Only on this many slots, from the first
     #[arg(short, value_name = "copies", conflicts_with_all = ["number", "host"])]
     copies: Option<usize>,

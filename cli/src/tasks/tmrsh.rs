@@ -2,6 +2,7 @@
 
 use std::{env, ffi::OsString, os::unix::ffi::OsStringExt};
 
+use clap::{Arg, Command};
 use torsion_client::task::{Job, Roster};
 use torsion_proto::{VERSION, host, wire::task::Spawn};
 
@@ -9,13 +10,24 @@ use super::{
     crew::{self, NO_STATUS, Plan, Telling},
     own_environment,
 };
-use crate::commands::shared::console::{Console, Outcome, Stop};
+use crate::commands::shared::{
+    arguments::with_conventions,
+    console::{Console, Outcome, Stop},
+};
 
 const USAGE: &str = "Usage: pbs_tmrsh [OPTIONS] [USER@]HOST [OPTIONS] COMMAND...";
 const HELP: &str = "Runs a shell command on one of this job's nodes. The options of rsh and ssh, \
                     and the user, are ignored.";
 /// Those of ssh's options, which include rsh's, that are followed by a value.
 const TAKE_A_VALUE: &[u8] = b"BDEFIJLOPQRSWbceilmopw";
+
+/// Only for the manual: clap could not skip options that it does not know.
+pub fn definition() -> Command {
+    let host = Arg::new("HOST").help("One of the job's nodes, as $PBS_NODEFILE names it");
+    let words = Arg::new("COMMAND").num_args(1..).help("Joined by spaces, and given to /bin/sh");
+    let command = Command::new("pbs_tmrsh").about(HELP).args([host, words]);
+    with_conventions(command.override_usage(USAGE.trim_start_matches("Usage: ")))
+}
 
 pub fn main(words: Vec<OsString>, console: &mut Console) -> Outcome {
     match words.get(1).and_then(|word| word.to_str()) {

@@ -18,7 +18,7 @@ use torsion_proto::{
     },
 };
 
-use super::{Inputs, Mom, health, tasks, tunnels};
+use super::{Inputs, Mom, examination, health, tasks, tunnels};
 use crate::{
     agent::{Contact, Event},
     moment::Moment,
@@ -34,10 +34,17 @@ pub(super) async fn run(
     inputs: &Inputs,
 ) -> io::Result<()> {
     let (kind, gone) = (errand.kind(), || io::Error::from(io::ErrorKind::NotConnected));
+    let questions = errand.questions;
     let done =
         inputs.ask(move |mom| mom.do_errand(kind, &errand.subject)).await.ok_or_else(gone)?;
     let answer = match done {
-        Ok(()) => answer::Kind::Diagnosis(diagnose(inputs).await.ok_or_else(gone)?),
+        Ok(()) => {
+            let mut diagnosis = diagnose(inputs).await.ok_or_else(gone)?;
+            if let Some(questions) = questions {
+                diagnosis.examination = examination::answer(*questions, inputs).await.map(Box::new);
+            }
+            answer::Kind::Diagnosis(diagnosis)
+        }
         Err(error) => Cause::System.saying(format!("{error:#}")),
     };
     stream.write_all(&frame::encode(&Answer::from(answer))).await?;
@@ -121,7 +128,7 @@ impl Mom {
         };
         let (jobs, contacts): (Vec<_>, _) = self.agent.runs().filter_map(describe).unzip();
         let (node, facts) = (self.site.current().node.clone(), self.facts(&jobs));
-        (Diagnosis { node, facts, jobs }, contacts)
+        (Diagnosis { node, facts, jobs, examination: None }, contacts)
     }
 
     fn facts(&mut self, jobs: &[diagnosis::Job]) -> HashMap<String, String> {

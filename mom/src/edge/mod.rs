@@ -1,6 +1,7 @@
 //! The MOM's sockets, files and timers, around the agent.
 
 mod errands;
+mod examination;
 mod factory;
 mod health;
 mod images;

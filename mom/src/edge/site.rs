@@ -82,7 +82,7 @@ fn stamp(home: &MomHome) -> Stamp {
     fs::metadata(home.config()).ok().map(|file| (file.len(), file.ctime(), file.ctime_nsec()))
 }
 
-fn read_config(home: &MomHome) -> Result<Config> {
+pub fn read_config(home: &MomHome) -> Result<Config> {
     let path = home.config();
     let config = Config::parse(&files::read_optional(&path)?.unwrap_or_default());
     let config = config.map_err(|why| anyhow!("{}, {why}", path.display()))?;

@@ -57,7 +57,7 @@ impl Site {
         Ok(Transfer { local: local.into(), host, remote })
     }
 
-    fn within_reach(&self, host: &str, path: &str) -> Option<String> {
+    pub fn within_reach(&self, host: &str, path: &str) -> Option<String> {
         let is_here = host.is_empty()
             || path == "/dev/null"
             || ["localhost", &self.host, &self.node].iter().any(|own| host::is_same(own, host));

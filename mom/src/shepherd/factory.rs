@@ -37,6 +37,7 @@ pub fn run(home: &MomHome) -> Result<()> {
     SigSet::all().thread_set_mask()?;
     Signal::iterator().for_each(|signal| sys::set_ignored(signal, signal == Signal::SIGCHLD));
     let cgroups = Layout::find();
+    cgroups.settle();
 
     let mut id = [0; 8];
     while mom.read_exact(&mut id).is_ok() {

@@ -1,6 +1,6 @@
 //! What a certificate says of its holder.
 
-use rustls::pki_types::{CertificateDer, DnsName};
+use rustls::pki_types::{CertificateDer, DnsName, pem::PemObject};
 
 use super::SERVER_NAME;
 use crate::Timestamp;
@@ -32,6 +32,10 @@ pub(super) fn serial(generation: u64, issued: Timestamp) -> Vec<u8> {
 }
 
 impl Holder {
+    pub fn in_pem(text: &str) -> Option<Self> {
+        Self::of(&CertificateDer::from_pem_slice(text.as_bytes()).ok()?)
+    }
+
     /// This checks no signature.
     pub fn of(certificate: &CertificateDer) -> Option<Self> {
         let parsed = webpki::EndEntityCert::try_from(certificate).ok()?;

@@ -13,10 +13,15 @@ use torsion_proto::wire::batch::{Object, Status};
 
 use self::options::Options;
 use super::shared::{
+    arguments,
     console::{Console, Outcome},
     json, server,
 };
 use torsion_client::{self as client, Client};
+
+pub fn definition() -> clap::Command {
+    arguments::definition::<Options>()
+}
 
 pub fn main(words: Vec<OsString>, console: &mut Console) -> Outcome {
     let options = Options::read(words)?;

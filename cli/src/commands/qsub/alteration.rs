@@ -23,14 +23,21 @@ const EXAMPLES: &str = "Examples:
   qalter -t 2-5 -l mem=4gb '20[]'      only these members
   qalter -t %10 '20[]'                 let 10 members run at once";
 
-/// The changes, the members that they are for, and the jobs.
-pub fn alteration(words: &[OsString]) -> Outcome<(Alter, String, Vec<String>)> {
+fn grammar() -> Grammar {
     let command = Command::new("qalter")
         .about("Change jobs that were submitted, with the options of qsub")
         .after_help(EXAMPLES);
     let jobs = Arg::new("").value_name("JOB").required(true).help("Such as 17, '20[]' or '20[3]'");
-    let mut grammar = Grammar::new(command, jobs, flags::of_qalter().collect());
-    let (options, jobs) = grammar.parse(words.get(1..).unwrap_or_default())?;
+    Grammar::new(command, jobs, flags::of_qalter().collect())
+}
+
+pub fn definition() -> Command {
+    grammar().into_definition()
+}
+
+/// The changes, the members that they are for, and the jobs.
+pub fn alteration(words: &[OsString]) -> Outcome<(Alter, String, Vec<String>)> {
+    let (options, jobs) = grammar().parse(words.get(1..).unwrap_or_default())?;
 
     let around = Surroundings::here(Site::default())?;
     let sourced = settings::collect(&options, &around.directory, &around)?;

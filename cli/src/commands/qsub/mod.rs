@@ -33,7 +33,7 @@ use torsion_proto::{
     wire::batch::{Object, change},
 };
 
-pub use self::alteration::alteration;
+pub use self::alteration::{alteration, definition as qalter_definition};
 use self::{
     directives::Source,
     flags::Effect,
@@ -55,6 +55,10 @@ pub mod pure {
         submission::build,
         surroundings::Surroundings,
     };
+}
+
+pub fn definition() -> clap::Command {
+    Grammar::of_qsub().into_definition()
 }
 
 pub fn main(words: Vec<OsString>, console: &mut Console) -> Outcome {

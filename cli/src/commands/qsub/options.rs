@@ -140,6 +140,10 @@ impl Grammar {
         Self { command: with_conventions(command), flags }
     }
 
+    pub fn into_definition(self) -> Command {
+        self.command
+    }
+
     /// The options, and the words that belong to none of them.
     pub fn parse(&mut self, words: &[OsString]) -> Outcome<(Options, Vec<OsString>)> {
         let mut matches = arguments::matches(&mut self.command, words)?;

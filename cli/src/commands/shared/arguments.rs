@@ -25,9 +25,13 @@ pub fn with_conventions(command: Command) -> Command {
         .arg(version.action(ArgAction::Version).help("Print the version"))
 }
 
+pub fn definition<O: Parser>() -> Command {
+    with_conventions(O::command())
+}
+
 pub fn parse<O: Parser>(words: impl IntoIterator<Item: Into<OsString>>) -> Outcome<O> {
     let words: Vec<OsString> = words.into_iter().map(Into::into).collect();
-    Ok(O::from_arg_matches_mut(&mut matches(&mut with_conventions(O::command()), &words)?)?)
+    Ok(O::from_arg_matches_mut(&mut matches(&mut definition::<O>(), &words)?)?)
 }
 
 /// As clap reads `words`, but a flag that was typed with a typographic dash is named as such.

@@ -135,6 +135,11 @@ pub fn run(program: &'static str, main: impl FnOnce(&mut Console) -> Outcome) ->
     console.status.into()
 }
 
+/// The command line that `run_parsed` reads for this `main`.
+pub fn definition_for<O: Parser>(_main: fn(O, &mut Console) -> Outcome) -> clap::Command {
+    arguments::definition::<O>()
+}
+
 pub fn run_parsed<O: Parser>(
     program: &'static str,
     words: Vec<OsString>,

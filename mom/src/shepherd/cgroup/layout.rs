@@ -2,21 +2,24 @@
 
 use std::{
     collections::BTreeMap,
-    fs, io,
+    env, fs, io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
 use itertools::Itertools;
-use nix::unistd::{AccessFlags, access, geteuid};
+use nix::unistd::{AccessFlags, Pid, access, geteuid};
 use procfs::process::Process;
 use torsion_proto::host::MomHome;
 
-use super::set;
+use super::{members, set};
 use crate::shepherd::ShepherdId;
 
 /// Under version 2, a cgroup with controllers for its children may hold no process of its own.
 const DAEMONS: &str = "torsion.daemons";
+/// Names a cgroup that is to hold shepherds and jobs in place of the MOM's own, in each hierarchy
+/// that has it. systemd cannot restart a service that has left controllers on in its cgroup.
+const LENT_VARIABLE: &str = "TORSION_JOBS_CGROUP";
 /// Starts the name of the cgroup that holds all of a node's jobs.
 const FAMILY: &str = "torsion.jobs.";
 
@@ -76,6 +79,8 @@ impl Layout {
             if path.ends_with(DAEMONS) {
                 path.pop();
             }
+            let lent = lent().map(|lent| mount.mount_point.join(lent));
+            let path = lent.filter(|lent| lent.is_dir()).unwrap_or(path);
             let may_write = |path: &Path| access(path, AccessFlags::W_OK).is_ok();
             (may_write(&path) && may_write(&path.join("cgroup.procs"))).then_some(path)
         };
@@ -98,6 +103,16 @@ impl Layout {
             }
         }
         Self { unified, controllers }
+    }
+
+    /// Moves this process to where its shepherds are to be, if a cgroup is lent for them.
+    pub fn settle(&self) {
+        let daemons = self.daemons();
+        for cgroup in
+            daemons.as_deref().into_iter().chain(self.older()).filter(|_| lent().is_some())
+        {
+            let _ = set(&cgroup.join("cgroup.procs"), "0");
+        }
     }
 
     /// What cannot be enforced here, if anything.
@@ -142,6 +157,10 @@ impl Layout {
     }
 }
 
+fn lent() -> Option<String> {
+    Some(env::var(LENT_VARIABLE).ok()?.trim_start_matches('/').into())
+}
+
 /// Gives the children of `base` the controllers of version 2 that it has, and returns those.
 fn delegate(base: &Path) -> Vec<Controller> {
     let offered = fs::read_to_string(base.join("cgroup.controllers")).unwrap_or_default();
@@ -152,12 +171,17 @@ fn delegate(base: &Path) -> Vec<Controller> {
         return wanted;
     }
     let daemons = base.join(DAEMONS);
-    let moved = fs::create_dir_all(&daemons).and_then(|()| set(&daemons.join("cgroup.procs"), "0"));
+    let is_lent = lent().is_some_and(|lent| base.ends_with(lent));
+    let movers = if is_lent { members(base) } else { vec![Pid::from_raw(0)] };
+    let take_in = |pid: &Pid| set(&daemons.join("cgroup.procs"), &pid.to_string());
+    let moved = fs::create_dir_all(&daemons).and_then(|()| movers.iter().try_for_each(take_in));
     if moved.and_then(|()| enable()).is_ok() {
         return wanted;
     }
-    // The cgroup is shared with processes that are not ours to move.
-    let _ = set(&base.join("cgroup.procs"), "0").and_then(|()| fs::remove_dir(daemons));
+    if !is_lent {
+        // The cgroup is shared with processes that are not ours to move.
+        let _ = set(&base.join("cgroup.procs"), "0").and_then(|()| fs::remove_dir(daemons));
+    }
     Vec::new()
 }
 
