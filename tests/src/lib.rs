@@ -2,6 +2,7 @@
 
 mod cluster;
 mod guest;
+pub mod large;
 mod network;
 mod page;
 mod servers;
