@@ -145,17 +145,25 @@ impl Step {
     /// Whether `printed` is what the page shows; any output will do if it shows none. Spacing does
     /// not count, any number stands for any other, and a line of `...` stands for any lines.
     pub fn shows(&self, printed: &str) -> bool {
-        let shown: Vec<_> = self.output.iter().filter_map(|line| shape(line)).collect();
-        shown.is_empty() || fits(&shown, &printed.lines().filter_map(shape).collect::<Vec<_>>())
+        self.shows_but_for(printed, without_numbers)
+    }
+
+    /// The same, but only what `mask` takes out of each line may differ.
+    pub fn shows_but_for(&self, printed: &str, mask: impl Fn(&str) -> String) -> bool {
+        let shapes = |text: &str| -> Vec<_> {
+            let lines = text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+            lines.filter(|words| !words.is_empty()).map(|words| mask(&words.join(" "))).collect()
+        };
+        let shown = shapes(&self.output.join("\n"));
+        shown.is_empty() || fits(&shown, &shapes(printed))
     }
 }
 
-fn shape(line: &str) -> Option<String> {
-    let words = line.split_whitespace().collect::<Vec<_>>().join(" ");
+fn without_numbers(line: &str) -> String {
     let mut letters: Vec<_> =
-        words.chars().map(|letter| if letter.is_ascii_digit() { '0' } else { letter }).collect();
+        line.chars().map(|letter| if letter.is_ascii_digit() { '0' } else { letter }).collect();
     letters.dedup_by(|one, other| (*one, *other) == ('0', '0'));
-    (!letters.is_empty()).then(|| letters.into_iter().collect())
+    letters.into_iter().collect()
 }
 
 fn fits(shown: &[String], printed: &[String]) -> bool {
