@@ -42,7 +42,7 @@ fn can_checkpoint() -> bool {
 }
 
 /// Its nodes find `criu` and `nft` behind the gates `dump`, `restore` and `nft`.
-fn cluster(nodes: u32, slots: u32) -> Option<Cluster> {
+pub fn cluster(nodes: u32, slots: u32) -> Option<Cluster> {
     cluster_with(nodes, slots, "")
 }
 

@@ -29,6 +29,7 @@ mod listings;
 mod local_cluster;
 mod logins;
 mod mail;
+mod manual;
 mod maui_commands;
 mod mpi;
 mod node_failure;
