@@ -35,14 +35,17 @@ pub struct Program {
     pub definition: fn() -> clap::Command,
 }
 
-/// The programs that are installed as links to the binary.
+/// The programs that are installed as links to the binary, under their headings in the help.
+const LINKED: [(&str, &[Program]); 5] = [
+    ("Torque's commands", commands::PROGRAMS),
+    ("Maui's commands", maui::PROGRAMS),
+    ("For parallel jobs", tasks::PROGRAMS),
+    ("For nodes", node::PROGRAMS),
+    ("Daemons", daemons::PROGRAMS),
+];
+
 pub fn linked_programs() -> impl Iterator<Item = &'static Program> {
-    commands::PROGRAMS
-        .iter()
-        .chain(maui::PROGRAMS)
-        .chain(tasks::PROGRAMS)
-        .chain(node::PROGRAMS)
-        .chain(daemons::PROGRAMS)
+    LINKED.into_iter().flat_map(|(_, programs)| programs)
 }
 
 /// The programs that are only subcommands of `torsion`.
@@ -70,12 +73,21 @@ pub fn main() -> ExitCode {
         return (program.run)(arguments);
     }
     // No program was named, so all that is left for clap is help, the version and mistakes.
+    let entry = |program: &Program| clap::Command::new(program.name).about(program.summary);
     let mut torsion = clap::Command::new("torsion")
         .about(env!("CARGO_PKG_DESCRIPTION"))
         .version(torsion_proto::VERSION)
-        .subcommands(subcommands().map(|p| clap::Command::new(p.name).about(p.summary)))
+        .subcommands(own_programs().map(entry))
+        .subcommands(linked_programs().map(|program| entry(program).hide(true)))
+        .after_help(LINKED.map(help_section).join("\n\n"))
         .disable_help_subcommand(true)
         .arg_required_else_help(true);
     torsion.clone().get_matches_from(arguments);
     torsion.error(clap::error::ErrorKind::MissingSubcommand, "name a command first").exit()
+}
+
+fn help_section((heading, programs): (&str, &[Program])) -> String {
+    let rows =
+        programs.iter().map(|program| format!("\n  {:<12}{}", program.name, program.summary));
+    format!("{heading}:{}", rows.collect::<String>())
 }

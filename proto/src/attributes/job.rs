@@ -27,7 +27,7 @@ table! {
         MailUsers = "Mail_Users", Kind::List, Owner, "`-M`: who gets its mail; by default its owner";
         Modified = "mtime", Kind::Time, ReadOnly, "When it last changed";
         OutputPath = "Output_Path", Kind::Text, Owner, "`-o`: `HOST:PATH` of standard output";
-        Priority = "Priority", Kind::Number(-1024, 1023), Owner, RECORDED;
+        Priority = "Priority", Kind::Number(-1024, 1023), Owner, "The owner's own ranking of the job; it counts where `maui.cfg` sets `USERPRIOWEIGHT`";
         Queued = "qtime", Kind::Time, ReadOnly, "When it entered its queue";
         Rerunnable = "Rerunable", Kind::Flag, Owner, "`-r`: whether it may ever run twice";
         ResourceList = "Resource_List", Kind::Resources, Owner, "`-l`, with the queue's and the server's defaults";

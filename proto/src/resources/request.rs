@@ -86,12 +86,6 @@ impl Request {
         }
     }
 
-    /// Whether its node file follows `mpiprocs` rather than its cores.
-    pub fn has_ranks(&self) -> bool {
-        matches!(&self.shape, Shape::Parts(parts) | Shape::Chunks(parts)
-            if parts.iter().any(|part| part.ranks.is_some()))
-    }
-
     /// For `PBS_NUM_PPN`.
     pub fn cores_per_node(&self) -> u32 {
         match &self.shape {

@@ -112,30 +112,18 @@ fn a_new_server_waits_out_the_lease_of_a_node_that_has_not_heard_of_a_shorter_ti
 
 #[test]
 fn a_node_that_was_lost_while_its_job_was_suspended_lends_no_cores_until_it_has_stopped_it() {
-    let mut cluster = Scenario::new();
-    cluster.qsub(&[("Resource_List.nodes", "n1")]);
-    cluster.qsub(&[("Resource_List.nodes", "n1")]);
-    cluster.commit();
-    cluster.control("0", control::Action::Signal("suspend".into()));
-    cluster.wait(SILENCE);
-    cluster.commit();
-    cluster.join(1, "first boot", &[run(0, 1, None)]);
-    assert_eq!(cluster.commit(), NO_ORDERS);
-    cluster.report(1, RunState { course: 1, ..run(0, 1, None) });
-    assert_eq!(cluster.commit(), ["n1: start 1/1"]);
-}
-
-#[test]
-fn a_job_suspended_before_its_start_reached_a_lost_node_lends_no_cores_until_it_has_stopped() {
-    let mut cluster = Scenario::new();
-    cluster.qsub(&[("Resource_List.nodes", "n1")]);
-    cluster.qsub(&[("Resource_List.nodes", "n1")]);
-    cluster.commit();
-    cluster.control("0", control::Action::Signal("suspend".into()));
-    cluster.wait(SILENCE);
-    cluster.commit();
-    cluster.join(1, "first boot", &[]);
-    assert_eq!(cluster.commit(), ["n1: start 0/1"]);
-    cluster.report(1, RunState { course: 1, ..run(0, 1, None) });
-    assert_eq!(cluster.commit(), ["n1: start 1/1"]);
+    let (was_started, missed_the_start) = (&[run(0, 1, None)][..], &[][..]);
+    for (runs, orders) in [(was_started, &[][..]), (missed_the_start, &["n1: start 0/1"])] {
+        let mut cluster = Scenario::new();
+        cluster.qsub(&[("Resource_List.nodes", "n1")]);
+        cluster.qsub(&[("Resource_List.nodes", "n1")]);
+        cluster.commit();
+        cluster.control("0", control::Action::Signal("suspend".into()));
+        cluster.wait(SILENCE);
+        cluster.commit();
+        cluster.join(1, "first boot", runs);
+        assert_eq!(cluster.commit(), orders);
+        cluster.report(1, RunState { course: 1, ..run(0, 1, None) });
+        assert_eq!(cluster.commit(), ["n1: start 1/1"]);
+    }
 }
