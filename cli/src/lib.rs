@@ -4,6 +4,7 @@ mod cluster;
 mod commands;
 mod daemons;
 mod maui;
+mod migrate;
 mod node;
 mod policy;
 mod store;
@@ -50,7 +51,7 @@ pub fn linked_programs() -> impl Iterator<Item = &'static Program> {
 
 /// The programs that are only subcommands of `torsion`.
 pub fn own_programs() -> impl Iterator<Item = &'static Program> {
-    cluster::PROGRAMS.iter().chain(policy::PROGRAMS).chain(store::PROGRAMS)
+    cluster::PROGRAMS.iter().chain(policy::PROGRAMS).chain(store::PROGRAMS).chain(migrate::PROGRAMS)
 }
 
 pub fn main() -> ExitCode {

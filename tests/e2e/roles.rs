@@ -37,6 +37,7 @@ enum Rank {
     Owner,
     Operator,
     Manager,
+    ServersUser,
 }
 
 /// `Type: pattern => [samples]`, where each sample is a rank and a value that fits the pattern.
@@ -154,6 +155,7 @@ fn requests() -> Vec<(Rank, Kind)> {
         Kind::Inquiry(_) => [(Reader, inquiry(Subject::Queue))],
         Kind::Await(_) => [(Reader, Kind::Await(Await { job: "0".into(), states: "R".into() }))],
         Kind::Trace(_) => [(User, Kind::Trace(Trace { job: "0".into() }))],
+        Kind::Import(_) => [(ServersUser, Kind::Import(Default::default()))],
         Kind::Backup(_) => [(Manager, Kind::Backup(Default::default()))],
         Kind::Membership(_) => within(petitions, |kind| Kind::Membership(Petition { kind: Some(kind) })),
         Kind::Tunnel(_) => within(tunnels, |purpose| Kind::Tunnel(tunnel::Open { purpose: Some(purpose) })),

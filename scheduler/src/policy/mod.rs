@@ -90,6 +90,11 @@ impl Policy {
         self.admins.get(user).max(self.admins.get("ALL")).copied()
     }
 
+    /// `FSINTERVAL` in seconds, and `FSDEPTH`.
+    pub fn fairshare_intervals(&self) -> (u64, usize) {
+        (self.fairshare.interval.max(1), self.fairshare.depth)
+    }
+
     /// The hosts, beside the server's, from which the ADMIN lists count.
     pub fn admin_hosts(&self) -> &[String] {
         &self.admin_hosts

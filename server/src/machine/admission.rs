@@ -76,6 +76,13 @@ impl<'a> Applicant<'a> {
         Ok(passed.filter(|_| self.may_leave(first)).unwrap_or(staying))
     }
 
+    /// Into just this queue, with its defaults but without its checks.
+    pub fn readmit(&self, queue: &str, asked: ResourceList) -> Result<Admitted, Refusal> {
+        let entry = self.state.queue(queue)?;
+        let list = self.resources_in(entry, asked, false)?;
+        Ok(Admitted { queue: entry.queue.name.clone(), list, is_en_route: is_route(entry) })
+    }
+
     /// As `qualify`, for a job that no routing queue has sent.
     pub fn qualify_directly(
         &self,

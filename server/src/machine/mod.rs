@@ -10,6 +10,7 @@ mod control;
 mod depend;
 mod endings;
 mod fitness;
+mod import;
 mod manage;
 pub(crate) mod membership;
 mod moms;
@@ -28,6 +29,7 @@ mod timers;
 use std::collections::VecDeque;
 
 pub use access::Caller;
+pub use import::Owners;
 use prost::Message;
 pub use request::Lookups;
 pub use timers::Now;

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use prost::Message;
 use torsion_proto::{
-    Code, Indices, JobId, JobName, Refusal,
+    Code, Indices, JobId, JobName, JobNumber, Refusal,
     attributes::{
         Access, Attribute, JobAttribute as J, QueueAttribute, ServerAttribute as S, Settings, Value,
     },
@@ -35,6 +35,18 @@ impl Machine {
         submit: Submit,
         lookups: &Lookups,
     ) -> Result<Done, Refusal> {
+        self.submit_as(caller, submit, lookups, None)
+    }
+
+    /// A job that is `imported` under a number has been admitted elsewhere, so it stays in its
+    /// queue whatever that would now refuse.
+    pub(super) fn submit_as(
+        &mut self,
+        caller: &Caller,
+        submit: Submit,
+        lookups: &Lookups,
+        imported: Option<JobNumber>,
+    ) -> Result<Done, Refusal> {
         check_script(&submit.script)?;
         request::check_count(&submit.settings)?;
         request::check_variables(&submit.variables)?;
@@ -62,7 +74,7 @@ impl Machine {
             }
         }
 
-        let number = self.state.next_job_number;
+        let number = imported.unwrap_or(self.state.next_job_number);
         let name = match settings.get(J::Array) {
             Some(_) => JobName::Array(number),
             None => JobName::One(JobId { number, index: None }),
@@ -87,7 +99,10 @@ impl Machine {
             present: None,
         };
         let given: Vec<_> = asked.iter().map(|(resource, _)| resource).collect();
-        let Admitted { queue, list, is_en_route } = applicant.admit(&submit.queue, asked)?;
+        let Admitted { queue, list, is_en_route } = match imported {
+            None => applicant.admit(&submit.queue, asked)?,
+            Some(_) => applicant.readmit(&submit.queue, asked)?,
+        };
         settle_checkpoints(&self.state, &queue, &mut settings);
         let wishes = wishes_in(&list, &settings)?;
         let needs = Needs::new(list, wishes, |resource| !given.contains(resource))?;
@@ -99,7 +114,7 @@ impl Machine {
             account: settings.text(J::Account).map(Into::into),
             queue,
         };
-        if !is_en_route {
+        if !is_en_route && imported.is_none() {
             self.check_policy(&who, &needs)?;
         }
         let private = (!private.is_empty()).then_some(store::Variables { variables: private });
@@ -120,7 +135,7 @@ impl Machine {
             particulars: (particulars != Default::default()).then(|| Box::new(particulars)),
         };
         job.add_extra_resources(extra);
-        self.write(Write::NextJobNumber(number + 1));
+        self.write(Write::NextJobNumber(self.state.next_job_number.max(number + 1)));
         self.write(Write::Job(job.touched(self.now)));
         self.account(accounting::Kind::Queued, name, fields);
         self.make_dependencies(plan);

@@ -7,7 +7,7 @@ use torsion_proto::{
     JobId, JobNumber, Timestamp,
     attributes::{JobAttribute, QueueAttribute, ServerAttribute, Settings},
     resources::{Resource, ResourceList},
-    wire::membership,
+    wire::{membership, store},
 };
 use torsion_scheduler::{History, Name, NodeId, RunLimits, reservations::Reservation};
 
@@ -45,6 +45,7 @@ pub enum Write {
     Reservation(Reservation),
     RemoveReservation(Name),
     Ledger(History),
+    Import(store::Import),
     Membership(membership::Record),
 }
 
@@ -113,6 +114,7 @@ impl State {
             Write::Reservation(reservation) => self.put_reservation(reservation),
             Write::RemoveReservation(name) => self.remove_reservation(&name),
             Write::Membership(record) => self.membership.apply(record),
+            Write::Import(record) => self.imports.apply(record),
             Write::Ledger(history) => self.put_ledger(history),
         }
     }

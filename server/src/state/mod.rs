@@ -3,6 +3,7 @@
 
 mod apply;
 mod entry;
+mod imports;
 mod membership;
 mod nodes;
 mod routes;
@@ -45,6 +46,7 @@ pub struct State {
     pub queues: BTreeMap<Arc<str>, QueueEntry>,
     pub nodes: Nodes,
     pub membership: Membership,
+    pub imports: imports::Imports,
     pub jobs: BTreeMap<JobNumber, Box<Entry>>,
     pub scheduler: Scheduler,
     pub scheduling: Scheduling,
@@ -115,10 +117,11 @@ impl State {
     pub fn is_own_suffix(&self, suffix: &str) -> bool {
         let unaliased = self.alias().and_then(|alias| suffix.strip_suffix(alias));
         let names = [Some(suffix), unaliased.map(|rest| rest.trim_end_matches('.'))];
-        names
-            .into_iter()
-            .flatten()
-            .any(|name| name.is_empty() || host::is_same(name, self.server_name()))
+        names.into_iter().flatten().any(|name| {
+            name.is_empty()
+                || host::is_same(name, self.server_name())
+                || self.imports.is_former_name(name)
+        })
     }
 
     /// A wait as its waiter would have written it.

@@ -115,6 +115,7 @@ impl Batch {
                 (place, true) => self.put(Key::Membership(place), record),
                 (place, false) => self.delete(Key::Membership(place)),
             },
+            Write::Import(record) => self.put(Key::Import(record.serial), record),
             Write::Ledger(history) => self.put(Key::Ledger, &scheduling::encode_ledger(history)),
         }
     }

@@ -52,6 +52,7 @@ pub fn decode(key: &[u8], value: Bytes) -> Result<Write> {
         }
         [tag::MEMBERSHIP, ..] => Write::Membership(Message::decode(value)?),
         [tag::PREEMPTION, ..] => Write::Preemption(store::Preemption::decode(value)?.try_into()?),
+        [tag::IMPORT, ..] => Write::Import(Message::decode(value)?),
         [tag::LEDGER] => Write::Ledger(scheduling::decode_ledger(Message::decode(value)?)?),
         _ => bail!("no such kind of record"),
     })

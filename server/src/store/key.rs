@@ -19,6 +19,7 @@ pub mod tag {
     pub const QUEUE: u8 = b'Q';
     pub const RESERVATION: u8 = b'R';
     pub const SERVER: u8 = b'S';
+    pub const IMPORT: u8 = b'T';
     pub const PREEMPTION: u8 = b'V';
     pub const REPLICA: u8 = b'Z';
     pub const BLOB: u8 = b'b';
@@ -52,6 +53,7 @@ pub enum Key {
     Policy,
     Reservation(Arc<str>),
     Ledger,
+    Import(u64),
     /// By its beneficiary.
     Preemption(JobId),
     Membership(Vec<u8>),
@@ -82,6 +84,7 @@ impl Key {
             Self::Node(id) => key(tag::NODE, &[&id.0.to_be_bytes()]),
             Self::Policy => key(tag::POLICY, &[]),
             Self::Reservation(name) => key(tag::RESERVATION, &[name.as_bytes(), &[0]]),
+            Self::Import(serial) => key(tag::IMPORT, &[&serial.to_be_bytes()]),
             Self::Ledger => key(tag::LEDGER, &[]),
             Self::Membership(place) => key(tag::MEMBERSHIP, &[place]),
             Self::Preemption(JobId { number, index }) => {

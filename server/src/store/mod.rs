@@ -61,6 +61,7 @@ pub const LOAD_ORDER: &[u8] = &[
     tag::JOB,
     tag::PREEMPTION,
     tag::LEDGER,
+    tag::IMPORT,
     tag::RECEIPT,
 ];
 

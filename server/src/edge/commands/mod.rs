@@ -4,6 +4,7 @@ mod backup;
 mod change;
 mod connection;
 mod follow;
+mod import;
 mod inquiry;
 mod listing;
 mod reading;
@@ -73,6 +74,7 @@ async fn dispatch(connection: &mut Connection, caller: Caller, kind: request::Ki
         }
         request::Kind::ListJobs(request) => listing::answer(connection, caller, request).await,
         request::Kind::Backup(_) => backup::answer(connection, caller).await,
+        request::Kind::Import(request) => import::answer(connection, caller, request).await,
         request::Kind::Tunnel(open) => super::tunnels::answer(connection, caller, open).await,
         request::Kind::Inquiry(request) => inquiry::answer(connection, caller, request).await,
         request::Kind::Await(request) => follow::await_state(connection, caller, request).await,

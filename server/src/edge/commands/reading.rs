@@ -45,6 +45,13 @@ fn script_length(body: Bytes) -> io::Result<usize> {
     struct Request {
         #[prost(message, tag = "2")]
         change: Option<Change>,
+        #[prost(message, tag = "40")]
+        import: Option<Import>,
+    }
+    #[derive(Message)]
+    struct Import {
+        #[prost(bytes = "bytes", tag = "3")]
+        scripts: Bytes,
     }
     #[derive(Message)]
     struct Change {
@@ -56,8 +63,9 @@ fn script_length(body: Bytes) -> io::Result<usize> {
         #[prost(bytes = "bytes", tag = "4")]
         script: Bytes,
     }
-    let submit = Request::decode(body)?.change.and_then(|change| change.submit);
-    Ok(submit.map_or(0, |submit| submit.script.len()))
+    let Request { change, import } = Request::decode(body)?;
+    let script = change.and_then(|change| change.submit).map(|submit| submit.script);
+    Ok(script.or(import.map(|import| import.scripts)).map_or(0, |script| script.len()))
 }
 
 #[cfg(test)]
