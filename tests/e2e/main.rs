@@ -31,6 +31,7 @@ mod logins;
 mod mail;
 mod manual;
 mod maui_commands;
+mod migration;
 mod mpi;
 mod node_failure;
 mod output;

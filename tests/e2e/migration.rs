@@ -1,0 +1,1 @@
+//! `torsion migrate`, on sites made from the corpus.
