@@ -23,7 +23,7 @@ pub struct Source<'a> {
     pub filtered: Option<&'a [u8]>,
 }
 
-pub fn parse(grammar: &mut Grammar, source: &Source, prefix: &OsStr) -> Outcome<Options> {
+pub fn parse(grammar: &Grammar, source: &Source, prefix: &OsStr) -> Outcome<Options> {
     // A filter moves lines, and the user can only look in the file.
     let written: Option<HashMap<_, _>> = source.filtered.map(|_| {
         find(source.written, prefix).into_iter().map(|(number, text)| (text, number)).collect()
@@ -75,7 +75,7 @@ fn is_prose(text: &[u8]) -> bool {
         || !text.split_whitespace().any(|word| word.starts_with(is_dash) || word.contains('='))
 }
 
-fn parse_line(grammar: &mut Grammar, text: &[u8]) -> Outcome<Options> {
+fn parse_line(grammar: &Grammar, text: &[u8]) -> Outcome<Options> {
     // Web pages hand out no-break spaces.
     let spaced = str::from_utf8(text).ok().map(|text| text.replace('\u{a0}', " "));
     let words = shlex::bytes::split(spaced.as_ref().map_or(text, String::as_bytes))
@@ -132,7 +132,7 @@ mod tests {
 
     fn read(script: &str, prefix: &str) -> Outcome<Vec<String>> {
         let source = Source { file: "a.sh", written: script.as_bytes(), filtered: None };
-        parse(&mut Grammar::of_qsub(), &source, prefix.as_ref()).map(|o| spelled(&o))
+        parse(&Grammar::of_qsub(), &source, prefix.as_ref()).map(|o| spelled(&o))
     }
 
     #[test]

@@ -63,7 +63,7 @@ pub fn definition() -> clap::Command {
 
 pub fn main(words: Vec<OsString>, console: &mut Console) -> Outcome {
     let arguments = words.get(1..).unwrap_or_default();
-    let mut grammar = Grammar::of_qsub();
+    let grammar = Grammar::of_qsub();
     let (command_line, operands) = grammar.parse(arguments)?;
     let mut client = Client::from_environment();
     let (site, mut options) = Site::read(client.home())?;
@@ -78,7 +78,7 @@ pub fn main(words: Vec<OsString>, console: &mut Console) -> Outcome {
     let prefix = prefix.or_else(|| env::var_os("PBS_DPREFIX")).unwrap_or_else(|| "#PBS".into());
     let file = path.map_or("standard input".into(), Path::to_string_lossy);
     let source = Source { file: &file, written: &written, filtered: filtered.as_deref() };
-    let mut asked = directives::parse(&mut grammar, &source, &prefix)?;
+    let mut asked = directives::parse(&grammar, &source, &prefix)?;
     asked.0.extend(command_line.0);
 
     let is_interactive = interactive::is_asked_for(&asked)?;

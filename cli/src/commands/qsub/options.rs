@@ -100,7 +100,9 @@ impl Options {
 }
 
 pub struct Grammar {
+    /// Without arguments.
     command: Command,
+    operands: Arg,
     flags: Vec<Listed>,
 }
 
@@ -119,34 +121,29 @@ impl Grammar {
     }
 
     pub fn new(command: Command, operands: Arg, flags: Vec<Listed>) -> Self {
-        let argument = |&(heading, flag): &Listed| {
-            let argument = Arg::new(flag.letter)
-                .short(flag.letter.chars().next())
-                .help(flag.help)
-                .help_heading(heading)
-                .hide(flag.help.is_empty())
-                .action(ArgAction::Append)
-                .value_parser(value_parser!(OsString));
-            match flag.value_name {
-                "" => argument.num_args(0).default_missing_value(""),
-                name => argument
-                    .value_name(name)
-                    .allow_hyphen_values(matches!(flag.letter, "F" | "p" | "b")),
-            }
-        };
         let operands =
             operands.id(OPERANDS).action(ArgAction::Append).value_parser(value_parser!(OsString));
-        let command = command.no_binary_name(true).args(flags.iter().map(argument)).arg(operands);
-        Self { command: with_conventions(command), flags }
+        Self { command: command.no_binary_name(true), operands, flags }
+    }
+
+    fn command_with(&self, is_wanted: impl Fn(&Flag) -> bool) -> Command {
+        let flags = self.flags.iter().filter(|(_, flag)| is_wanted(flag)).map(argument);
+        with_conventions(self.command.clone().args(flags).arg(&self.operands))
     }
 
     pub fn into_definition(self) -> Command {
-        self.command
+        self.command_with(|_| true)
     }
 
     /// The options, and the words that belong to none of them.
-    pub fn parse(&mut self, words: &[OsString]) -> Outcome<(Options, Vec<OsString>)> {
-        let mut matches = arguments::matches(&mut self.command, words)?;
+    pub fn parse(&self, words: &[OsString]) -> Outcome<(Options, Vec<OsString>)> {
+        // Telling clap of every flag would take a tenth of qsub's time; only help needs them all.
+        let is_typed = |flag: &Flag| {
+            let mut dashed = words.iter().filter_map(|it| it.as_encoded_bytes().strip_prefix(b"-"));
+            dashed.any(|letters| flag.letter.bytes().all(|letter| letters.contains(&letter)))
+        };
+        let mut matches = arguments::matches(&mut self.command_with(is_typed), words)
+            .or_else(|_| arguments::matches(&mut self.command_with(|_| true), words))?;
         let known = |id: &clap::Id| self.flags.iter().find(|(_, flag)| id == flag.letter);
         let mut options = Options::default();
         for &(_, flag) in matches.ids().filter_map(known) {
@@ -157,6 +154,22 @@ impl Grammar {
             }
         }
         Ok((options, matches.remove_many(OPERANDS).into_iter().flatten().collect()))
+    }
+}
+
+fn argument(&(heading, flag): &Listed) -> Arg {
+    let argument = Arg::new(flag.letter)
+        .short(flag.letter.chars().next())
+        .help(flag.help)
+        .help_heading(heading)
+        .hide(flag.help.is_empty())
+        .action(ArgAction::Append)
+        .value_parser(value_parser!(OsString));
+    match flag.value_name {
+        "" => argument.num_args(0).default_missing_value(""),
+        name => {
+            argument.value_name(name).allow_hyphen_values(matches!(flag.letter, "F" | "p" | "b"))
+        }
     }
 }
 
