@@ -65,6 +65,7 @@ pub fn main() -> ExitCode {
     match called_as.and_then(|name| name.to_str()) {
         Some(terminal::SERVER) => return terminal::serve(arguments),
         Some(torsion_proto::tunnel::READER) => return node::read_output(arguments),
+        Some(torsion_mom::GUARD) => return torsion_mom::run_guard(),
         _ => {}
     }
     let subcommands = || own_programs().chain(linked_programs());

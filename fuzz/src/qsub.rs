@@ -39,6 +39,6 @@ fn request(script: &[u8]) -> Result<Submit, Stop> {
         now: before_summer_time,
     };
     let source = Source { file: "job.sh", written: &clean(script.into())?, filtered: None };
-    let options = directives(&mut Grammar::of_qsub(), &source, "#PBS".as_ref())?;
+    let options = directives(&Grammar::of_qsub(), &source, "#PBS".as_ref())?;
     Ok(build(&options, Some(Path::new(source.file)), &[], &around)?.0)
 }

@@ -16,6 +16,7 @@ mod trusted;
 pub use checkpoint::init::{FLAG as INIT_FLAG, run as run_init};
 pub use edge::{Mode, run};
 pub use shepherd::factory::{FLAG as FACTORY_FLAG, run as run_factory};
+pub use shepherd::guard::{NAME as GUARD, run as run_guard};
 use torsion_sys as sys;
 
 /// The MOM's decisions without their edge, for the simulation to drive.

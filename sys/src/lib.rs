@@ -3,14 +3,14 @@
 #![allow(unsafe_code)]
 
 pub mod bpf;
+pub mod child;
 pub mod nvml;
 pub mod stand_ins;
 
 use std::{
-    io::IoSliceMut,
     marker::PhantomData,
     os::{
-        fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
+        fd::{AsRawFd, BorrowedFd, RawFd},
         unix::process::ExitStatusExt,
     },
     process::ExitStatus,
@@ -20,15 +20,26 @@ use std::{
 use nix::{
     errno::Errno,
     libc,
-    sys::{
-        signal::{self, SigHandler, Signal},
-        socket::{ControlMessageOwned, MsgFlags, recvmsg},
-    },
+    sys::signal::{self, SigHandler, Signal},
     unistd::{self, ForkResult, Pid},
 };
 
+const CLONE_INTO_CGROUP: u64 = 1 << 33;
+
+/// The kernel's `struct clone_args`.
+#[derive(Default)]
+#[repr(C)]
+struct CloneArguments {
+    flags: u64,
+    _pidfd_and_child_tid: [u64; 2],
+    parent_tid: u64,
+    exit_signal: u64,
+    _stack_tls_and_tids: [u64; 5],
+    cgroup: u64,
+}
+
 /// Proof that the process has one thread, so that the child of a fork may run any code. Code that
-/// holds one starts no thread.
+/// holds one starts no thread but a `Lender`'s.
 #[derive(Clone, Copy)]
 pub struct SingleThreaded(PhantomData<*const ()>);
 
@@ -46,12 +57,12 @@ impl SingleThreaded {
     /// Forks straight into a cgroup. Moving a process there afterwards takes a lock of the whole
     /// system, and often ten milliseconds.
     pub fn fork_into(self, cgroup: BorrowedFd) -> nix::Result<ForkResult> {
-        const CLONE_INTO_CGROUP: u64 = 1 << 33;
-        // `struct clone_args`: flags first, the exit signal fifth, the cgroup last.
-        let mut arguments = [0u64; 11];
-        arguments[0] = CLONE_INTO_CGROUP;
-        arguments[4] = libc::SIGCHLD as u64;
-        arguments[10] = cgroup.as_raw_fd() as u64;
+        let arguments = CloneArguments {
+            flags: CLONE_INTO_CGROUP,
+            exit_signal: libc::SIGCHLD as u64,
+            cgroup: cgroup.as_raw_fd() as u64,
+            ..CloneArguments::default()
+        };
         // SAFETY: as for `fork`; with these flags, memory is copied in the same way.
         let pid = unsafe { libc::syscall(libc::SYS_clone3, &arguments, size_of_val(&arguments)) };
         Ok(match Errno::result(pid)? {
@@ -70,6 +81,15 @@ pub fn close_inherited_descriptors(_: SingleThreaded) {
     for descriptor in open.into_iter().filter(|&descriptor| descriptor > 2) {
         // SAFETY: by the rule above, no owner of a descriptor will use or close it.
         unsafe { libc::close(descriptor) };
+    }
+}
+
+/// Returns to the system what the allocator has kept of freed memory.
+pub fn trim_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it has no preconditions.
+    unsafe {
+        libc::malloc_trim(0);
     }
 }
 
@@ -144,17 +164,4 @@ pub fn peek_at_exit() -> Exited {
         (0, pid) => Exited::Child { pid: Pid::from_raw(pid), status: base + status },
         _ => Exited::NoneLeft,
     }
-}
-
-/// Takes one waiting message and up to two descriptors sent with it.
-pub fn receive(socket: BorrowedFd, buffer: &mut [u8]) -> nix::Result<(usize, Vec<OwnedFd>)> {
-    let (mut space, mut slices) = (nix::cmsg_space!([RawFd; 2]), [IoSliceMut::new(buffer)]);
-    let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_CMSG_CLOEXEC;
-    let message = recvmsg::<()>(socket.as_raw_fd(), &mut slices, Some(&mut space), flags)?;
-    let received = message.cmsgs()?.flat_map(|control| match control {
-        ControlMessageOwned::ScmRights(descriptors) => descriptors,
-        _ => Vec::new(),
-    });
-    // SAFETY: the kernel has just made these, and nothing else owns them.
-    Ok((message.bytes, received.map(|raw| unsafe { OwnedFd::from_raw_fd(raw) }).collect()))
 }

@@ -285,6 +285,49 @@ fn shared_memory_is_removed_when_its_owners_last_job_ends_or_loses_its_shepherd(
     assert_eq!(left, ["4\n", "0\n", "0\n"]);
 }
 
+/// As it would be by a hung file system, or by its owner's SIGSTOP.
+#[test]
+fn a_job_that_is_held_up_before_its_program_runs_still_meets_its_walltime() {
+    let unified = Path::new("/sys/fs/cgroup/unified").exists();
+    if lacks_controller("memory") || lacks("the hybrid layout of cgroups", unified) {
+        return;
+    }
+    let cluster = Cluster::up(1, 1);
+    cluster.finish(&cluster.qsub("-o cgroups", "cat /proc/self/cgroup"));
+    let cgroups = cluster.read("cgroups");
+    let used = cgroups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap();
+    let used = Path::new("/sys/fs/cgroup/unified").join(used);
+    // The next job gets that job's shepherd, or the spare one.
+    let shepherds = cluster.dir().join("n1/mom_priv/shepherds");
+    wait_until("both shepherds' cgroups to freeze", || {
+        let files = fs::read_dir(&shepherds).unwrap().map(|file| file.unwrap().file_name());
+        let ids = files.filter_map(|name| Some(name.to_str()?.strip_suffix(".run")?.to_owned()));
+        let freezers = ids.map(|id| used.with_file_name(format!("torsion.{id}/cgroup.freeze")));
+        freezers.filter(|freezer| fs::write(freezer, "1").is_ok()).count() >= 2
+    });
+    let job = cluster.qsub("-l walltime=1 -K 0", "touch $PBS_O_WORKDIR/ran");
+    assert_eq!(cluster.finish(&job), Some(-11));
+}
+
+#[test]
+fn a_small_job_is_not_charged_its_shepherds_memory_nor_passes_on_its_oom_score() {
+    if lacks_controller("memory") {
+        return;
+    }
+    let cluster = Cluster::up(1, 1);
+    configure(&cluster, "n1", "$source_login_batch false\n");
+    let scores = "#!/bin/sh\nread own </proc/$$/oom_score_adj; read its </proc/$PPID/oom_score_adj\n\
+                  echo $own $its; exit\n";
+    // The shepherd holds it more than once.
+    cluster.write("large.sh", scores.to_owned() + &"# padding\n".repeat(400_000));
+    let job = cluster.sh("qsub -o out large.sh").ok();
+    assert_eq!(cluster.finish(&job), Some(0));
+    let ours = fs::read_to_string("/proc/self/oom_score_adj").unwrap();
+    assert_eq!(cluster.read("out"), format!("1000 {ours}"));
+    let used = cluster.attribute(&job, "resources_used.mem").unwrap();
+    assert!(used.trim_end_matches("kb").parse::<u32>().unwrap() < 4000, "{used}");
+}
+
 #[test]
 fn a_comma_in_one_resource_does_not_raise_another() {
     let cluster = Cluster::up(1, 1);

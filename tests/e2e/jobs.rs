@@ -277,3 +277,30 @@ fn a_node_can_add_to_host_names_and_start_jobs_through_a_program() {
     cluster.finish(&cluster.qsub("-F word", "echo $1; cat $PBS_NODEFILE"));
     assert_eq!(cluster.read("STDIN.o0"), "starter\nword\nn1-ib\n");
 }
+
+#[test]
+fn a_job_with_a_lease_dies_with_its_shepherd_even_if_there_is_no_mom() {
+    for admin in [User::admin(), User::ann()] {
+        let cluster = Cluster::up_as(admin, 1, 2);
+        let script = "cd $PBS_O_WORKDIR; setsid sleep 600 & echo $! >>stray.began\n\
+                      echo $$ >>script.began; [ -e again ] || wait";
+        let job = cluster.qsub("-W on_node_failure=requeue", script);
+        let processes = ["stray", "script"].map(|name| cluster.wait_at(name));
+        // What `pkill -9 -f pbs_mom` would find of this node.
+        let home = cluster.dir().join("n1").display().to_string();
+        let is_moms = |pid: &&str| {
+            let line = fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+            line.contains("pbs_mom") && line.contains(&home)
+        };
+        cluster.kill("n1");
+        let all = cluster.admin("ls /proc").ok();
+        let moms: Vec<_> = all.lines().filter(is_moms).collect();
+        cluster.admin(&format!("kill -KILL {}", moms.join(" ")));
+        wait_until("the job to die", || !processes.into_iter().any(Cluster::is_alive));
+
+        cluster.write("again", "");
+        cluster.restart("n1");
+        assert_eq!(cluster.finish(&job), Some(0));
+        assert_eq!(cluster.read("script.began").lines().count(), 2);
+    }
+}

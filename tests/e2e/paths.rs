@@ -48,6 +48,30 @@ for round in 1 2 3 4 5; do mkdir -p new/$deep; mv directory new/$deep; mv new/di
 }
 
 #[test]
+fn each_job_of_a_burst_finds_its_tmpdir_as_new_and_none_is_left() {
+    let Some((cluster, work)) = cluster() else { return };
+    cluster.admin("mkdir -m 1777 scratch; install -m 666 /dev/null found").ok();
+    let config = format!("$tmpdir {work}/scratch\n$source_login_batch false\n");
+    cluster.write(cluster.dir().join("n1/mom_priv/config"), config);
+    let script = format!(
+        "#!/bin/sh\ncd $TMPDIR; echo $USER $(stat -c '%U %a' .) $(ls -A) >>{work}/found\n\
+         case $PBS_ARRAYID in *3) touch left;; *6) chmod 777 .;; *9) rmdir $TMPDIR;; esac"
+    );
+    cluster.write("job.sh", script);
+    let users = [User::ann(), User::bob()];
+    cluster.qmgr("set queue batch started = false");
+    for user in users.iter().cycle().take(4) {
+        cluster.sh_as(user, "qsub -t 1-12 -j oe -o /dev/null job.sh").ok();
+    }
+    cluster.qmgr("set queue batch started = true");
+    wait_until("every job to run", || cluster.read("found").lines().count() == 48);
+    let as_new = users.map(|user| format!("{0} {0} 700", user.name));
+    let found = cluster.read("found");
+    assert!(found.lines().all(|line| as_new.contains(&line.into())), "{found}");
+    wait_until("the directories to go", || cluster.admin("ls -A scratch").ok().is_empty());
+}
+
+#[test]
 fn a_link_in_the_place_of_tmpdir_is_never_followed() {
     let Some((cluster, work)) = cluster() else { return };
     let job = cluster.qsub("-h", "echo $TMPDIR; rmdir $TMPDIR && ln -s anns $TMPDIR");

@@ -49,6 +49,7 @@ use crate::{
     launch::Site,
     moment::Moment,
     shepherd::{self, ShepherdId},
+    sys,
 };
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(45);
@@ -172,6 +173,7 @@ async fn serve(home: &MomHome, mode: Mode) -> Result<()> {
                 mom.pool.drop_abandoned_calls();
                 mom.polls.retain(|_, poll| !poll.is_finished());
                 mom.handle(Event::Quiet);
+                sys::trim_memory();
             }
             served = &mut sisters => return served?,
             () = &mut patience, if mode == Mode::Drain && !patience.is_elapsed() => {}

@@ -2,9 +2,9 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    fs, io,
+    fs, io, mem,
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
@@ -33,6 +33,11 @@ use crate::{
 /// Keeps a node that is out of processes or disk from trying again at full speed.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(200);
 
+/// While shepherds come free this often, a waiting job is sooner served by one of them than by a
+/// new one, which costs as much as several short jobs. So each hire then waits for a pause.
+const BRISK_TURNOVER: Duration = Duration::from_millis(10);
+const PAUSE_WHILE_BRISK: Duration = Duration::from_millis(25);
+
 /// For how long a starting MOM waits for a shepherd before it goes by that one's record.
 const RECOVERY_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -48,6 +53,8 @@ pub struct Pool {
     calls: HashMap<u64, oneshot::Sender<task::Answer>>,
     calls_made: u64,
     tasks: JoinSet<()>,
+    last_hire: Instant,
+    freed_since_hire: u32,
 }
 
 impl Pool {
@@ -64,6 +71,8 @@ impl Pool {
             calls: HashMap::new(),
             calls_made: 0,
             tasks: JoinSet::new(),
+            last_hire: Instant::now(),
+            freed_since_hire: 0,
         })
     }
 
@@ -116,7 +125,12 @@ impl Pool {
         let commands = self.enlist(id);
         let (home, factory, inputs) =
             (self.home.clone(), self.factory.clone(), self.inputs.clone());
+        let freed = mem::take(&mut self.freed_since_hire);
+        let since = mem::replace(&mut self.last_hire, Instant::now()).elapsed();
         self.tasks.spawn(async move {
+            if freed > 1 && since / freed < BRISK_TURNOVER {
+                sleep(PAUSE_WHILE_BRISK).await;
+            }
             let made = factory.lock().await.make(&home, id).await;
             let why = match made {
                 Err(error) => error.to_string(),
@@ -133,7 +147,10 @@ impl Pool {
         });
     }
 
-    pub fn command(&self, id: ShepherdId, command: command::Kind) {
+    pub fn command(&mut self, id: ShepherdId, command: command::Kind) {
+        if let command::Kind::Forget(_) = command {
+            self.freed_since_hire = self.freed_since_hire.saturating_add(1);
+        }
         // If it has gone, the agent is about to hear so.
         self.shepherds.get(&id).map(|commands| commands.send(command));
     }
@@ -246,8 +263,13 @@ async fn attend(
             }
         };
         let tell = async {
-            while let Some(command) = commands.recv().await {
-                let _ = writing.write_all(&frame::encode(&Command { kind: Some(command) })).await;
+            let encode = |command| frame::encode(&Command { kind: Some(command) });
+            while let Some(mut frames) = commands.recv().await.map(encode) {
+                // One job's `Forget` and the next one's `Launch` then wake the shepherd once.
+                if let Ok(next) = commands.try_recv() {
+                    frames.extend(encode(next));
+                }
+                let _ = writing.write_all(&frames).await;
             }
             let _ = writing.shutdown().await;
             std::future::pending().await

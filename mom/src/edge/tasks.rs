@@ -84,11 +84,21 @@ async fn pass_on(id: RunId, node: u32, call: Call, peers: &Peers) -> answer::Kin
     if !matches!(call.kind, Some(call::Kind::Spawn(_))) {
         return peers.route(id, node, call).await;
     }
+    until_settled(|| async {
+        match peers.route(id, node, call.clone()).await {
+            answer::Kind::Failure(failure) if failure.cause() == Cause::TryAgain => None,
+            answer => Some(answer),
+        }
+    })
+    .await
+}
+
+/// Tries again, ever more rarely, until there is an outcome.
+async fn until_settled<T, F: Future<Output = Option<T>>>(attempt: impl Fn() -> F) -> T {
     let mut pause = FIRST_PAUSE;
     loop {
-        match peers.route(id, node, call.clone()).await {
-            answer::Kind::Failure(failure) if failure.cause() == Cause::TryAgain => {}
-            answer => return answer,
+        if let Some(outcome) = attempt().await {
+            return outcome;
         }
         sleep(pause).await;
         pause = (pause * 2).min(LONGEST_PAUSE);
@@ -170,8 +180,8 @@ fn descends_from(pid: i32, ancestor: i32) -> bool {
 /// Relays mail until it has arrived, its node is lost or the run is over.
 pub(super) async fn carry(id: RunId, node: u32, mail: Mail, inputs: Inputs, peers: Peers) {
     let position = mail.position + mail.letters.len() as u64;
-    let (call, mut pause) = (Call { kind: Some(call::Kind::Mail(mail)) }, FIRST_PAUSE);
-    loop {
+    let call = Call { kind: Some(call::Kind::Mail(mail)) };
+    until_settled(|| async {
         let has_arrived =
             matches!(peers.route(id, node, call.clone()).await, answer::Kind::Done(_));
         let goes_on = inputs.ask(move |mom| {
@@ -185,10 +195,7 @@ pub(super) async fn carry(id: RunId, node: u32, mail: Mail, inputs: Inputs, peer
             }
             contact.shepherd.filter(|_| !has_arrived)
         });
-        if goes_on.await.flatten().is_none() {
-            return;
-        }
-        sleep(pause).await;
-        pause = (pause * 2).min(LONGEST_PAUSE);
-    }
+        goes_on.await.flatten().is_none().then_some(())
+    })
+    .await
 }

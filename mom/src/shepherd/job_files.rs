@@ -58,7 +58,10 @@ impl JobFiles {
             let opened =
                 File::options().write(true).create(true).truncate(false).mode(mode).open(spare)?;
             opened.write_all_at(&file.content, 0)?;
-            opened.set_len(file.content.len() as u64)?;
+            // ext4 would go through the motions even if there is nothing to cut off.
+            if opened.metadata()?.len() > file.content.len() as u64 {
+                opened.set_len(file.content.len() as u64)?;
+            }
             if is_new_script {
                 give_to_owner(&opened, launch)?;
             }

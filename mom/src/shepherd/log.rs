@@ -43,6 +43,16 @@ impl Log {
         }
     }
 
+    /// To this process's standard output and error.
+    pub fn print(&self) {
+        self.replay(|is_error, bytes| {
+            let _ = match is_error {
+                true => unistd::write(io::stderr(), bytes),
+                false => unistd::write(io::stdout(), bytes),
+            };
+        });
+    }
+
     /// The last line of its errors, or else of its output.
     pub fn last_line(&self) -> Option<String> {
         self.files().rev().find_map(|file| {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use nix::sys::resource::{UsageWho, getrusage};
 use torsion_proto::wire::node::Usage;
 
 use super::{processes::Sample, workplace::Workplace};
@@ -63,8 +64,12 @@ impl Meter {
         self.paused_at.unwrap_or_else(Moment::now).since(self.began)
     }
 
-    pub fn add_reaped(&mut self, cpu: Duration, peak_memory: u64) {
+    pub fn add_reaped(&mut self, cpu: Duration, peak_memory: u64, workplace: &Workplace) {
         self.reaped_cpu += cpu;
+        // A child's peak counts the shepherd's memory, which it had until it ran its program.
+        let own = getrusage(UsageWho::RUSAGE_SELF).map_or(0, |own| own.max_rss() as u64 * 1024);
+        let charged = (peak_memory <= own).then(|| workplace.confinement.peak_memory()).flatten();
+        let peak_memory = charged.map_or(peak_memory, |charged| charged.min(peak_memory));
         self.usage.memory_bytes = self.usage.memory_bytes.max(peak_memory);
     }
 

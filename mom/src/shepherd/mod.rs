@@ -9,6 +9,7 @@ pub mod cgroup;
 mod copies;
 mod crew;
 pub mod factory;
+pub mod guard;
 mod halt;
 mod hooks;
 mod job;
@@ -157,6 +158,9 @@ impl Shepherd {
             job.advance(&mut self.workplace, has_exits, has_rung);
             job.tell(&mut notice, is_greeting);
         }
+        if self.workplace.scratch.deadline().is_some_and(|moment| moment <= Moment::now()) {
+            self.workplace.scratch.discard();
+        }
         if let Some(mom) = self.mom.as_ref().filter(|_| notice != Notice::default())
             && frame::write(mom, &notice).is_err()
         {
@@ -176,7 +180,9 @@ impl Shepherd {
             .chain(self.workplace.spawner.enclosure.as_ref().map(Enclosure::exits))
             .chain(self.job.iter().flat_map(Job::pipes));
         let mut watched: Vec<_> = watched.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-        let wait = match (self.job.as_ref().and_then(Job::deadline), &self.mom) {
+        let deadlines =
+            [self.job.as_ref().and_then(Job::deadline), self.workplace.scratch.deadline()];
+        let wait = match (deadlines.into_iter().flatten().min(), &self.mom) {
             (Some(deadline), _) => Some(deadline.since(Moment::now())),
             (None, None) => Some(PATIENCE),
             (None, Some(_)) => None,

@@ -61,6 +61,7 @@ pub fn collect(home: &MomHome, id: ShepherdId) -> Option<RunState> {
             ..End::default()
         });
     }
+    scratch::remove_spare(&record.temporary_directory, id);
     cgroups(&record).for_each(cgroup::remove);
     run
 }
@@ -109,7 +110,8 @@ fn cgroups(record: &Record) -> impl Iterator<Item = &Path> {
 fn sweep(record: &Record, home: &MomHome) {
     let path = Path::new(&record.temporary_directory);
     let written = node_file(record, home).and_then(|file| fs::metadata(file).ok());
-    let shared = written.map(|it| Shared::abandoned(record.uid, it.mtime(), home));
+    let shared = written
+        .map(|it| Shared::abandoned(record.uid, it.mtime(), &record.temporary_directory, home));
     let shared = shared.unwrap_or_default();
     let as_owner = || {
         if geteuid().is_root() {
@@ -129,7 +131,7 @@ fn sweep(record: &Record, home: &MomHome) {
     }
 }
 
-fn kill_survivors(record: &Record) {
+pub(super) fn kill_survivors(record: &Record) {
     let cgroup = cgroups(record).next();
     loop {
         let survivors = cgroup.map_or_else(|| bearers_of(&record.cookie), cgroup::members);

@@ -2,6 +2,7 @@
 //! whatever is in one is removed with the owner's rights, so no link in it can do harm.
 
 mod shared;
+mod spare;
 
 use std::{
     fs::{self, DirBuilder, File, Permissions},
@@ -15,12 +16,13 @@ use nix::{
     unistd::{Gid, Uid, geteuid, setfsgid, setfsuid},
 };
 pub use shared::Shared;
+pub use spare::{Scratch, remove_spare};
 use torsion_proto::{host, wire::shepherd::Launch};
 
 use super::output::give_to_owner;
 
 /// Returns its path, which is longer than the one wanted if that was taken.
-pub fn make(launch: &Launch) -> io::Result<String> {
+fn make(launch: &Launch) -> io::Result<String> {
     let wanted = &launch.temporary_directory;
     let made = match make_at(Path::new(wanted), launch) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {

@@ -19,9 +19,11 @@ use torsion_proto::{
 use super::{
     ShepherdId, bounds,
     cgroup::{self, Cgroup, Confinement, Layout},
+    guard::Guard,
     job_files::JobFiles,
     processes::{Adopted, Processes},
     record::RecordFile,
+    scratch::Scratch,
     spawn::Spawner,
 };
 use crate::sys::SingleThreaded;
@@ -33,6 +35,8 @@ pub struct Workplace {
     pub confinement: Confinement,
     pub record: RecordFile,
     pub files: JobFiles,
+    pub scratch: Scratch,
+    guard: Option<Guard>,
     adopted: Vec<Adopted>,
 }
 
@@ -53,16 +57,30 @@ impl Workplace {
             record: RecordFile::create(&id.record(home), &cgroups)?,
             confinement: Confinement::create(cgroups)?,
             files: JobFiles::new(home, id),
+            scratch: Scratch::new(id),
+            guard: None,
             adopted: Vec::new(),
         })
     }
 
-    pub fn forget(&self) {
+    pub fn forget(&mut self) {
+        self.spawner.forget();
+        let spare = self.scratch.spare().map(|path| path.to_string_lossy().into_owned());
+        let temporary_directory = spare.unwrap_or_default();
         // A record that stays is only reported, and forgotten, once more.
-        let _ = self.record.write(Record::default());
+        let _ = self.record.write(Record { temporary_directory, ..Record::default() });
     }
 
-    pub fn close(self) {
+    /// To be called while the shepherd has no child.
+    pub fn post_guard(&mut self) -> io::Result<()> {
+        if !self.guard.as_ref().is_some_and(Guard::is_alive) {
+            self.guard = Some(Guard::post(self.spawner.alone, &self.id.record(&self.home))?);
+        }
+        Ok(())
+    }
+
+    pub fn close(mut self) {
+        self.scratch.discard();
         self.files.discard();
         self.confinement.remove();
     }

@@ -10,6 +10,7 @@ use std::{
         unix::fs::FileExt,
     },
     path::Path,
+    sync::Arc,
 };
 
 use nix::{
@@ -38,7 +39,7 @@ pub struct Confinement {
     memory: Option<Memory>,
     process_events: Option<File>,
     /// The `tasks` files of version 1, and whether the job is to be in each.
-    doors: BTreeMap<Controller, (File, bool)>,
+    doors: BTreeMap<Controller, (Arc<File>, bool)>,
     written: BTreeMap<Controller, Vec<Control>>,
     filtered: Vec<Device>,
     ceiling: u64,
@@ -159,7 +160,7 @@ impl Confinement {
             if *version == Version::One && !self.doors.contains_key(&controller) {
                 layout::create(path)?;
                 let door = File::options().write(true).open(path.join("tasks"))?;
-                self.doors.insert(controller, (door, true));
+                self.doors.insert(controller, (door.into(), true));
             }
             write(path, &wanted)?;
             self.written.insert(controller, wanted);
@@ -170,8 +171,12 @@ impl Confinement {
     /// A forked child calls this to join the cgroups of version 1. Moving only the calling thread
     /// takes no lock of the whole system.
     pub fn enter_older(&self) -> io::Result<()> {
-        let mut used = self.doors.values().filter(|(_, is_used)| *is_used);
-        used.try_for_each(|(door, _)| door.write_all_at(b"0", 0))
+        self.doors().try_for_each(|door| door.write_all_at(b"0", 0))
+    }
+
+    /// Those that the job is to go through.
+    pub fn doors(&self) -> impl Iterator<Item = &Arc<File>> {
+        self.doors.values().filter(|(_, is_used)| *is_used).map(|(door, _)| door)
     }
 
     pub fn take_in(&self, pid: Pid) -> io::Result<()> {

@@ -181,7 +181,9 @@ impl Job {
         let (leavings, shared) = match chore {
             Chore::Sweep => {
                 let uid = self.launch.team().uid;
-                (self.leavings(), Shared::abandoned(uid, self.began_at, &workplace.home))
+                let (leavings, tmpdir) =
+                    (self.leavings(workplace), &self.launch.temporary_directory);
+                (leavings, Shared::abandoned(uid, self.began_at, tmpdir, &workplace.home))
             }
             _ => Default::default(),
         };
@@ -243,7 +245,7 @@ impl Job {
     }
 
     /// What only a child with the owner's rights can remove.
-    fn leavings(&mut self) -> Vec<PathBuf> {
+    fn leavings(&mut self, workplace: &mut Workplace) -> Vec<PathBuf> {
         let mut all = Vec::new();
         let own = Path::new(&self.launch.temporary_directory);
         if !self.chores.keeps_files {
@@ -255,7 +257,8 @@ impl Job {
                 .stage_out
                 .iter()
                 .any(|item| copies::local_path(item, &self.launch).starts_with(own));
-        all.extend((!scratch::remove_if_empty(own) && !is_kept).then(|| own.into()));
+        let is_gone = workplace.scratch.take_back(&self.launch.temporary_directory);
+        all.extend((!is_gone && !is_kept).then(|| own.into()));
         all
     }
 

@@ -1,6 +1,6 @@
 //! From SIGTERM to the last copied file.
 
-use std::{io, path::Path, time::Duration};
+use std::{io, time::Duration};
 
 use nix::sys::signal::Signal;
 use torsion_proto::{
@@ -9,11 +9,7 @@ use torsion_proto::{
 };
 
 use super::{Job, Reasons, Stage, Workplace, chores::Chore};
-use crate::{
-    checkpoint::Enclosure,
-    moment::Moment,
-    shepherd::{hooks::Occasion, scratch},
-};
+use crate::{checkpoint::Enclosure, moment::Moment, shepherd::hooks::Occasion};
 
 pub(super) const LOOK_AGAIN: Duration = Duration::from_millis(100);
 
@@ -174,7 +170,7 @@ impl Job {
             (self.has_run, self.stage) = (false, Stage::Running);
             return self.terminate(workplace, 0);
         }
-        scratch::remove_if_empty(Path::new(&self.launch.temporary_directory));
+        workplace.scratch.take_back(&self.launch.temporary_directory);
         self.close(workplace);
     }
 

@@ -6,14 +6,16 @@ use std::{
     fs::{self, File},
     io::Write,
     os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
     sync::LazyLock,
 };
 
 use itertools::Itertools;
 use nix::unistd::geteuid;
-use torsion_proto::host::MomHome;
+use torsion_proto::{JobName, host::MomHome};
+
+use super::spare;
 
 const DIRECTORY: &str = "/dev/shm";
 /// The kernel's tables, and the option of `ipcrm` for each.
@@ -30,13 +32,13 @@ pub struct Shared {
 impl Shared {
     /// What `uid` has made since a job began. If a process of theirs may still be using it, that
     /// time is noted instead, for the end of their next job.
-    pub fn abandoned(uid: u32, began: i64, home: &MomHome) -> Self {
+    pub fn abandoned(uid: u32, began: i64, tmpdir: &str, home: &MomHome) -> Self {
         let note = home.private().join(format!("shared.{uid}"));
         let noted = fs::read_to_string(&note).ok();
         let noted = noted.and_then(|text| text.lines().filter_map(|it| it.parse().ok()).min());
         // Files are stamped by a clock that lags by a tick.
         let since = noted.unwrap_or(i64::MAX).min(began - 1);
-        let own = Self { files: files(uid, since), objects: objects(uid, since) };
+        let own = Self { files: files(uid, since, tmpdir), objects: objects(uid, since) };
         if own.is_empty() || !is_at_work(uid) {
             noted.map(|_| fs::remove_file(note));
             return own;
@@ -63,13 +65,21 @@ impl Shared {
     }
 }
 
-fn files(uid: u32, since: i64) -> Vec<PathBuf> {
+/// `tmpdir` is the job's; if it was here, so are those of other jobs.
+fn files(uid: u32, since: i64, tmpdir: &str) -> Vec<PathBuf> {
     if !fs::metadata(DIRECTORY).is_ok_and(|it| it.ctime() >= since) {
         return Vec::new();
     }
     let entries = fs::read_dir(DIRECTORY).into_iter().flatten().flatten();
+    let has_tmpdirs = Path::new(tmpdir).parent() == Some(Path::new(DIRECTORY));
+    let entries =
+        entries.filter(|it| !(has_tmpdirs && is_tmpdir(&it.file_name().to_string_lossy())));
     let is_new = |it: fs::Metadata| it.uid() == uid && it.ctime() >= since;
     entries.filter(|entry| entry.metadata().is_ok_and(is_new)).map(|entry| entry.path()).collect()
+}
+
+fn is_tmpdir(name: &str) -> bool {
+    name.starts_with(spare::PREFIX) || JobName::parse(name).is_some_and(|_| name.contains('.'))
 }
 
 fn objects(uid: u32, since: i64) -> Vec<String> {

@@ -1,0 +1,106 @@
+//! What a job tells its MOM, and writes down in case there is none.
+
+use std::io;
+
+use torsion_proto::wire::{
+    node::{End, RunState, Usage},
+    shepherd::{Notice, Record},
+};
+
+use super::{Job, Stage, Workplace, bounds};
+use crate::shepherd::{job_files::JobFiles, meter::scaled};
+
+impl Job {
+    pub fn state(&self) -> RunState {
+        let lost_nodes: Vec<u32> = self.crew.lost_nodes().collect();
+        let end = match self.stage {
+            Stage::Over { time, .. } => Some(End {
+                exit_status: self.exit_status(),
+                comment: self.comment(),
+                time,
+                lost_nodes: self.launch.team().names_of(lost_nodes.iter().copied()),
+                has_yielded: self.has_yielded,
+                holds_job: self.holds_job,
+            }),
+            _ => None,
+        };
+        RunState {
+            id: self.launch.id,
+            // The first node takes it for a sister's word that it is ready.
+            usage: (self.has_run || self.launch.team().is_first()).then(|| self.usage()),
+            end,
+            lost_nodes,
+            kill_delay: self.delay_for_sisters(),
+            course: self.course_done,
+            failure: self.failure.clone(),
+            is_exiting: matches!(self.stage, Stage::Finishing),
+        }
+    }
+
+    /// Adds to `notice` what the MOM has not heard; a new MOM has heard nothing.
+    pub fn tell(&mut self, notice: &mut Notice, is_new_mom: bool) {
+        if std::mem::take(&mut self.has_news) || is_new_mom {
+            notice.run = Some(self.state());
+        }
+        if is_new_mom {
+            notice.team.clone_from(&self.launch.team);
+        }
+        self.crew.tell(notice, is_new_mom);
+        notice.outgoing.iter_mut().for_each(|outgoing| outgoing.id = self.launch.id);
+    }
+
+    fn comment(&self) -> String {
+        let mut comment = self.comments.join("; ");
+        torsion_proto::limits::abridge(&mut comment);
+        comment
+    }
+
+    pub(super) fn exit_status(&self) -> i32 {
+        self.verdict.or(self.shell_status).unwrap_or(0)
+    }
+
+    /// A program that was signalled to save itself needs its ranks elsewhere until it has.
+    fn delay_for_sisters(&self) -> Option<u32> {
+        match (self.stop_signal, &self.stage) {
+            (None, _) => self.kill_delay,
+            (Some(_), Stage::Running | Stage::Ending { .. }) => None,
+            (Some(_), _) => self.kill_delay.map(|delay| delay.min(self.launch.kill_delay)),
+        }
+    }
+
+    pub(super) fn usage(&self) -> Usage {
+        let (usage, bounds) = (self.meter.usage, bounds(&self.launch));
+        Usage {
+            cpu_millis: scaled(usage.cpu_millis, bounds.cpu_factor),
+            wall_millis: scaled(usage.wall_millis, bounds.wall_factor),
+            ..usage
+        }
+    }
+
+    pub(super) fn write_down(&self, workplace: &Workplace) -> io::Result<()> {
+        let is_known = matches!(self.stage, Stage::Gathering | Stage::Finishing);
+        workplace.record.write(Record {
+            run: Some(self.state()),
+            cookie: self.launch.team().cookie.clone(),
+            files: JobFiles::of(&self.launch).map(|file| file.path.clone()).collect(),
+            spool_names: self
+                .launch
+                .streams
+                .iter()
+                .map(|stream| stream.spool_name.clone())
+                .collect(),
+            exit_status: is_known.then(|| self.exit_status()),
+            temporary_directory: self.launch.temporary_directory.clone(),
+            team: self
+                .launch
+                .team
+                .as_ref()
+                .filter(|team| self.is_over() && !team.is_first())
+                .cloned(),
+            uid: self.launch.team().uid,
+            gid: self.launch.gid,
+            is_enclosed: self.is_enclosed(),
+            ..Record::default()
+        })
+    }
+}
