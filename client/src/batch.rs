@@ -16,12 +16,14 @@ use std::{
 
 use bytes::Bytes;
 use torsion_proto::{
-    Code, PROTOCOL, Refusal, frame,
+    Code, PROTOCOL, Refusal,
+    attributes::{Attribute, ServerAttribute},
+    frame,
     host::{self, MomHome, ServerHome, files, socket},
     limits, version,
     wire::batch::{
-        Await, Change, Describe, Done, Events, Inquiry, ListJobs, Object, Reply, Request, Shutdown,
-        Status, Trace, change, reply, request, shutdown::Manner,
+        Await, Change, Cursor, Describe, Done, Events, Inquiry, ListJobs, Object, Reply, Request,
+        Shutdown, Status, Trace, change, reply, request, shutdown::Manner,
     },
     wire::membership::petition,
 };
@@ -138,7 +140,8 @@ impl Client {
     }
 
     pub fn server_name(&mut self) -> Result<String, Error> {
-        Ok(self.describe(Object::Server, "")?.pop().unwrap_or_default().name)
+        let mut found = self.describe_only(Object::Server, "", &[ServerAttribute::Name.name()])?;
+        Ok(found.pop().unwrap_or_default().name)
     }
 
     /// Refuses any server but the one at hand, so that nothing lands on the wrong cluster.
@@ -188,10 +191,31 @@ impl Client {
     }
 
     pub fn describe(&mut self, object: Object, name: &str) -> Result<Vec<Status>, Error> {
-        let describe = Describe { object: object.into(), name: name.into() };
-        match self.ask(request::Kind::Describe(describe))? {
-            reply::Kind::Statuses(statuses) => Ok(statuses.statuses),
-            other => Err(refusal_in(other)),
+        self.describe_only(object, name, &[])
+    }
+
+    /// With no `attributes`, it gives all.
+    pub fn describe_only(
+        &mut self,
+        object: Object,
+        name: &str,
+        attributes: &[&str],
+    ) -> Result<Vec<Status>, Error> {
+        let request = |resume| {
+            let attributes = attributes.iter().map(|&name| name.into()).collect();
+            let (object, name, resume) = (object.into(), name.into(), Some(resume));
+            request::Kind::Describe(Describe { object, name, attributes, resume })
+        };
+        let (mut found, mut page) = (Vec::new(), self.ask_for_reply(request(Cursor::default()))?);
+        loop {
+            match page.kind {
+                Some(reply::Kind::Statuses(page)) => found.extend(page.statuses),
+                other => {
+                    return Err(other.map_or(Error::Refused(Code::Protocol.into()), refusal_in));
+                }
+            }
+            let Some(resume) = page.resume else { return Ok(found) };
+            page = self.receive().or_else(|_| self.ask_for_reply(request(resume)))?;
         }
     }
 
@@ -242,17 +266,34 @@ impl Client {
     /// server restarts midway, the listing goes on after the last page that arrived.
     pub fn list_jobs(
         &mut self,
-        mut listing: ListJobs,
+        listing: ListJobs,
         mut consume: impl FnMut(reply::Kind),
     ) -> Result<(), Error> {
+        self.try_list_jobs(listing, |page| {
+            consume(page);
+            Ok(())
+        })
+        .map(drop)
+    }
+
+    /// As `list_jobs`, but an error of `consume` ends the listing, in the server too. If it has
+    /// a limit, this returns where more jobs may follow.
+    pub fn try_list_jobs<E: From<Error>>(
+        &mut self,
+        mut listing: ListJobs,
+        mut consume: impl FnMut(reply::Kind) -> Result<(), E>,
+    ) -> Result<Option<Cursor>, E> {
         let mut page = self.ask_for_reply(request::Kind::ListJobs(listing.clone()))?;
         loop {
-            listing.resume = page.resume;
+            let last = std::mem::replace(&mut listing.resume, page.resume);
+            let is_inside = |at: &Cursor| (at.selector as usize) < listing.selectors.len().max(1);
             match page.kind {
-                Some(reply::Kind::Done(_)) => return Ok(()),
+                Some(reply::Kind::Done(_)) => {
+                    return Ok(last.filter(is_inside).filter(|_| listing.limit > 0));
+                }
                 // Without a place to resume from, it is the whole request that was refused.
-                Some(kind) if listing.resume.is_none() => return Err(refusal_in(kind)),
-                Some(kind) => consume(kind),
+                Some(kind) if listing.resume.is_none() => return Err(refusal_in(kind).into()),
+                Some(kind) => consume(kind).inspect_err(|_| self.connection = None)?,
                 None => {}
             }
             page = match self.receive() {

@@ -11,6 +11,7 @@ pub mod limits;
 pub mod node_names;
 mod refusal;
 pub mod resources;
+pub mod sheet;
 pub mod silence;
 pub mod spelling;
 pub mod task;

@@ -126,6 +126,13 @@ impl Table {
         self.cell_lengths.push((self.text.len() - before) as u32);
     }
 
+    /// As `push`, without the cost of formatting.
+    #[inline]
+    pub fn push_text(&mut self, cell: &str) {
+        self.text.push_str(cell);
+        self.cell_lengths.push(cell.len() as u32);
+    }
+
     /// Every cell, row after row.
     pub fn cells(&self) -> impl Iterator<Item = &str> {
         let mut rest = self.text.as_str();

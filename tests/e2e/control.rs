@@ -28,6 +28,10 @@ fn qdel_ends_a_job_in_any_state_and_says_who_did() {
             comment.starts_with(&format!("Job deleted at request of {}@", cluster.user.name)),
             "{comment}"
         );
+        let trace = cluster.sh(&format!("tracejob {job}")).ok();
+        let counts =
+            ["S    Job deleted at request", "A    requestor="].map(|s| trace.matches(s).count());
+        assert_eq!(counts, [1, 1], "{trace}");
     }
     let records: Vec<_> =
         cluster.accounting().iter().map(|record| record[..3].to_owned()).collect();

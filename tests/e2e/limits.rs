@@ -69,7 +69,11 @@ fn names_of_a_megabyte_and_broken_frames_are_refused_on_every_path() {
         (submit(vec![Setting::new("Job_Name", &long)]), Code::BadValue),
         (change(change::Kind::Manage(node)), Code::InvalidRequest),
         (
-            Kind::Describe(Describe { object: Object::Node.into(), name: long.clone() }),
+            Kind::Describe(Describe {
+                object: Object::Node.into(),
+                name: long.clone(),
+                ..Describe::default()
+            }),
             Code::UnknownNode,
         ),
         (submit(vec![Setting::default(); limits::REQUEST_BYTES / 2]), Code::Protocol),

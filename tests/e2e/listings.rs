@@ -1,5 +1,10 @@
 //! qstat and pbsnodes print what Torque prints, to the space.
 
+use torsion_client::{Client, Error};
+use torsion_proto::{
+    host::ServerHome,
+    wire::batch::{ListJobs, reply},
+};
 use torsion_tests::Cluster;
 
 /// Jobs 0 to 4 are complete, running, queued, held and waiting; 5 is an array.
@@ -106,4 +111,79 @@ fn a_finished_job_leaves_the_listing_but_still_answers_by_id() {
     assert_eq!(cluster.sh("qstat").ok(), "");
     assert_eq!((cluster.finish(&job), cluster.finish("1[2]")), (Some(3), Some(2)));
     assert!(cluster.qsub("", "true").starts_with("2."));
+}
+
+#[test]
+fn ids_from_memory_from_history_and_of_no_job_keep_their_order() {
+    let cluster = Cluster::up(1, 1);
+    cluster.sh("for _ in 0 1 2 3 4 5; do echo true | qsub -h; done; qdel 1 2 4").ok();
+    cluster.admin("qdel -c").ok();
+    let ids = |operands| {
+        let line = format!("qstat {operands} 2>&1 | grep -Eo '^[0-9]+|Error [0-9]+' | xargs");
+        cluster.sh(&line).ok()
+    };
+    assert_eq!(ids("4 0 9 1 8 5 2"), "4 0 Error 9 1 Error 8 5 2");
+    assert_eq!(ids("2 batch 4"), "2 0 3 5 4");
+    assert_eq!(ids("-H 4 batch 9 1 batch"), "4 0 1 2 3 4 5 Error 9 1 0 1 2 3 4 5");
+}
+
+#[test]
+fn jobs_whose_variables_fill_many_messages_are_each_listed_once_and_whole() {
+    let cluster = Cluster::up(1, 1);
+    let set = "for n in 1 2 3 4 5 6 7 8; do export V$n=$(printf %0100000d $n); done";
+    cluster.sh(&format!("{set}; echo true | qsub -h -V -t 1-25; echo true | qsub -h")).ok();
+    cluster.sh("qalter -v V3=new '0[7]'").ok();
+    let listing = cluster.sh("qstat -f -1 -t").ok();
+    let jobs: Vec<_> = listing.split("Job Id: ").skip(1).collect();
+    assert_eq!(jobs.len(), 26);
+    for (member, job) in (1..=25).zip(jobs) {
+        assert!(job.starts_with(&format!("0[{member}].")) && job.contains("request_version"));
+        let third = if member == 7 { ",V3=new," } else { ",V3=000" };
+        assert!(job.contains(third) && job.matches(",V3=").count() == 1, "member {member}");
+        assert!(job.contains(&format!(",V8={}8,", "0".repeat(99_999))), "member {member}");
+    }
+}
+
+#[test]
+fn a_listing_ends_when_its_reader_leaves() {
+    let cluster = Cluster::up(1, 1);
+    for _ in 0..20 {
+        cluster.qsub("-h -t 1-10000000", "true");
+    }
+    assert_eq!(cluster.sh("qstat -f -t | head -c 12").ok(), "Job Id: 0[1]");
+}
+
+#[test]
+fn nodes_that_take_several_pages_are_all_listed_in_order() {
+    let cluster = Cluster::up(1, 1);
+    cluster.qmgr("create node x[1-700]");
+    cluster.qmgr("set node x[240-520] properties = far");
+    let names = |line: &str| cluster.sh(&format!("{line} | grep -o '^x[0-9]*'")).ok();
+    assert_eq!(names("pbsnodes"), names("seq -f x%g 700"));
+    assert_eq!(names("pbsnodes -l :far"), names("seq -f x%g 240 520"));
+}
+
+#[test]
+fn a_search_comes_in_pages_of_a_given_length() {
+    let cluster = Cluster::up(1, 1);
+    for options in ["-N Alpha", "-N beta", "-N alphabet -t 1-3", "-A ALPHA", "-N alp"] {
+        cluster.qsub(&format!("-h {options}"), "true");
+    }
+    let mut client = Client::at(ServerHome::new(cluster.dir().join("server")));
+    let (mut resume, mut pages) = (None, Vec::new());
+    while resume.is_some() || pages.is_empty() {
+        let (search, mut ids) = ("alpha BATCH".into(), Vec::new());
+        let listing = ListJobs { search, limit: 2, members: true, resume, ..ListJobs::default() };
+        let take = |page| -> Result<(), Error> {
+            let reply::Kind::Statuses(page) = page else { panic!("{page:?}") };
+            for job in page.statuses {
+                assert!(job.get("Variable_List").unwrap().contains(",PBS_O_HOST="));
+                ids.push(job.name.split('.').next().unwrap().to_owned());
+            }
+            Ok(())
+        };
+        resume = client.try_list_jobs(listing, take).unwrap();
+        pages.push(ids.join(" "));
+    }
+    assert_eq!(pages, ["0 2[1]", "2[2] 2[3]", "3"]);
 }

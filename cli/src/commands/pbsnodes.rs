@@ -96,9 +96,13 @@ pub fn main(options: Options, console: &mut Console) -> Outcome {
         true => listed_states(&options.nodes),
         false => (&[][..], &options.nodes[..]),
     };
+    let is_brief = options.list && !options.xml && !options.json.is_wanted();
+    let brief = [NodeAttribute::State, NodeAttribute::Note].map(Attribute::name);
+    let attributes = if is_brief { &brief[..] } else { &[] };
     let mut nodes = Vec::new();
     for name in server::or_all(names) {
-        nodes.extend(unless_refused(server::describe(&mut client, Object::Node, name), console)?);
+        let found = server::describe_only(&mut client, Object::Node, name, attributes);
+        nodes.extend(unless_refused(found, console)?);
     }
     if nodes.is_empty() && console.has_failed() && !options.json.is_wanted() {
         return Ok(());
@@ -109,9 +113,9 @@ pub fn main(options: Options, console: &mut Console) -> Outcome {
         json::write(out, Object::Node, &nodes)?;
     } else if options.xml {
         out.write_all(xml::OPENING)?;
-        nodes.iter().try_for_each(|node| xml::write(out, "Node", "name", node))?;
+        nodes.iter().try_for_each(|node| xml::write(out, "Node", "name", &node.into()))?;
         out.write_all(xml::CLOSING)?;
-    } else if options.list {
+    } else if is_brief {
         nodes.iter().try_for_each(|node| write_line(out, node, options.with_notes))?;
     } else {
         nodes.iter().try_for_each(|node| write_all_attributes(out, node, options.diagnose))?;
@@ -138,7 +142,9 @@ fn change_nodes(options: &Options, client: &mut Client, console: &mut Console) -
     for name in &options.nodes {
         let bare = |name| Status { name, ..Status::default() };
         let found = match options.addition {
-            Some(_) => server::describe(client, Object::Node, name),
+            Some(_) => {
+                server::describe_only(client, Object::Node, name, &[NodeAttribute::Note.name()])
+            }
             None => server::names(client, Object::Node, name)
                 .map(|names| names.into_iter().map(bare).collect()),
         };
@@ -222,7 +228,7 @@ fn write_all_attributes(
                 writeln!(out, "     {}.{name} = {value}", field.name)?;
             }
         } else {
-            writeln!(out, "     {} = {value}", full_name(field))?;
+            writeln!(out, "     {} = {value}", full_name(&field.name, &field.resource))?;
         }
     }
     writeln!(out)

@@ -103,18 +103,19 @@ pub fn main(options: Options, console: &mut Console) -> Outcome {
         ..ListJobs::default()
     };
     let mut list = options.json.is_wanted().then(|| Document::list(Document::JOBS));
-    let mut written = Ok(());
-    client.list_jobs(listing, |page| match page {
-        reply::Kind::Table(table) if written.is_ok() => {
-            written = table.cells().step_by(2).try_for_each(|id| match &mut list {
-                Some(list) => list.push(&mut console.out, &id),
-                None => writeln!(console.out, "{id}"),
-            });
+    client.try_list_jobs(listing, |page| -> Outcome {
+        match page {
+            reply::Kind::Table(table) => {
+                table.cells().step_by(2).try_for_each(|id| match &mut list {
+                    Some(list) => list.push(&mut console.out, &id),
+                    None => writeln!(console.out, "{id}"),
+                })?
+            }
+            reply::Kind::Refusal(refusal) => console.fail(refusal.exit_status(), refusal),
+            _ => {}
         }
-        reply::Kind::Refusal(refusal) => console.fail(refusal.exit_status(), refusal),
-        _ => {}
+        Ok(())
     })?;
-    written?;
     Ok(list.map_or(Ok(()), |list| list.finish(&mut console.out))?)
 }
 

@@ -1,30 +1,31 @@
 //! The calls that look.
 
-use std::collections::HashSet;
-
 use torsion_client::Client;
 use torsion_proto::{
     Code,
-    attributes::{Attribute, JobAttribute as Job, Kind},
-    wire::batch::{
-        Condition, Field, ListJobs, Object, Setting, Status, Table, condition::Comparison, reply,
-    },
+    attributes::{Attribute, JobAttribute as Job},
+    sheet::{Line, Sheet},
+    wire::batch::{Condition, ListJobs, Object, Setting, condition::Comparison, reply},
 };
 
 use super::{Entry, Failure, operator};
 
-const USED: [&str; 5] = ["cput", "energy_used", "mem", "vmem", "walltime"];
+/// Takes each object as it arrives, so that a long list is in memory only once.
+pub type Sink<'a> = &'a mut dyn FnMut(Sheet);
 
 pub fn objects(
     client: &mut Client,
     object: Object,
     name: &str,
     wanted: &[Entry],
-) -> Result<Vec<Status>, Failure> {
+    sink: Sink,
+) -> Result<(), Failure> {
     let name = client.resolve(object, name)?;
-    let mut statuses = client.describe(object, name)?;
-    keep_only(wanted, &mut statuses);
-    Ok(statuses)
+    let attributes: Vec<_> = wanted.iter().map(|entry| entry.name.as_str()).collect();
+    for status in client.describe_only(object, name, &attributes)? {
+        sink(only(wanted, Sheet::from(&status)));
+    }
+    Ok(())
 }
 
 /// `selector` is a job's id, a queue, or empty for all.
@@ -33,22 +34,23 @@ pub fn jobs(
     selector: &str,
     wanted: &[Entry],
     extension: &str,
-) -> Result<Vec<Status>, Failure> {
+    sink: Sink,
+) -> Result<(), Failure> {
     let selector = client.resolve(Object::Queue, selector.trim())?;
     let selectors = Vec::from_iter((!selector.is_empty()).then(|| selector.to_owned()));
-    let columns = columns(wanted).unwrap_or_default();
-    let mut statuses = list(client, ListJobs { selectors, columns, ..listing(extension) })?;
-    keep_only(wanted, &mut statuses);
-    Ok(statuses)
+    let attributes = wanted.iter().map(|entry| entry.name.clone()).collect();
+    let listing = ListJobs { selectors, attributes, ..listing(extension) };
+    list(client, listing, &mut |job| sink(only(wanted, job)))
 }
 
 pub fn selected(
     client: &mut Client,
     criteria: &[Entry],
     extension: &str,
-) -> Result<Vec<Status>, Failure> {
+    sink: Sink,
+) -> Result<(), Failure> {
     let selection = selection(client, criteria, extension)?;
-    list(client, selection)
+    list(client, selection, sink)
 }
 
 pub fn selected_ids(
@@ -56,9 +58,9 @@ pub fn selected_ids(
     criteria: &[Entry],
     extension: &str,
 ) -> Result<Vec<String>, Failure> {
-    let columns = vec![Job::State.name().into()];
-    let selection = ListJobs { columns, ..selection(client, criteria, extension)? };
-    Ok(list(client, selection)?.into_iter().map(|status| status.name).collect())
+    let (attributes, mut ids) = (vec![Job::State.name().into()], Vec::new());
+    let selection = ListJobs { attributes, ..selection(client, criteria, extension)? };
+    list(client, selection, &mut |job| ids.push(job.name.into())).map(|()| ids)
 }
 
 /// The server that has the job.
@@ -66,8 +68,8 @@ pub fn locate(client: &mut Client, job: &str) -> Result<String, Failure> {
     if job.is_empty() {
         return Err(Failure::Missing("the job's id"));
     }
-    let columns = vec![Job::State.name().into()];
-    list(client, ListJobs { selectors: vec![job.into()], columns, ..ListJobs::default() })?;
+    let (selectors, attributes) = (vec![job.into()], vec![Job::State.name().into()]);
+    list(client, ListJobs { selectors, attributes, ..ListJobs::default() }, &mut |_| {})?;
     Ok(client.server_name()?)
 }
 
@@ -114,60 +116,30 @@ fn selection(
     Ok(listing)
 }
 
-/// A table costs the server far less than whole jobs do, and callers poll. But it cannot hold
-/// an attribute whose parts are not known beforehand.
-fn columns(wanted: &[Entry]) -> Option<Vec<String>> {
-    const MOST: usize = 64;
-    let mut columns = Vec::new();
-    for entry in wanted {
-        let Some(attribute) = Job::named(&entry.name) else { continue };
-        match (attribute, entry.resource.as_str()) {
-            (Job::Variables, _) => return None,
-            (Job::ResourcesUsed, "") => columns.extend(USED.map(|r| format!("{attribute}.{r}"))),
-            (_, "") if attribute.definition().kind == Kind::Resources => return None,
-            (_, "") => columns.push(attribute.to_string()),
-            (_, resource) => columns.push(format!("{attribute}.{resource}")),
-        }
-    }
-    let mut seen = HashSet::new();
-    columns.retain(|column| seen.insert(column.clone()));
-    (columns.len() <= MOST).then_some(columns)
+fn list(client: &mut Client, listing: ListJobs, sink: Sink) -> Result<(), Failure> {
+    client
+        .try_list_jobs(ListJobs { as_sheets: true, ..listing }, |page| {
+            match page {
+                reply::Kind::Sheets(page) => page.sheets().for_each(|mut job| {
+                    job.join_variables();
+                    sink(job);
+                }),
+                reply::Kind::Refusal(why) => return Err(why.into()),
+                _ => {}
+            }
+            Ok(())
+        })
+        .map(drop)
 }
 
-fn list(client: &mut Client, listing: ListJobs) -> Result<Vec<Status>, Failure> {
-    let columns: Vec<_> = listing.columns.iter().map(|column| Setting::new(column, "")).collect();
-    let (mut statuses, mut refusal) = (Vec::new(), None);
-    client.list_jobs(listing, |page| match page {
-        reply::Kind::Statuses(page) => statuses.extend(page.statuses),
-        reply::Kind::Table(table) => add_rows(&table, &columns, &mut statuses),
-        reply::Kind::Refusal(why) => refusal = Some(why),
-        _ => {}
-    })?;
-    refusal.map_or(Ok(statuses), |refusal| Err(refusal.into()))
-}
-
-fn add_rows(table: &Table, columns: &[Setting], statuses: &mut Vec<Status>) {
-    let mut cells = table.cells();
-    while let Some(id) = cells.next() {
-        let filled = columns.iter().zip(&mut cells).filter(|(_, cell)| !cell.is_empty());
-        let field = |(column, cell): (&Setting, &str)| Field {
-            name: column.name.clone(),
-            resource: column.resource.clone(),
-            value: cell.into(),
-        };
-        let fields = filled.map(field).collect();
-        statuses.push(Status { name: id.into(), fields, ..Status::default() });
-    }
-}
-
-fn keep_only(wanted: &[Entry], statuses: &mut [Status]) {
-    let is_wanted = |field: &Field| {
+/// The server chooses by attribute, but not by resource.
+fn only<'a>(wanted: &[Entry], mut sheet: Sheet<'a>) -> Sheet<'a> {
+    let is_wanted = |line: &Line| {
         wanted.iter().any(|entry| {
-            entry.name.eq_ignore_ascii_case(&field.name)
-                && (entry.resource.is_empty() || entry.resource == field.resource)
+            entry.name.eq_ignore_ascii_case(line.name)
+                && (entry.resource.is_empty() || entry.resource == line.resource)
         })
     };
-    if !wanted.is_empty() {
-        statuses.iter_mut().for_each(|status| status.fields.retain(is_wanted));
-    }
+    sheet.lines.retain(|line| wanted.is_empty() || is_wanted(line));
+    sheet
 }

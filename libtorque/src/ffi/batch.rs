@@ -68,8 +68,10 @@ fn control(handle: c_int, job: Text, extension: Text, action: Action) -> c_int {
 }
 
 fn describe(handle: c_int, object: Object, name: &str, wanted: List) -> *mut BatchStatus {
-    call(handle, |client| listings::objects(client, object, name, &wanted.entries(false)))
-        .map_or(null_mut(), lists::statuses)
+    let wanted = wanted.entries(false);
+    lists::statuses(|sink| {
+        call(handle, |client| listings::objects(client, object, name, &wanted, sink))
+    })
 }
 
 fn server_in_list(position: usize) -> *const c_char {
@@ -152,8 +154,9 @@ extern "C" fn pbs_statjob(
     extension: Text,
 ) -> *mut BatchStatus {
     let (id, wanted, extension) = (id.string(), wanted.entries(false), extension.string());
-    call(handle, |client| listings::jobs(client, &id, &wanted, &extension))
-        .map_or(null_mut(), lists::statuses)
+    lists::statuses(|sink| {
+        call(handle, |client| listings::jobs(client, &id, &wanted, &extension, sink))
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -174,8 +177,9 @@ extern "C" fn pbs_statserver(handle: c_int, wanted: List, _: Text) -> *mut Batch
 #[unsafe(no_mangle)]
 extern "C" fn pbs_selstat(handle: c_int, criteria: List, extension: Text) -> *mut BatchStatus {
     let (criteria, extension) = (criteria.entries(true), extension.string());
-    call(handle, |client| listings::selected(client, &criteria, &extension))
-        .map_or(null_mut(), lists::statuses)
+    lists::statuses(|sink| {
+        call(handle, |client| listings::selected(client, &criteria, &extension, sink))
+    })
 }
 
 #[unsafe(no_mangle)]

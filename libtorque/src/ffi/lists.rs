@@ -9,10 +9,10 @@ use std::{
 };
 
 use nix::libc;
-use torsion_proto::wire::batch::{Field, Status};
+use torsion_proto::sheet::{Line, Sheet};
 
 use super::In;
-use crate::batch::Entry;
+use crate::batch::{Entry, listings::Sink};
 
 /// Both `struct attrl` and `struct attropl`.
 #[repr(C)]
@@ -33,7 +33,7 @@ pub struct BatchStatus {
     text: *mut c_char,
 }
 
-/// Only C can make one: NULL, or a list that the library gave it and that it now gives up.
+/// NULL, or a list that the library has made and that its holder now gives up.
 #[repr(transparent)]
 pub struct GivenBack(*mut BatchStatus);
 
@@ -68,9 +68,10 @@ impl In<Attribute> {
     }
 }
 
-fn zeroed(bytes: usize) -> *mut u8 {
-    // SAFETY: calloc asks nothing of its arguments.
-    let start = unsafe { libc::calloc(bytes, 1) };
+/// Not zeroed: glibc's calloc goes past its quickest free lists.
+fn block(bytes: usize) -> *mut u8 {
+    // SAFETY: malloc asks nothing of its argument.
+    let start = unsafe { libc::malloc(bytes) };
     if start.is_null() {
         handle_alloc_error(Layout::new::<u8>());
     }
@@ -78,49 +79,67 @@ fn zeroed(bytes: usize) -> *mut u8 {
 }
 
 fn boxed<T>(value: T) -> *mut T {
-    let start = zeroed(size_of::<T>()).cast::<T>();
+    let start = block(size_of::<T>()).cast::<T>();
     // SAFETY: it is new, has room for a `T`, and is aligned for any of C's types.
     unsafe { start.write(value) };
     start
 }
 
-pub fn string(text: &str) -> *mut c_char {
-    let start = zeroed(text.len() + 1);
-    // SAFETY: it is new, with room for the text before its last zero.
-    unsafe { start.copy_from_nonoverlapping(text.as_ptr(), text.len()) };
+/// # Safety
+/// `start` must have room for the text and one more byte, which nothing else uses.
+unsafe fn put_string(start: *mut u8, text: &str) -> *mut c_char {
+    // SAFETY: as the caller has promised.
+    unsafe {
+        start.copy_from_nonoverlapping(text.as_ptr(), text.len());
+        start.add(text.len()).write(0);
+    }
     start.cast()
+}
+
+pub fn string(text: &str) -> *mut c_char {
+    // SAFETY: the block is new, and of that size.
+    unsafe { put_string(block(text.len() + 1), text) }
 }
 
 /// A NULL-ended array with its strings behind it, all for one `free`.
 pub fn strings(texts: &[String]) -> *mut *mut c_char {
     let mut offset = (texts.len() + 1) * size_of::<*mut c_char>();
-    let start = zeroed(offset + texts.iter().map(|text| text.len() + 1).sum::<usize>());
+    let start = block(offset + texts.iter().map(|text| text.len() + 1).sum::<usize>());
     let array = start.cast::<*mut c_char>();
-    for (index, text) in texts.iter().enumerate() {
-        // SAFETY: the block is new, and was sized for these pointers and then these strings.
-        unsafe {
-            start.add(offset).copy_from_nonoverlapping(text.as_ptr(), text.len());
-            array.add(index).write(start.add(offset).cast());
+    // SAFETY: the block is new, and was sized for these pointers and then these strings.
+    unsafe {
+        for (index, text) in texts.iter().enumerate() {
+            array.add(index).write(put_string(start.add(offset), text));
+            offset += text.len() + 1;
         }
-        offset += text.len() + 1;
+        array.add(texts.len()).write(null_mut());
     }
     array
 }
 
-pub fn statuses(statuses: Vec<Status>) -> *mut BatchStatus {
-    let attribute = |next, field: &Field| {
+/// The list of all that `find` gives its sink; or NULL if it then fails.
+pub fn statuses<E>(find: impl FnOnce(Sink) -> Result<(), E>) -> *mut BatchStatus {
+    let attribute = |next, line: &Line| {
         boxed(Attribute {
             next,
-            name: string(&field.name),
-            resource: if field.resource.is_empty() { null_mut() } else { string(&field.resource) },
-            value: string(&field.value),
+            name: string(line.name),
+            resource: if line.resource.is_empty() { null_mut() } else { string(line.resource) },
+            value: string(&line.value),
             operator: 0,
         })
     };
-    statuses.into_iter().rfold(null_mut(), |next, status| {
-        let attributes = status.fields.iter().rfold(null_mut(), attribute);
-        boxed(BatchStatus { next, name: string(&status.name), attributes, text: null_mut() })
-    })
+    let mut found = Vec::new();
+    let outcome = find(&mut |sheet: Sheet| {
+        found.push((string(sheet.name), sheet.lines.iter().rfold(null_mut(), attribute)));
+    });
+    let list = found.into_iter().rfold(null_mut(), |next, (name, attributes)| {
+        boxed(BatchStatus { next, name, attributes, text: null_mut() })
+    });
+    if outcome.is_err() {
+        GivenBack(list).free();
+        return null_mut();
+    }
+    list
 }
 
 impl GivenBack {

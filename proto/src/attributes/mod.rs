@@ -58,13 +58,17 @@ pub trait Attribute: Copy + Eq + Debug + Display + 'static {
     /// Advice about a name that is not in the table, but that users are known to try.
     fn hint(name: &str) -> Option<&'static str>;
 
+    /// By its name in the table's own letter case.
+    fn spelled(name: &str) -> Option<Self>;
+
     fn name(self) -> &'static str {
         self.definition().name
     }
 
     /// Letter case does not matter.
     fn named(name: &str) -> Option<Self> {
-        Self::ALL.iter().copied().find(|known| known.name().eq_ignore_ascii_case(name))
+        let is_it = |known: &Self| known.name().eq_ignore_ascii_case(name);
+        Self::spelled(name).or_else(|| Self::ALL.iter().copied().find(is_it))
     }
 
     /// As `named`, with advice where there is no such attribute.
@@ -112,6 +116,13 @@ macro_rules! table {
 
             fn hint(name: &str) -> Option<&'static str> {
                 $hint(name)
+            }
+
+            fn spelled(name: &str) -> Option<Self> {
+                match name {
+                    $($name => Some(Self::$variant),)*
+                    _ => None,
+                }
             }
         }
 

@@ -1,6 +1,6 @@
 //! `-W depend=`: making dependencies, and acting on them as their targets start and end.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 
 use torsion_proto::{
     Code, Indices, JobId, JobName, JobNumber, Refusal,
@@ -12,6 +12,28 @@ use crate::{
     model::{Verdict, Wait, scope_of},
     state::{Entry, Write, all_of, members_of},
 };
+
+/// Dependencies that are settled in one go, so that a long chain or a wide fan holds up no one.
+const MOST_AT_ONCE: usize = 500;
+
+/// Members that have started or ended, and whose dependents are still to hear of it. It is not
+/// stored: a new server finds them again.
+#[derive(Default)]
+pub(super) struct Stirred {
+    news: VecDeque<(JobNumber, Indices)>,
+    /// Those with more dependents than there was room for. Until told, these just stay held.
+    put_off: VecDeque<(JobNumber, Indices)>,
+}
+
+impl Stirred {
+    pub fn has_news(&self) -> bool {
+        !self.news.is_empty()
+    }
+
+    pub fn is_behind(&self) -> bool {
+        !self.put_off.is_empty()
+    }
+}
 
 /// Dependencies that have been checked, and are still to be made.
 #[derive(Default)]
@@ -123,7 +145,7 @@ impl Machine {
             // The target of a `before` may have come far enough already.
             let JobId { number, index } = scope_of(wait.target);
             self.write(Write::Wait(wait));
-            self.stirred.push_back((number, index.map(Indices::one).unwrap_or_default()));
+            self.stirred.news.push_back((number, index.map(Indices::one).unwrap_or_default()));
         }
         for number in plan.claimed {
             let job = self.state.jobs.get(&number).map(|entry| &entry.job);
@@ -153,32 +175,69 @@ impl Machine {
 
     /// To be called when members have started, ended or been deleted.
     pub(super) fn stir(&mut self, number: JobNumber, members: impl FnOnce() -> Indices) {
-        if self.state.waits.on_any(all_of(number)).next().is_some() {
-            self.stirred.push_back((number, members()));
+        if self.state.waits.is_awaited(number) {
+            self.stirred.news.push_back((number, members()));
         }
     }
 
-    /// Frees or ends those who waited for what has happened, and so on down every chain.
+    /// For whatever the last server had put off.
+    pub(super) fn stir_afresh(&mut self) {
+        let targets = self.state.waits.targets().filter_map(|number| self.state.jobs.get(&number));
+        let tally = |entry: &Entry| entry.tally(None);
+        let begun = targets.filter(|entry| tally(entry).started + tally(entry).ended > 0);
+        self.stirred.news.extend(begun.map(|entry| (entry.job.number, entry.job.members())));
+    }
+
+    pub(super) fn has_dependents_to_tell(&self, number: JobNumber) -> bool {
+        (self.stirred.has_news() || self.stirred.is_behind()) && self.state.waits.is_awaited(number)
+    }
+
+    /// Frees or ends those who waited for what has happened, and so on down every chain, as far as
+    /// there is room.
     pub(super) fn resolve_dependencies(&mut self) {
-        while let Some((number, members)) = self.stirred.pop_front() {
-            let (Some(entry), waits) = (self.state.jobs.get(&number), &self.state.waits) else {
-                continue;
-            };
-            let on_members = members.ranges().flat_map(|r| waits.on_any(members_of(number, r)));
-            let verdicts: Vec<_> = (waits.decided_by(number, entry.tally(None)).chain(on_members))
-                .map(|wait| (wait, wait.verdict(&entry.tally(scope_of(wait.target).index))))
-                .collect();
-            // A job that is about to end must not first be shown as freed.
-            let mut aborted = HashSet::new();
-            for (wait, _) in verdicts.iter().filter(|(_, verdict)| *verdict == Verdict::Fatal) {
-                if aborted.insert(wait.waiter) {
-                    self.abort_waiter(*wait);
-                }
+        let mut room = MOST_AT_ONCE;
+        loop {
+            let Stirred { news, put_off } = &mut self.stirred;
+            let next = news.pop_front().or_else(|| put_off.pop_front_if(|_| room > 0));
+            let Some((number, members)) = next else { return };
+            room -= self.tell_dependents(number, &members, room);
+            if room == 0 {
+                self.stirred.put_off.push_back((number, members));
             }
-            for (wait, _) in verdicts.into_iter().filter(|(_, verdict)| *verdict != Verdict::Open) {
+        }
+    }
+
+    /// All of this job's own, before it leaves memory.
+    pub(super) fn settle_dependents(&mut self, number: JobNumber) {
+        if let Some(entry) = self.state.jobs.get(&number) {
+            self.tell_dependents(number, &entry.job.members(), usize::MAX);
+        }
+    }
+
+    /// Settles up to `most` of the dependencies that hold a job back, and says how many. Deadlines
+    /// are never put off, since their jobs could start meanwhile.
+    fn tell_dependents(&mut self, number: JobNumber, members: &Indices, most: usize) -> usize {
+        let (Some(entry), waits) = (self.state.jobs.get(&number), &self.state.waits) else {
+            return 0;
+        };
+        let tally = |member| entry.tally(member);
+        let mut verdicts: Vec<_> =
+            waits.holding.decided(number, members, tally).take(most).collect();
+        let count = verdicts.len();
+        verdicts.extend(waits.deadlines.decided(number, members, tally));
+        // A job that is about to end must not first be shown as freed.
+        let mut aborted = HashSet::new();
+        for (wait, _) in verdicts.iter().filter(|(_, verdict)| *verdict == Verdict::Fatal) {
+            if aborted.insert(wait.waiter) {
+                self.abort_waiter(*wait);
+            }
+        }
+        for (wait, _) in verdicts {
+            if self.state.waits.contains(wait) {
                 self.lift(wait);
             }
         }
+        count
     }
 
     fn lift(&mut self, wait: Wait) {

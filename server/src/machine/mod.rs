@@ -26,15 +26,14 @@ mod submit;
 mod tests;
 mod timers;
 
-use std::collections::VecDeque;
-
 pub use access::Caller;
+pub use control::Undertaking;
 pub use import::Owners;
 use prost::Message;
 pub use request::Lookups;
 pub use timers::Now;
 use torsion_proto::{
-    Code, Indices, JobName, JobNumber, Refusal, Timestamp,
+    Code, JobName, JobNumber, Refusal, Timestamp,
     attributes::{ServerAttribute, Value},
     wire::{
         batch::{Change, Done, change},
@@ -66,8 +65,7 @@ pub struct Machine {
     /// The server stops once its checkpoints are taken, and starts nothing more.
     is_halting: bool,
     routing: routing::RoutingClock,
-    /// Members that have started or ended in this step, and whose dependents are still to hear.
-    stirred: VecDeque<(JobNumber, Indices)>,
+    stirred: depend::Stirred,
 }
 
 #[derive(Default)]
@@ -120,6 +118,7 @@ impl Machine {
             machine.write(Write::Server(settings));
         }
         machine.plan_history_sweep();
+        machine.stir_afresh();
         // Silence from before this server started counts for nothing.
         for id in machine.state.nodes.iter().map(|entry| entry.node.id).collect::<Vec<_>>() {
             machine.expect_word(id, machine.state.node_timeout());
@@ -143,20 +142,27 @@ impl Machine {
         change: Change,
         lookups: &Lookups,
     ) -> Result<Done, Refusal> {
-        let (Ok(random), Some(kind)) = (change.id.as_ref().try_into(), change.kind) else {
-            return Err(Code::Protocol.because("a change needs a kind and an id of 16 bytes"));
-        };
-        let id = ChangeId { uid: caller.account.uid, random };
+        let id = ChangeId::of(caller, &change)?;
+        self.once(id, |machine| match change.kind {
+            Some(change::Kind::Submit(submit)) => machine.submit(caller, submit, lookups),
+            Some(change::Kind::Control(control)) => machine.control(caller, control, lookups),
+            Some(change::Kind::Manage(manage)) => machine.manage(caller, manage),
+            Some(change::Kind::Steer(steer)) => machine.steer(caller, steer),
+            None => Err(Code::Protocol.because("a change needs a kind")),
+        })
+    }
+
+    /// Makes a change, unless it has been made: then it gives the same answer again.
+    fn once(
+        &mut self,
+        id: ChangeId,
+        make: impl FnOnce(&mut Self) -> Result<Done, Refusal>,
+    ) -> Result<Done, Refusal> {
         if let Some(receipt) = self.state.receipts.get(&id) {
             return Done::decode(&**receipt)
                 .map_err(|error| Code::System.because(error.to_string()));
         }
-        let done = match kind {
-            change::Kind::Submit(submit) => self.submit(caller, submit, lookups),
-            change::Kind::Control(control) => self.control(caller, control, lookups),
-            change::Kind::Manage(manage) => self.manage(caller, manage),
-            change::Kind::Steer(steer) => self.steer(caller, steer),
-        }?;
+        let done = make(self)?;
         let mut kept = done.clone();
         kept.refusals.truncate(MOST_REMEMBERED);
         kept.notices.truncate(MOST_REMEMBERED);
@@ -173,7 +179,7 @@ impl Machine {
             self.resolve_dependencies();
             self.route_jobs();
             self.start_jobs();
-            if self.stirred.is_empty() {
+            if !self.stirred.has_news() {
                 break;
             }
         }
@@ -200,5 +206,14 @@ impl Machine {
         }
         let job_id = self.state.full_id(name);
         self.step.accounting.push(Record { time: self.now, kind, job_id, fields });
+    }
+}
+
+impl ChangeId {
+    fn of(caller: &Caller, change: &Change) -> Result<Self, Refusal> {
+        let random = change.id.as_ref().try_into();
+        let random =
+            random.map_err(|_| Code::Protocol.because("a change needs an id of 16 bytes"))?;
+        Ok(Self { uid: caller.account.uid, random })
     }
 }

@@ -6,6 +6,7 @@ mod clocks;
 mod dependencies;
 mod losses;
 mod policy;
+mod sweeps;
 
 use std::sync::Arc;
 

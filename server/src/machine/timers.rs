@@ -100,6 +100,7 @@ impl Machine {
         let deadlines = [
             state.deferred.first().map(|&(time, _)| time),
             self.alarms.first(),
+            self.stirred.is_behind().then_some(self.now),
             self.countdowns.first().map(on_wall),
             self.next_to_archive().map(|(time, _)| time),
             state.scheduler.next_pass().filter(|_| state.server.is_on(ServerAttribute::Scheduling)),
@@ -136,9 +137,8 @@ impl Machine {
             }
         }
         for _ in 0..MOST_AT_ONCE {
-            let Some((_, number)) = self.next_to_archive().filter(|(time, _)| *time <= now) else {
-                break;
-            };
+            let is_due = |&(time, number): &_| time <= now && !self.has_dependents_to_tell(number);
+            let Some((_, number)) = self.next_to_archive().filter(is_due) else { break };
             self.archive(number);
         }
         self.receipt_ages.count(self.state.receipts_by_age.len(), self.steady);
@@ -167,7 +167,7 @@ impl Machine {
 
     /// Moves a finished job out of memory, into history.
     pub(super) fn archive(&mut self, number: JobNumber) {
-        self.resolve_dependencies();
+        self.settle_dependents(number);
         if let Some(entry) = self.state.jobs.get(&number) {
             self.step.batch.archive(entry, self.history_start());
             self.write(Write::RemoveJob(number));

@@ -198,6 +198,10 @@ impl Nodes {
         self.by_id.values()
     }
 
+    pub fn starting_at(&self, first: NodeId) -> impl Iterator<Item = &NodeEntry> {
+        self.by_id.range(first..).map(|(_, entry)| entry)
+    }
+
     pub fn unused_id(&self) -> NodeId {
         NodeId(self.by_id.last_key_value().map_or(0, |(id, _)| id.0 + 1))
     }

@@ -26,8 +26,7 @@ impl JobView<'_> {
                 vec!["Not Running: the server's scheduling is off".into()]
             }
             JobState::Queued => {
-                let why = self.state.scheduler.why_waiting(self.entry.job.number, self.now);
-                why.iter().map(|why| format!("Not Running: {why}")).collect()
+                self.why_waiting().iter().map(|why| format!("Not Running: {why}")).collect()
             }
             JobState::Running => run::remarks(run?).chain(self.absent_nodes(run?)).collect(),
             JobState::Complete => {
@@ -37,8 +36,8 @@ impl JobView<'_> {
         };
         remarks.extend(run.and_then(Run::end).map(|end| end.comment.clone()));
         remarks.extend(run.map(|run| run.earlier.clone()));
-        Some(remarks.into_iter().filter(|remark| !remark.is_empty()).unique().join("; "))
-            .filter(|text| !text.is_empty())
+        remarks.retain(|remark| !remark.is_empty());
+        if remarks.len() > 1 { Some(remarks.iter().unique().join("; ")) } else { remarks.pop() }
     }
 
     fn absent_nodes(&self, run: &Run) -> Vec<String> {
@@ -62,7 +61,7 @@ impl JobView<'_> {
             Stall::Held(holds) => holds.into_iter().map(|hold| self.held_by(hold)).join(", "),
             Stall::Dependent => self.why_dependent(),
             Stall::Deferred => {
-                let own = self.member.and(self.job().execution_time());
+                let own = self.member.and(self.job.execution_time());
                 let time =
                     jiff::Timestamp::from_second(own.or(self.entry.deferred_until())?).ok()?;
                 let time = time.to_zoned(TimeZone::system());

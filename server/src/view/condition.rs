@@ -1,6 +1,6 @@
 //! `qselect`: comparing a job's attributes, as its viewer may see them.
 
-use std::cmp::Ordering;
+use std::{cmp::Ordering, fmt::Write};
 
 use itertools::Itertools;
 use torsion_proto::{
@@ -18,6 +18,12 @@ pub struct Test {
     kind: Kind,
     comparison: Comparison,
     value: Value,
+    /// The value as text.
+    wanted: String,
+    /// The last job's value and how it compared, since the next tends to have the same.
+    last: Option<(String, Option<Ordering>)>,
+    /// Kept for its room.
+    own: String,
 }
 
 impl Test {
@@ -36,23 +42,21 @@ impl Test {
             kind => kind,
         };
         let value = kind.parse(&setting.value).map_err(|why| why.about(attribute.name()))?;
-        Ok(Self { attribute, resource, kind, comparison: condition.comparison(), value })
+        let (comparison, wanted) = (condition.comparison(), value.to_string());
+        let (last, own) = Default::default();
+        Ok(Self { attribute, resource, kind, comparison, value, wanted, last, own })
     }
 
-    pub fn passes(&self, view: &JobView) -> bool {
-        let (job, wanted) = (view.job(), || self.value.to_string());
+    pub fn passes(&mut self, view: &JobView) -> bool {
+        let (job, wanted) = (view.job, &self.wanted);
         let alike = |is_alike: bool| is_alike.then_some(Ordering::Equal);
         let order = match (self.attribute, &self.value) {
             (J::UserList, Value::List(users)) => {
                 alike(users.iter().any(|user| user.split('@').next() == Some(&job.who().user)))
             }
-            (J::State, _) => alike(wanted().contains(view.letter())),
-            (J::Queue, _) => alike(wanted().split('@').next() == Some(&job.who().queue)),
-            (J::HoldTypes, _) => {
-                let own = self.own_text(view).unwrap_or_default();
-                alike(own.chars().sorted().eq(wanted().chars().sorted().dedup()))
-            }
-            _ => self.own_text(view).and_then(|own| self.compare(&own)),
+            (J::State, _) => alike(wanted.contains(view.letter())),
+            (J::Queue, _) => alike(wanted.split('@').next() == Some(&job.who().queue)),
+            _ => self.order_of(view),
         };
         match self.comparison {
             Comparison::Equal => order.is_some_and(Ordering::is_eq),
@@ -64,24 +68,33 @@ impl Test {
         }
     }
 
-    fn own_text(&self, view: &JobView) -> Option<String> {
-        let mut text = None;
+    fn order_of(&mut self, view: &JobView) -> Option<Ordering> {
+        let mut is_set = false;
+        self.own.clear();
         view.show(self.attribute, &mut |resource, value| {
             if resource == self.resource {
-                text = Some(value.to_string());
+                is_set = write!(self.own, "{value}").is_ok();
             }
         });
-        text
+        match &self.last {
+            _ if !is_set => None,
+            Some((last, order)) if *last == self.own => *order,
+            _ => self.last.insert((self.own.clone(), self.compare(&self.own))).1,
+        }
     }
 
     fn compare(&self, own: &str) -> Option<Ordering> {
+        if self.attribute == J::HoldTypes {
+            let is_alike = own.chars().sorted().eq(self.wanted.chars().sorted().dedup());
+            return is_alike.then_some(Ordering::Equal);
+        }
         let own = self.kind.parse(own).ok()?;
         // Two requests for as many nodes need not be the same request.
         let is_exact = self.kind == Kind::Nodes
             && matches!(self.comparison, Comparison::Equal | Comparison::Unequal);
         Some(match own.magnitude().zip(self.value.magnitude()).filter(|_| !is_exact) {
             Some((own, wanted)) => own.cmp(&wanted),
-            None => own.to_string().cmp(&self.value.to_string()),
+            None => own.to_string().cmp(&self.wanted),
         })
     }
 }

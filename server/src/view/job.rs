@@ -1,31 +1,84 @@
 //! The value of each attribute of a job, an array, or one member of an array.
 
-use std::fmt::Display;
+use std::{cell::OnceCell, fmt::Display, ops::Deref};
 
 use itertools::Itertools;
 use torsion_proto::{
-    JobId, JobName, Timestamp,
+    Indices, JobId, JobName, Timestamp,
     attributes::{Dependencies, Dependency, JobAttribute, MOST_DEPENDENCIES, Side},
     exit_status,
     resources::{Size, Span},
-    wire::{batch::Variable, node::End},
+    sheet::list_variable,
+    wire::node::End,
 };
 
 use super::{Sink, run, show_resources, show_value};
 use crate::{
     model::{Cancellation, Hold, Job, Origin, Phase, Run, Stream, Wait, scope_of},
-    state::{Entry, JobState, State},
+    state::{Entry, JobState, Stall, State},
 };
 
-pub struct JobView<'a> {
+/// A job, with what is worked out only once for all of its members.
+pub struct Subject<'a> {
     pub state: &'a State,
     pub entry: &'a Entry,
-    /// Not set for an array as a whole.
-    pub member: Option<u32>,
-    pub job_state: JobState,
     /// Whether the viewer may see its arguments and its own variables.
     pub is_trusted: bool,
     pub now: Timestamp,
+    ready: OnceCell<Indices>,
+    why_waiting: OnceCell<Option<String>>,
+}
+
+pub struct JobView<'a> {
+    subject: &'a Subject<'a>,
+    /// Not set for an array as a whole.
+    pub member: Option<u32>,
+    /// As it is for that member.
+    pub job: &'a Job,
+    pub job_state: JobState,
+}
+
+impl<'a> Subject<'a> {
+    pub fn new(state: &'a State, entry: &'a Entry, is_trusted: bool, now: Timestamp) -> Self {
+        let (ready, why_waiting) = Default::default();
+        Self { state, entry, is_trusted, now, ready, why_waiting }
+    }
+
+    pub fn whole(&self) -> JobView<'_> {
+        let (job, job_state) = (&self.entry.job, self.entry.state());
+        JobView { subject: self, member: job.array().is_none().then_some(0), job, job_state }
+    }
+
+    /// Only a slot limit makes a member's state depend on all the others, which are costly to go
+    /// through for each of many ids.
+    pub fn member(&self, member: u32) -> JobView<'_> {
+        let entry = self.entry;
+        let job_state = match entry.pending.contains(member).then(|| entry.stall_of(member)) {
+            Some(None) => JobState::Queued,
+            Some(Some(Stall::SlotLimit(_) | Stall::IdleSlotLimit(_))) => {
+                entry.state_of(member, self.ready.get_or_init(|| entry.ready()))
+            }
+            _ => entry.state_of(member, &Indices::default()),
+        };
+        JobView { subject: self, member: Some(member), job: entry.job_of(member), job_state }
+    }
+
+    pub fn why_waiting(&self) -> Option<&str> {
+        let ask = || self.state.scheduler.why_waiting(self.entry.job.number, self.now);
+        self.why_waiting.get_or_init(|| Some(ask()?.to_string())).as_deref()
+    }
+
+    pub fn has_asked_scheduler(&self) -> bool {
+        self.why_waiting.get().is_some()
+    }
+}
+
+impl<'a> Deref for JobView<'a> {
+    type Target = Subject<'a>;
+
+    fn deref(&self) -> &Subject<'a> {
+        self.subject
+    }
 }
 
 impl JobView<'_> {
@@ -38,13 +91,9 @@ impl JobView<'_> {
         active.map_or(self.job_state.letter(), |active| run::letter(self.state, active))
     }
 
-    pub fn job(&self) -> &Job {
-        self.member.map_or(&self.entry.job, |member| self.entry.job_of(member))
-    }
-
     pub fn show(&self, attribute: JobAttribute, sink: Sink) {
         use JobAttribute::*;
-        let job = self.job();
+        let job = self.job;
         let mut put = |value: &dyn Display| sink("", value);
         let or = |default: &'static &'static str| {
             job.settings.get(attribute).map_or(default as &dyn Display, |v| v)
@@ -54,7 +103,7 @@ impl JobView<'_> {
                 None => put(&job.name()),
                 index => put(&job.member_name(index)),
             },
-            JobOwner => put(&job.origin.owner()),
+            JobOwner => put(&format_args!("{}@{}", job.who().user, job.origin.host)),
             State => put(&self.letter()),
             Queue => put(&job.who().queue),
             Server => put(&self.state.server_name()),
@@ -77,7 +126,17 @@ impl JobView<'_> {
                 let times = [self.run().map(|run| run.started), self.completed()];
                 put(&times.into_iter().flatten().fold(job.modified, Timestamp::max));
             }
-            Variables => put(&listed(&self.variables().concat())),
+            Variables => {
+                let mut list = String::new();
+                self.variables(|name, value| {
+                    list_variable(
+                        &mut list,
+                        &String::from_utf8_lossy(name),
+                        &String::from_utf8_lossy(value),
+                    )
+                });
+                put(&list);
+            }
             User => put(&job.who().user),
             Group => put(&job.who().group),
             QueueType => put(&if job.particulars().is_en_route { "R" } else { "E" }),
@@ -134,20 +193,27 @@ impl JobView<'_> {
         }
     }
 
-    /// Its variables before and after the place where those in its blob belong.
-    pub fn variables(&self) -> [Vec<Variable>; 2] {
-        let (job, own) =
-            (self.job(), |name: &'static str, value: &str| Variable::new(name, value.to_owned()));
-        let (mut last, public): (Vec<_>, Vec<_>) = (job.origin.variables.iter().cloned())
-            .partition(|variable| variable.name == Origin::WORK_DIRECTORY);
-        let index = self.index().map(|index| own("PBS_ARRAYID", &index.to_string()));
-        let altered = job.particulars().variables.iter().filter(|_| self.is_trusted).cloned();
-        let queue = own("PBS_O_QUEUE", &job.who().queue);
-        last.extend([
-            own("PBS_O_HOST", &job.origin.host),
-            own("PBS_O_SERVER", self.state.server_name()),
-        ]);
-        [index.into_iter().chain([queue]).chain(public).chain(altered).collect(), last]
+    /// All but those that are only in the store, which belong between the first and the last.
+    pub fn variables(&self, mut take: impl FnMut(&[u8], &[u8])) {
+        self.first_variables(&mut take);
+        self.last_variables(take);
+    }
+
+    pub fn first_variables(&self, mut take: impl FnMut(&[u8], &[u8])) {
+        if let Some(index) = self.index() {
+            take(b"PBS_ARRAYID", index.to_string().as_bytes());
+        }
+        take(b"PBS_O_QUEUE", self.job.who().queue.as_bytes());
+        let public = self.job.origin.variables.iter().filter(|v| v.name != Origin::WORK_DIRECTORY);
+        let altered = self.job.particulars().variables.iter().filter(|_| self.is_trusted);
+        public.chain(altered).for_each(|variable| take(&variable.name, &variable.value));
+    }
+
+    pub fn last_variables(&self, mut take: impl FnMut(&[u8], &[u8])) {
+        let public = self.job.origin.variables.iter().filter(|v| v.name == Origin::WORK_DIRECTORY);
+        public.for_each(|variable| take(&variable.name, &variable.value));
+        take(b"PBS_O_HOST", self.job.origin.host.as_bytes());
+        take(b"PBS_O_SERVER", self.state.server_name().as_bytes());
     }
 
     pub fn exit_status(&self) -> Option<i32> {
@@ -186,11 +252,11 @@ impl JobView<'_> {
         }
         let state = self.state;
         let waiter = |wait: Wait| {
-            let job = &state.jobs.get(&wait.waiter.number).filter(|_| !wait.is_deadline)?.job;
+            let job = &state.jobs.get(&wait.waiter.number)?.job;
             let job = wait.waiter.index.map_or(job.whole(), |member| job.id(member).into());
             Some(Dependency { side: Side::Before, job, count: None, ..state.dependency_of(wait) })
         };
-        let dependents = state.waits.on(scope_of(self.name())).take(MOST_DEPENDENCIES);
+        let dependents = state.waits.holding.on(scope_of(self.name())).take(MOST_DEPENDENCIES);
         let jobs = (self.waits().into_iter().map(|wait| state.dependency_of(wait)))
             .chain(dependents.filter_map(waiter).sorted_by_key(|waiter| waiter.milestone));
         let list = Dependencies { jobs: jobs.collect(), on: self.entry.job.particulars().expected };
@@ -261,13 +327,4 @@ fn maybe(value: Option<impl Display>, sink: Sink) {
     if let Some(value) = value {
         sink("", &value);
     }
-}
-
-/// `NAME=value` for each; as in Torque, a backslash guards a comma in a value.
-pub fn listed<'a>(variables: impl IntoIterator<Item = &'a Variable>) -> String {
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).replace(',', "\\,");
-    variables
-        .into_iter()
-        .map(|variable| format!("{}={}", text(&variable.name), text(&variable.value)))
-        .join(",")
 }

@@ -1,362 +1,240 @@
-//! A listing of jobs, a page at a time, so that it takes constant memory and never holds up the
-//! state machine for long.
-
-use std::{
-    cell::OnceCell,
-    collections::{BTreeMap, HashSet},
-};
+//! Walks the jobs that a listing asks for, a short look at a time, so that it takes constant memory
+//! and never holds up the state machine for long.
 
 use itertools::Itertools;
-use prost::Message;
 use torsion_proto::{
-    Code, Indices, JobId, JobName, JobNumber, Refusal, Timestamp,
-    attributes::{Access, Attribute, JobAttribute},
-    limits,
-    wire::batch::{ListJobs, Status, Statuses, Table, Variable, reply},
+    Indices, JobId, JobName, JobNumber, Refusal, Timestamp,
+    attributes::Access,
+    wire::batch::{Cursor, ListJobs},
 };
 
 use super::{
-    condition::Test,
-    job::{JobView, listed},
-    status,
+    job::{JobView, Subject},
+    lookup::{Archived, find},
+    page::{Form, Page},
+    selection::Selection,
 };
 use crate::{
     machine::Caller,
-    model::{BlobId, scope_of},
-    state::{Entry, JobState, Stall, State},
+    state::{Entry, State},
 };
 
-/// A page ends when it has cost this much: about a unit for each byte, and some for each job.
-const PAGE_BUDGET: usize = 128 << 10;
-const COST_OF_LOOKING: usize = 64;
-/// Its own variables may come to `VARIABLES_BYTES`, three times over as text, and a few such jobs
-/// must fit in one message.
-const COST_OF_VARIABLES: usize =
-    PAGE_BUDGET / (limits::MESSAGE_BYTES / limits::VARIABLES_BYTES / 4);
-const MOST_COLUMNS: usize = 64;
+/// Reading the clock costs as much as passing over a job.
+const JOBS_BETWEEN_CLOCKS: u32 = 32;
 
 pub struct Listing {
     caller: Caller,
-    columns: Vec<(JobAttribute, String)>,
-    tests: Vec<Test>,
-    request: ListJobs,
+    selectors: Vec<String>,
+    selection: Selection,
+    pub form: Form,
+    has_members: bool,
+    has_history: bool,
+    rows_left: u64,
+    /// The first job that it has not looked at. A job's place is its number but for qorder.
+    pub next: Cursor,
 }
 
-/// Jobs that have been read from history for a page.
-#[derive(Default)]
-pub struct Archived {
-    pub jobs: BTreeMap<JobNumber, Entry>,
-    /// History has more from this number on.
-    pub rest: Option<JobNumber>,
+/// Why a look has ended.
+pub enum Pause {
+    Finished,
+    /// Its time is up, or the page is full.
+    Turn,
+    /// Of the selector at hand, which is then to be skipped.
+    Refused(Refusal),
+    /// These jobs are not in memory, and are to be sought in history.
+    Missing(Vec<JobNumber>),
+    /// It needs the stretch of history that starts at `next`.
+    NoStretch,
 }
 
-/// A job's place, which is its number but for qorder, and a member of it.
-pub type Position = (JobNumber, u32);
-
-#[derive(Default)]
-pub struct Page {
-    table: Table,
-    statuses: Vec<Status>,
-    /// Private variables, still to be read from the store.
-    gaps: Vec<Gap>,
-    are_variables_apart: bool,
-    cost: usize,
-    /// Where the next page starts, if there is one.
-    pub next: Option<Position>,
-}
-
-struct Gap {
-    status: usize,
-    variables: BlobId,
-    /// How many of the status's variables come first.
-    offset: usize,
+pub struct Look<'a> {
+    pub state: &'a State,
+    pub archived: &'a Archived,
+    pub now: Timestamp,
+    pub is_time_up: &'a dyn Fn() -> bool,
 }
 
 impl Listing {
     pub fn new(
         caller: Caller,
-        request: ListJobs,
+        mut request: ListJobs,
         extra_resources: &[String],
     ) -> Result<Self, Refusal> {
-        if request.columns.len().max(request.conditions.len()) > MOST_COLUMNS {
-            return Err(Code::InvalidRequest
-                .because(format!("at most {MOST_COLUMNS} columns or conditions")));
+        let mut selectors = std::mem::take(&mut request.selectors);
+        if selectors.is_empty() {
+            selectors.push(String::new());
         }
-        let column = |column: &String| {
-            let (name, resource) = column.split_once('.').unwrap_or((column, ""));
-            Ok((JobAttribute::find(name)?, resource.to_owned()))
+        Ok(Self {
+            caller,
+            selectors,
+            selection: Selection::new(&request, extra_resources)?,
+            form: Form::new(&request)?,
+            has_members: request.members,
+            has_history: request.history,
+            rows_left: if request.limit == 0 { u64::MAX } else { request.limit.into() },
+            next: request.resume.unwrap_or_default(),
+        })
+    }
+
+    /// Adds to the page, from `next` on.
+    pub fn look(&mut self, look: &Look, page: &mut Page) -> Pause {
+        let selectors = std::mem::take(&mut self.selectors);
+        let mut walk = Walk {
+            is_operator: self.caller.role(look.state) >= Access::Operator,
+            suffix: look.state.suffix(),
+            start: self.next,
+            unclocked: 0,
+            listing: self,
+            look,
+            page,
         };
-        let columns = request.columns.iter().map(column).collect::<Result<_, Refusal>>()?;
-        let tests =
-            request.conditions.iter().map(|one| Test::new(one, extra_resources)).try_collect()?;
-        Ok(Self { caller, columns, tests, request })
+        let outcome = walk.selectors(&selectors);
+        self.selectors = selectors;
+        outcome.err().unwrap_or(Pause::Finished)
     }
 
-    pub fn is_id(selector: &str) -> bool {
-        selector.trim_start().starts_with(|c: char| c.is_ascii_digit())
-    }
-
-    /// Whether `selector` takes in jobs from history without naming them.
-    pub fn searches_history(&self, selector: &str) -> bool {
-        self.request.history && !Self::is_id(selector)
-    }
-
-    /// The job that `selector` names, if it can only be in history.
-    pub fn missing_job(state: &State, selector: &str) -> Option<JobNumber> {
-        let number = state.parse_id(selector).ok()?.number();
-        (!state.jobs.contains_key(&number)).then_some(number)
-    }
-
-    /// `selector` is a job's id, a queue, or empty for all jobs.
-    pub fn page(
-        &self,
-        state: &State,
-        selector: &str,
-        archived: &Archived,
-        from: Position,
-        now: Timestamp,
-    ) -> Result<Page, Refusal> {
-        let is_operator = self.caller.role(state) >= Access::Operator;
-        let sees_all = self.caller.sees_all_jobs(state);
-        let page = Page { are_variables_apart: self.request.variables_apart, ..Page::default() };
-        let suffix = state.suffix();
-        let mut filler = Filler { listing: self, state, suffix, is_operator, from, now, page };
-
-        if Self::is_id(selector) {
-            let (entry, name, members) = find(state, &self.caller, selector, archived)?;
-            let is_member = matches!(name, JobName::One(JobId { index: Some(_), .. }));
-            filler.add(
-                entry.job.number,
-                entry,
-                (is_member || self.request.members).then_some(members),
-            );
-            return Ok(filler.page);
-        }
-
-        let queue = selector.split('@').next().filter(|queue| !queue.is_empty());
-        queue.map(|queue| state.queue(queue).map_err(|refusal| refusal.on(queue))).transpose()?;
-        let live = state.jobs.range(from.0..).map(|(&number, entry)| (number, entry.as_ref()));
-        let is_by_place = !self.request.history;
-        let unmoved =
-            live.filter(|(_, entry)| !is_by_place || entry.job.particulars().place.is_none());
-        let moved = (state.places.range(from.0..).filter(|_| is_by_place))
-            .filter_map(|(&place, number)| Some((place, state.jobs.get(number)?.as_ref())));
-        let old = (archived.jobs.range(from.0..).map(|(&number, entry)| (number, entry)))
-            .filter(|(number, _)| !state.jobs.contains_key(number));
-        let is_first = |one: &(u64, &Entry), other: &(u64, &Entry)| one.0 <= other.0;
-        for (place, entry) in unmoved.merge_by(moved, is_first).merge_by(old, is_first) {
-            if archived.rest.is_some_and(|rest| rest <= place) || filler.is_full_at((place, 0)) {
-                break;
-            }
-            let is_chosen = queue.is_none_or(|queue| *entry.job.who().queue == *queue);
-            if is_chosen && (sees_all || self.caller.owns(&entry.job)) {
-                filler.add(place, entry, self.request.members.then(|| entry.job.members()));
-            }
-        }
-        filler.page.next = filler.page.next.or(archived.rest.map(|rest| (rest, 0)));
-        Ok(filler.page)
+    pub fn skip_selector(&mut self) {
+        self.next = Cursor { selector: self.next.selector + 1, ..Cursor::default() };
     }
 }
 
-/// The job that an id names, if the caller may see it, and which of its members are meant.
-pub fn find<'a>(
-    state: &'a State,
-    caller: &Caller,
-    id: &str,
-    archived: &'a Archived,
-) -> Result<(&'a Entry, JobName, Indices), Refusal> {
-    let name = state.parse_id(id)?;
-    let refuse = |code| Refusal::from(code).on(state.full_id(name));
-    let entry =
-        state.jobs.get(&name.number()).map(Box::as_ref).or(archived.jobs.get(&name.number()));
-    let found = entry.and_then(|entry| Some((entry, entry.members_named(name)?)));
-    let (entry, members) = found.ok_or_else(|| refuse(Code::UnknownJob))?;
-    match caller.sees_all_jobs(state) || caller.owns(&entry.job) {
-        true => Ok((entry, name, members)),
-        false => Err(refuse(Code::Unauthorized)),
-    }
-}
-
-/// A job's state, comment and exit status. That of an array is its first failed member's, or 0.
-pub fn outcome(state: &State, entry: &Entry, name: JobName, now: Timestamp) -> Status {
-    let view =
-        |member, job_state| JobView { state, entry, member, job_state, is_trusted: false, now };
-    let own = match scope_of(name).index.or(entry.job.array().is_none().then_some(0)) {
-        Some(member) => view(Some(member), state_of(entry, member, &OnceCell::new())),
-        None => view(None, entry.state()),
-    };
-    let telling = (own.member.is_none() && own.job_state == JobState::Complete).then(|| {
-        let members = entry.job.members();
-        let has_failed = |&member: &u32| entry.tally(Some(member)).succeeded == 0;
-        view(members.iter().find(has_failed).or(members.first()), JobState::Complete)
-    });
-    status(state.full_id(own.name()), |attribute, sink| match attribute {
-        JobAttribute::State => own.show(attribute, sink),
-        JobAttribute::Comment | JobAttribute::ExitStatus => {
-            telling.as_ref().unwrap_or(&own).show(attribute, sink)
-        }
-        _ => {}
-    })
-}
-
-/// Every attribute of a job, and then of each member if it is an array. The variables come apart,
-/// and without those that are only in the store.
-pub fn in_full(state: &State, entry: &Entry, now: Timestamp) -> impl Iterator<Item = Status> {
-    let (ready, array) = (entry.ready(), entry.job.array());
-    let members = array.into_iter().flat_map(|array| array.members.iter());
-    let members = members.map(move |member| (Some(member), entry.state_of(member, &ready)));
-    let whole = (array.is_none().then_some(0), entry.state());
-    [whole].into_iter().chain(members).map(move |(member, job_state)| {
-        let view = JobView { state, entry, member, job_state, is_trusted: true, now };
-        let shown = status(state.full_id(view.name()), |attribute, sink| match attribute {
-            JobAttribute::Variables => {}
-            _ => view.show(attribute, sink),
-        });
-        Status { variables: view.variables().concat(), ..shown }
-    })
-}
-
-/// Only a slot limit makes a member's state depend on all the others, which are costly to go through
-/// for each of many ids.
-fn state_of(entry: &Entry, member: u32, ready: &OnceCell<Indices>) -> JobState {
-    match entry.pending.contains(member).then(|| entry.stall_of(member)) {
-        Some(None) => JobState::Queued,
-        Some(Some(Stall::SlotLimit(_) | Stall::IdleSlotLimit(_))) => {
-            entry.state_of(member, ready.get_or_init(|| entry.ready()))
-        }
-        _ => entry.state_of(member, &Indices::default()),
-    }
-}
-
-struct Filler<'a> {
-    listing: &'a Listing,
-    state: &'a State,
-    suffix: String,
+struct Walk<'a> {
+    listing: &'a mut Listing,
+    look: &'a Look<'a>,
+    page: &'a mut Page,
     is_operator: bool,
-    from: Position,
-    now: Timestamp,
-    page: Page,
+    suffix: String,
+    start: Cursor,
+    /// Jobs since the clock was last read.
+    unclocked: u32,
 }
 
-impl Filler<'_> {
-    fn is_full_at(&mut self, position: Position) -> bool {
-        self.page.cost += COST_OF_LOOKING;
-        if self.page.cost > PAGE_BUDGET {
-            self.page.next.get_or_insert(position);
-        }
-        self.page.next.is_some()
-    }
-
-    /// Adds these members of a job, or the job as a whole.
-    fn add(&mut self, place: u64, entry: &Entry, members: Option<Indices>) {
-        let (job, users) = (&entry.job, &self.listing.request.users);
-        if !users.is_empty()
-            && !users.iter().any(|user| user.split('@').next() == Some(&job.who().user))
-        {
-            return;
-        }
-        let is_trusted = self.is_operator || self.listing.caller.owns(job);
-        let (state, now) = (self.state, self.now);
-        let view = |member, job_state| JobView { state, entry, member, job_state, is_trusted, now };
-        let (Some(mut members), Some(_)) = (members, job.array()) else {
-            return self.add_row(&view(job.array().is_none().then_some(0), entry.state()));
-        };
-        if place == self.from.0 {
-            members.remove(&(0..self.from.1).into());
-        }
-        let ready = OnceCell::new();
-        for member in members.iter() {
-            if self.is_full_at((place, member)) {
-                break;
+impl Walk<'_> {
+    /// A selector is a job's id, a queue, or empty for all jobs.
+    fn selectors(&mut self, all: &[String]) -> Result<(), Pause> {
+        while let Some(rest @ [selector, ..]) = all.get(self.listing.next.selector as usize..) {
+            match selector.trim_start().starts_with(|c: char| c.is_ascii_digit()) {
+                true => self.job(selector, rest)?,
+                false => self.queue(selector)?,
             }
-            self.add_row(&view(Some(member), state_of(entry, member, &ready)));
-        }
-    }
-
-    fn add_row(&mut self, view: &JobView) {
-        let (states, page) = (&self.listing.request.states, &mut self.page);
-        if !states.is_empty() && !states.contains(view.letter()) {
-            return;
-        }
-        if !self.listing.tests.iter().all(|test| test.passes(view)) {
-            return;
-        }
-        if self.listing.columns.is_empty() {
-            let mut status =
-                status(self.state.full_id(view.name()), |attribute, sink| match attribute {
-                    JobAttribute::Variables if page.are_variables_apart => {}
-                    _ => view.show(attribute, sink),
-                });
-            let blob = view.entry.job.variables.filter(|_| view.is_trusted);
-            if blob.is_some() || page.are_variables_apart {
-                let [first, last] = view.variables();
-                let (status_at, offset) = (page.statuses.len(), first.len());
-                page.gaps.extend(blob.map(|variables| Gap {
-                    status: status_at,
-                    variables,
-                    offset,
-                }));
-                page.cost += blob.map_or(0, |_| COST_OF_VARIABLES);
-                status.variables = [first, last].concat();
-            }
-            page.cost += status.encoded_len();
-            return page.statuses.push(status);
-        }
-        let (length, table) = (page.table.text.len(), &mut page.table);
-        table.push(format_args!("{}{}", view.name(), self.suffix));
-        for (attribute, wanted) in &self.listing.columns {
-            let cells = table.cell_lengths.len();
-            if (*attribute, wanted.as_str()) == (JobAttribute::ResourceList, "procct") {
-                let run = view.member.and_then(|member| view.entry.runs.get(&member));
-                match run {
-                    Some(run) => table.push(run.slot_count()),
-                    None => table.push(view.job().needs.request.cores()),
-                }
-            } else {
-                view.show(*attribute, &mut |resource, value| {
-                    if resource == wanted {
-                        table.push(value);
-                    }
-                });
-            }
-            if table.cell_lengths.len() == cells {
-                table.cell_lengths.push(0);
-            }
-        }
-        page.cost += table.text.len() - length;
-    }
-}
-
-impl Page {
-    pub fn has_gaps(&self) -> bool {
-        !self.gaps.is_empty()
-    }
-
-    pub fn fill_gaps<E>(
-        &mut self,
-        read: impl Fn(BlobId) -> Result<Option<Vec<Variable>>, E>,
-    ) -> Result<(), E> {
-        for gap in std::mem::take(&mut self.gaps) {
-            let Status { fields, variables, .. } = &mut self.statuses[gap.status];
-            let altered: HashSet<_> =
-                variables.iter().map(|variable| variable.name.clone()).collect();
-            let stored = read(gap.variables)?.unwrap_or_default().into_iter();
-            variables.splice(gap.offset..gap.offset, stored.filter(|v| !altered.contains(&v.name)));
-            if let Some(field) =
-                fields.iter_mut().find(|f| f.name == JobAttribute::Variables.name())
-            {
-                field.value = listed(&std::mem::take(variables));
-            }
+            self.listing.skip_selector();
         }
         Ok(())
     }
 
-    /// `None` if it lists nothing.
-    pub fn into_reply(self) -> Option<reply::Kind> {
-        if !self.statuses.is_empty() {
-            Some(reply::Kind::Statuses(Statuses { statuses: self.statuses }))
-        } else {
-            (!self.table.cell_lengths.is_empty()).then_some(reply::Kind::Table(self.table))
+    /// `upcoming` ids, which start with this one, share one trip to history.
+    fn job(&mut self, id: &str, upcoming: &[String]) -> Result<(), Pause> {
+        let Look { state, archived, .. } = *self.look;
+        if archived.missing(state, id).is_some() {
+            let missing = upcoming.iter().take(Archived::MOST);
+            let numbers = missing.filter_map(|id| Some(state.parse_id(id).ok()?.number()));
+            let numbers = numbers.filter(|number| !state.jobs.contains_key(number));
+            return Err(Pause::Missing(numbers.unique().collect()));
+        }
+        let (entry, name, members) =
+            find(state, &self.listing.caller, id, archived).map_err(Pause::Refused)?;
+        let is_member = matches!(name, JobName::One(JobId { index: Some(_), .. }));
+        let first = self.arrive(entry.job.number)?;
+        self.add(entry, (is_member || self.listing.has_members).then_some(&members), first)
+    }
+
+    fn queue(&mut self, selector: &str) -> Result<(), Pause> {
+        let (&Look { state, archived, .. }, from) = (self.look, self.listing.next.number);
+        let queue = selector.split('@').next().filter(|queue| !queue.is_empty());
+        if let Some(queue) = queue {
+            state.queue(queue).map_err(|refusal| Pause::Refused(refusal.on(queue)))?;
+        }
+        let is_by_place = !self.listing.has_history;
+        let end = if is_by_place { None } else { self.end_of_stretch()? };
+
+        let live = state.jobs.range(from..).map(|(&number, entry)| (number, entry.as_ref()));
+        let is_moved = |entry: &Entry| entry.job.particulars().place.is_some();
+        let unmoved = live.filter(|(_, entry)| !(is_by_place && is_moved(entry)));
+        let moved = (state.places.range(from..).take_while(|_| is_by_place))
+            .filter_map(|(&place, number)| Some((place, state.jobs.get(number)?.as_ref())));
+        let old = (archived.jobs.range(from..).take_while(|_| !is_by_place))
+            .filter(|(number, _)| !state.jobs.contains_key(number))
+            .filter_map(|(&number, entry)| Some((number, entry.as_ref()?)));
+        let is_first = |one: &(u64, &Entry), other: &(u64, &Entry)| one.0 <= other.0;
+        let jobs = unmoved.merge_by(moved.merge_by(old, is_first), is_first);
+
+        let sees_all = self.listing.caller.sees_all_jobs(state);
+        for (place, entry) in jobs.take_while(|(place, _)| end.is_none_or(|end| *place < end)) {
+            let first = self.arrive(place)?;
+            let is_chosen = queue.is_none_or(|queue| *entry.job.who().queue == *queue);
+            if is_chosen && (sees_all || self.listing.caller.owns(&entry.job)) {
+                let array = entry.job.array().filter(|_| self.listing.has_members);
+                self.add(entry, array.map(|array| &array.members), first)?;
+            }
+        }
+        let Some(number) = end else { return Ok(()) };
+        self.listing.next = Cursor { number, index: 0, ..self.listing.next };
+        Err(Pause::NoStretch)
+    }
+
+    /// Up to here every job is in memory or has been read, even one that has left memory since the
+    /// stretch was found.
+    fn end_of_stretch(&self) -> Result<Option<JobNumber>, Pause> {
+        let Look { state, archived, .. } = *self.look;
+        let stretch = archived.stretch.as_ref();
+        let stretch = stretch.filter(|stretch| stretch.selector == self.listing.next.selector);
+        let stretch = stretch.ok_or(Pause::NoStretch)?;
+        let gone = stretch.live.iter().filter(|&&number| archived.lacks(state, number));
+        match gone.copied().collect_vec() {
+            gone if gone.is_empty() => Ok(stretch.end),
+            gone => Err(Pause::Missing(gone)),
+        }
+    }
+
+    /// At the job in this place. Returns the first of its members that is still to be listed.
+    fn arrive(&mut self, place: u64) -> Result<u32, Pause> {
+        let next = self.listing.next;
+        let first = if next.number == place { next.index } else { 0 };
+        self.step_to(Cursor { number: place, index: first, ..next }).map(|()| first)
+    }
+
+    fn step_to(&mut self, next: Cursor) -> Result<(), Pause> {
+        self.listing.next = next;
+        if self.listing.rows_left == 0 {
+            return Err(Pause::Finished);
+        }
+        self.unclocked += 1;
+        let reads_clock = self.unclocked >= JOBS_BETWEEN_CLOCKS;
+        if reads_clock {
+            self.unclocked = 0;
+        }
+        let is_over = self.page.is_full() || (reads_clock && (self.look.is_time_up)());
+        // However slow a look is, it gets somewhere.
+        if is_over && next != self.start { Err(Pause::Turn) } else { Ok(()) }
+    }
+
+    /// Adds these members of a job from `first` on, or else the job as a whole.
+    fn add(&mut self, entry: &Entry, members: Option<&Indices>, first: u32) -> Result<(), Pause> {
+        if !self.listing.selection.takes_owner_of(&entry.job) {
+            return Ok(());
+        }
+        let is_trusted = self.is_operator || self.listing.caller.owns(&entry.job);
+        let subject = Subject::new(self.look.state, entry, is_trusted, self.look.now);
+        let (Some(members), Some(_)) = (members, entry.job.array()) else {
+            self.add_row(&subject.whole());
+            return Ok(());
+        };
+        for index in members.ranges().flat_map(|range| range.start.max(first)..range.end) {
+            self.step_to(Cursor { index, ..self.listing.next })?;
+            self.add_row(&subject.member(index));
+        }
+        Ok(())
+    }
+
+    fn add_row(&mut self, view: &JobView) {
+        let Listing { selection, form, rows_left, next, .. } = &mut *self.listing;
+        if selection.takes(view, &self.suffix) {
+            self.page.add(form, view, &self.suffix, *next);
+            *rows_left -= 1;
+        }
+        // Why a job waits can take long to find out.
+        if view.has_asked_scheduler() {
+            self.unclocked = JOBS_BETWEEN_CLOCKS;
         }
     }
 }

@@ -4,14 +4,20 @@ mod comment;
 mod condition;
 mod job;
 mod listing;
+mod lookup;
+mod nodes;
 mod objects;
+mod page;
 mod run;
+mod selection;
 mod trace;
 
 use std::fmt::Display;
 
-pub use listing::{Archived, Listing, Page, Position, find, in_full, outcome};
-pub use objects::describe;
+pub use listing::{Listing, Look, Pause};
+pub use lookup::{Archived, Stretch, find, in_full, outcome};
+pub use objects::{describe, describe_page};
+pub use page::{Environments, Page};
 pub use run::walltime_used;
 use torsion_proto::{
     attributes::{Attribute, Value},
@@ -35,10 +41,15 @@ fn show_resources(list: &ResourceList, sink: Sink) {
     list.iter().for_each(|(resource, value)| sink(resource.name(), value));
 }
 
-/// Every attribute of a table, in its order, as `show` gives them.
-fn status<A: Attribute>(name: String, mut show: impl FnMut(A, Sink)) -> Status {
+/// The attributes with these names, in the table's order; with no names, all.
+fn chosen<A: Attribute>(names: &[String]) -> Vec<A> {
+    let named: Vec<A> = names.iter().filter_map(|name| A::named(name)).collect();
+    A::ALL.iter().copied().filter(|known| names.is_empty() || named.contains(known)).collect()
+}
+
+fn status<A: Attribute>(name: String, attributes: &[A], mut show: impl FnMut(A, Sink)) -> Status {
     let mut fields = Vec::new();
-    for &attribute in A::ALL {
+    for &attribute in attributes {
         show(attribute, &mut |resource, value| {
             fields.push(Field {
                 name: attribute.name().into(),

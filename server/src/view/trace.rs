@@ -10,7 +10,7 @@ use torsion_proto::{
 
 use crate::{
     accounting,
-    model::{Phase, Run, stopping_reason},
+    model::{Phase, Run, deleted_by, stopping_reason},
     state::{Entry, State},
 };
 
@@ -21,13 +21,17 @@ struct Story<'a> {
     entry: &'a Entry,
     /// Whether lines must say which member they are about.
     is_of_many: bool,
+    /// Each with the members that were running.
+    deletions: Vec<(&'a store::Event, Indices)>,
     events: Vec<Event>,
 }
 
 pub fn trace(state: &State, entry: &Entry, name: JobName, members: &Indices) -> Events {
     let job = &entry.job;
-    let mut story = Story { entry, is_of_many: members.len() > 1, events: Vec::new() };
     let deeds = &job.particulars().events;
+    let deletions = deeds.iter().filter(|deed| deed.kind() == event::Kind::Deleted);
+    let deletions = deletions.filter_map(|deed| Some((deed, deed.detail.parse().ok()?))).collect();
+    let mut story = Story { entry, is_of_many: members.len() > 1, deletions, events: Vec::new() };
     let left = deeds.iter().filter(|deed| deed.kind() == event::Kind::Moved);
     let mut queues = left.map(|deed| deed.detail.as_str()).chain([&*job.who().queue]);
     story.enqueue(job.created, queues.next().unwrap_or_default());
@@ -75,7 +79,7 @@ impl Story<'_> {
             event::Kind::Moved if requestor.is_empty() => format!("Job routed from {detail}"),
             event::Kind::Moved => format!("Job moved from {detail} at request of {requestor}"),
             event::Kind::Swapped => format!("Job swapped with {detail} at request of {requestor}"),
-            event::Kind::Run => return,
+            event::Kind::Run | event::Kind::Deleted => return,
         };
         self.add(deed.time, "S", text);
     }
@@ -93,11 +97,17 @@ impl Story<'_> {
         }
         self.add(run.started, "S", format!("{about}Job Run at request of {starter}"));
         self.account(run.started, accounting::start_fields(job, run));
-        if let Some(stopping) = run.stopping() {
-            self.add(run.started, "S", format!("{about}{}", stopping_reason(stopping)));
+        let deletion = self.deletions.iter().find(|(_, members)| members.contains(run.member()));
+        let deletion = deletion.map(|&(deed, _)| (deed, deleted_by(&deed.requestor)));
+        if let Some((deed, text)) = &deletion {
+            self.add(deed.time, "S", format!("{about}{text}"));
+            self.account(deed.time, accounting::requestor_field(&deed.requestor));
         }
-        if let Some(end) = run.end().filter(|end| !end.comment.is_empty()) {
-            self.add(end.time, "S", format!("{about}{}", end.comment));
+        let stopping = run.stopping().map(|stopping| (run.started, stopping_reason(stopping)));
+        let ending = stopping.or_else(|| run.end().map(|end| (end.time, end.comment.clone())));
+        let told = deletion.map(|(_, text)| text).unwrap_or_default();
+        if let Some((time, text)) = ending.filter(|(_, text)| !text.is_empty() && *text != told) {
+            self.add(time, "S", format!("{about}{text}"));
         }
         if let Phase::Ended(end) = &run.phase {
             let fields = accounting::end_fields(job, run, end);

@@ -8,12 +8,13 @@ use std::{
 use jiff::tz::TimeZone;
 use torsion_proto::{
     attributes::{Access, Attribute, Kind, NO_EFFECT, NodeAttribute, QueueAttribute},
+    sheet::Sheet,
     wire::batch::{Field, Object, Status},
 };
 
 use crate::commands::shared::{
     attributes::{definition, definitions},
-    text::{full_name, printable, show_dates},
+    text::{Calendar, full_name, printable},
 };
 
 const LINE_COLUMNS: usize = 80;
@@ -40,18 +41,19 @@ pub fn help(out: &mut impl Write, object: Object) -> io::Result<()> {
 pub fn list(
     out: &mut impl Write,
     object: Object,
-    mut status: Status,
+    status: Status,
     zone: &TimeZone,
 ) -> io::Result<()> {
+    let mut sheet = Sheet::from(&status);
     if object == Object::Queue {
-        show_dates::<QueueAttribute>(&mut status, zone);
+        Calendar::new(zone.clone()).show_dates::<QueueAttribute>(&mut sheet);
     }
     writeln!(out, "{} {}", kind(object), status.name)?;
-    for field in &status.fields {
-        let name = full_name(field);
+    for line in &sheet.lines {
+        let name = full_name(line.name, line.resource);
         write!(out, "\t{name} = ")?;
         let mut column = 8 + name.len() + " = ".len();
-        for (position, item) in printable(&field.value).split_inclusive(',').enumerate() {
+        for (position, item) in printable(&line.value).split_inclusive(',').enumerate() {
             column += item.len();
             if position > 0 && column >= LINE_COLUMNS {
                 write!(out, "\n{CONTINUATION}")?;
@@ -78,9 +80,10 @@ pub fn print(out: &mut impl Write, object: Object, statuses: &[Status]) -> io::R
             writeln!(out, "#\n# Create and define {target}\n#\ncreate {target}")?;
         }
         for field in &status.fields {
+            let name = full_name(&field.name, &field.resource);
             for (position, value) in settable_values(object, field).into_iter().enumerate() {
                 let operator = if position == 0 { "=" } else { "+=" };
-                writeln!(out, "set {target} {} {operator} {}", full_name(field), quoted(value))?;
+                writeln!(out, "set {target} {name} {operator} {}", quoted(value))?;
             }
         }
     }

@@ -2,9 +2,9 @@
 
 use std::io::{self, Write};
 
-use torsion_proto::wire::batch::Status;
+use torsion_proto::sheet::{Line, Sheet};
 
-use crate::commands::shared::text::{full_name, printable};
+use crate::commands::shared::text::{head, printable};
 
 const LAST_COLUMN: usize = 77;
 const TAB_COLUMNS: usize = 8;
@@ -12,15 +12,21 @@ const TAB_COLUMNS: usize = 8;
 pub fn write(
     out: &mut impl Write,
     heading: &str,
-    status: &Status,
+    sheet: &Sheet,
     is_folded: bool,
 ) -> io::Result<()> {
-    let mut text = format!("{heading}: {}\n", status.name);
-    for field in &status.fields {
-        let (start, value) = (text.len(), printable(&field.value));
-        text.extend(["    ", &full_name(field), " = "]);
+    let mut text = String::with_capacity(4096);
+    text.extend([heading, ": ", sheet.name, "\n"]);
+    for Line { name, resource, value } in &sheet.lines {
+        let (start, value) = (text.len(), printable(value));
+        text.push_str("    ");
+        text.push_str(name);
+        if !resource.is_empty() {
+            text.extend([".", resource]);
+        }
+        text.push_str(" = ");
         let column = text.len() - start;
-        match is_folded {
+        match is_folded && column + value.len() >= LAST_COLUMN {
             true => fold(&mut text, column, &value),
             false => text.push_str(&value),
         }
@@ -46,13 +52,15 @@ fn fold(text: &mut String, mut column: usize, value: &str) {
             text.push_str("\n\t");
             column = TAB_COLUMNS + 1;
         }
-        for c in item.chars() {
+        let mut rest = item;
+        while !rest.is_empty() {
             if column > LAST_COLUMN {
                 text.push_str("\n\t");
                 column = TAB_COLUMNS;
             }
-            text.push(c);
-            column += 1;
+            let piece = head(rest, LAST_COLUMN + 1 - column);
+            text.push_str(piece);
+            (column, rest) = (column + piece.chars().count(), &rest[piece.len()..]);
         }
     }
 }
@@ -66,6 +74,7 @@ mod tests {
     fn long_values_fold_at_commas_and_at_the_margin() {
         let x = |count| "x".repeat(count);
         let job = status("1.s", &[("R.a", &x(68 + 70 + 3)), ("V", &format!("{0},{0},\n", x(40)))]);
+        let job = Sheet::from(&job);
         assert_eq!(
             printed(|out| write(out, "Job Id", &job, true)),
             format!(

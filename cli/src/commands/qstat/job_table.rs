@@ -113,7 +113,8 @@ impl Line {
         let &[id, name, user, cpu_time, state, queue] = row else { return };
         self.left(id, 26);
         // Generated names tend to differ at the end.
-        match name.char_indices().rev().nth(16).and(name.char_indices().nth_back(12)) {
+        let is_long = name.len() > 16 && name.chars().count() > 16;
+        match is_long.then(|| name.char_indices().nth_back(12)).flatten() {
             Some((tail, _)) => {
                 self.0.push_str("...");
                 self.left(&name[tail..], 13);
@@ -195,7 +196,8 @@ impl Line {
 
     fn pad(&mut self, cell: &str, width: usize) {
         const SPACES: &str = "                                ";
-        self.0.push_str(&SPACES[..width.saturating_sub(cell.chars().count())]);
+        let count = if cell.is_ascii() { cell.len() } else { cell.chars().count() };
+        self.0.push_str(&SPACES[..width.saturating_sub(count)]);
     }
 }
 

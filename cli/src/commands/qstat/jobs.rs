@@ -1,23 +1,23 @@
 //! Prints a listing of jobs page by page, as it arrives.
 
-use std::{
-    collections::HashSet,
-    io::{self, Write},
-};
+use std::io::{self, Write};
 
 use jiff::tz::TimeZone;
 use torsion_client::{Client, Error};
 use torsion_proto::{
     Code, Refusal,
-    attributes::{Attribute, JobAttribute},
-    wire::batch::{Object, Status, reply},
+    attributes::JobAttribute,
+    sheet::Sheet,
+    wire::batch::{Object, reply},
 };
 
-use super::{Options, full, job_table::Layout};
+use super::{Options, full, job_table::Layout, seen::Seen};
 use crate::commands::shared::{
     console::{Console, Outcome},
     json::Document,
-    server, text, xml,
+    server,
+    text::Calendar,
+    xml,
 };
 
 pub fn list(options: &Options, client: &mut Client, console: &mut Console) -> Outcome {
@@ -36,15 +36,13 @@ pub fn list(options: &Options, client: &mut Client, console: &mut Console) -> Ou
         if selectors.iter().any(String::is_empty) {
             selectors.clear();
         }
-        let mut written = Ok(());
-        client.list_jobs(options.listing(selectors), |page| match page {
-            reply::Kind::Refusal(refusal) => {
-                console.fail(refusal.exit_status(), complaint(&refusal))
+        client.try_list_jobs(options.listing(selectors), |page| -> Outcome {
+            match page {
+                reply::Kind::Refusal(why) => console.fail(why.exit_status(), complaint(&why)),
+                page => printer.write(&mut console.out, page)?,
             }
-            page if written.is_ok() => written = printer.write(&mut console.out, page),
-            _ => {}
+            Ok(())
         })?;
-        written?;
     }
     let has_failed = console.has_failed();
     Ok(printer.finish(&mut console.out, has_failed)?)
@@ -58,30 +56,22 @@ fn complaint(refusal: &Refusal) -> String {
     format!("Unknown queue destination {}{advice}", refusal.target)
 }
 
-fn condense(job: &mut Status) {
-    use JobAttribute::*;
-    let kept = [Name, JobOwner, ResourcesUsed, State, Queue].map(Attribute::name);
-    job.fields.retain(|field| kept.contains(&field.name.as_str()));
-    job.variables.clear();
-}
-
 enum Form {
     Table(Layout),
     Full {
-        zone: TimeZone,
+        calendar: Calendar,
         is_folded: bool,
     },
     Xml,
     /// Several operands may name one job, which as a key may come only once.
     Json {
         document: Document,
-        seen: Option<HashSet<String>>,
+        seen: Option<Seen>,
     },
 }
 
 struct Printer {
     form: Form,
-    is_condensed: bool,
     has_begun: bool,
 }
 
@@ -91,12 +81,15 @@ impl Printer {
             Some(layout) => Form::Table(layout),
             None if options.json.is_wanted() => Form::Json {
                 document: Document::map(Document::JOBS),
-                seen: (options.operands.len() > 1).then(HashSet::new),
+                seen: (options.operands.len() > 1).then(Seen::default),
             },
             None if options.xml => Form::Xml,
-            None => Form::Full { zone: TimeZone::system(), is_folded: !options.one_line },
+            None => Form::Full {
+                calendar: Calendar::new(TimeZone::system()),
+                is_folded: !options.one_line,
+            },
         };
-        Self { form, is_condensed: options.condensed, has_begun: false }
+        Self { form, has_begun: false }
     }
 
     /// The heading waits for the first job, since an empty listing has none.
@@ -119,26 +112,27 @@ impl Printer {
                 }
                 layout.write_rows(out, &table)
             }
-            (reply::Kind::Statuses(page), _) => {
-                page.statuses.into_iter().try_for_each(|job| self.write_job(out, job))
+            (reply::Kind::Sheets(page), _) => {
+                page.sheets().try_for_each(|job| self.write_job(out, job))
             }
             _ => Ok(()),
         }
     }
 
-    fn write_job(&mut self, out: &mut impl Write, mut job: Status) -> io::Result<()> {
-        self.begin(out, &job.name)?;
-        if self.is_condensed {
-            condense(&mut job);
-        }
+    fn write_job(&mut self, out: &mut impl Write, mut job: Sheet) -> io::Result<()> {
+        self.begin(out, job.name)?;
         match &mut self.form {
-            Form::Full { zone, is_folded } => {
-                text::show_dates::<JobAttribute>(&mut job, zone);
+            Form::Full { calendar, is_folded } => {
+                job.join_variables();
+                calendar.show_dates::<JobAttribute>(&mut job);
                 full::write(out, "Job Id", &job, *is_folded)
             }
-            Form::Xml => xml::write(out, "Job", "Job_Id", &job),
+            Form::Xml => {
+                job.join_variables();
+                xml::write(out, "Job", "Job_Id", &job)
+            }
             Form::Json { document, seen } => {
-                match seen.as_mut().is_none_or(|seen| seen.insert(job.name.clone())) {
+                match seen.as_mut().is_none_or(|seen| seen.insert(job.name)) {
                     true => document.insert_job(out, &job),
                     false => Ok(()),
                 }
@@ -162,17 +156,14 @@ impl Printer {
 
 #[cfg(test)]
 mod tests {
-    use torsion_proto::wire::batch::Statuses;
-
     use super::*;
     use crate::commands::shared::fixtures::{printed, status};
 
     fn listing(form: Form, ids: &[&str], has_failed: bool) -> String {
-        let mut printer = Printer { form, is_condensed: false, has_begun: false };
+        let mut printer = Printer { form, has_begun: false };
         printed(|out| {
             for id in ids {
-                let statuses = vec![status(id, &[("ctime", "0")])];
-                printer.write(out, reply::Kind::Statuses(Statuses { statuses }))?;
+                printer.write_job(out, (&status(id, &[("ctime", "0")])).into())?;
             }
             printer.finish(out, has_failed)
         })
@@ -191,7 +182,7 @@ mod tests {
 
     #[test]
     fn the_full_form_shows_dates() {
-        let form = Form::Full { zone: TimeZone::UTC, is_folded: true };
+        let form = Form::Full { calendar: Calendar::new(TimeZone::UTC), is_folded: true };
         assert_eq!(
             listing(form, &["1.s"], false),
             "Job Id: 1.s\n    ctime = Thu Jan  1 00:00:00 1970\n\n"

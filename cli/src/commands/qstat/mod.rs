@@ -4,6 +4,7 @@ mod full;
 mod job_table;
 mod jobs;
 mod options;
+mod seen;
 mod sizes;
 mod summaries;
 
@@ -37,7 +38,7 @@ pub fn main(words: Vec<OsString>, console: &mut Console) -> Outcome {
         json::write(out, object, &found)?;
     } else if options.full {
         for status in &found {
-            full::write(out, heading, status, !options.one_line)?;
+            full::write(out, heading, &status.into(), !options.one_line)?;
         }
     } else if found.is_empty() {
         // Like an empty list of jobs, it has no heading.

@@ -3,13 +3,18 @@
 use std::{env, ffi::OsString};
 
 use clap::{ArgGroup, Parser};
-use torsion_proto::wire::batch::ListJobs;
+use torsion_proto::{
+    attributes::{Attribute, JobAttribute as Job},
+    wire::batch::ListJobs,
+};
 
 use super::{
     job_table::{Layout, Wide},
     sizes::Unit,
 };
 use crate::commands::shared::{arguments::parse, console::Outcome, json::Json};
+
+const CONDENSED: &[Job] = &[Job::Name, Job::JobOwner, Job::ResourcesUsed, Job::State, Job::Queue];
 
 const EXAMPLES: &str = "States: Q queued, H held, W waiting for its time, R running, S suspended, E exiting, C complete.
 PBS_QSTAT_EXECONLY in the environment stands for -e, and PBS_QSTAT_NO_COMPLETE for -c.
@@ -39,7 +44,7 @@ pub struct Options {
     pub json: Json,
     /// With -f, -x or --json, only the name, owner, usage, state and queue
     #[arg(short = 'C')]
-    pub condensed: bool,
+    condensed: bool,
     /// Do not fold the lines of -f; keep the nodes of -n on the job's line
     #[arg(short = '1')]
     pub one_line: bool,
@@ -143,6 +148,7 @@ impl Options {
         };
         let columns = self.layout().map(Layout::columns).unwrap_or_default();
         let without_host = |user: &String| user.split('@').next().unwrap_or_default().into();
+        let condensed = if self.condensed { CONDENSED } else { &[] };
         ListJobs {
             selectors,
             columns: columns.into_iter().map(String::from).collect(),
@@ -150,7 +156,8 @@ impl Options {
             users: self.users.iter().map(without_host).collect(),
             states: states.into(),
             history: self.history,
-            variables_apart: self.json.is_wanted(),
+            as_sheets: true,
+            attributes: condensed.iter().map(|attribute| attribute.name().into()).collect(),
             ..ListJobs::default()
         }
     }

@@ -5,10 +5,12 @@ use std::io::{self, Write};
 
 use clap::Args;
 use itertools::Itertools;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 use serde::{Serialize, Serializer, ser::SerializeMap};
 use torsion_proto::{
     attributes::{Attribute, JobAttribute, Kind},
-    wire::batch::{Field, Object, Status},
+    sheet::{Line, Sheet},
+    wire::batch::{Object, Status},
 };
 
 use super::attributes;
@@ -69,8 +71,8 @@ impl Document {
         Ok(serde_json::to_writer(out, item)?)
     }
 
-    pub fn insert_job(&mut self, out: &mut impl Write, status: &Status) -> io::Result<()> {
-        self.insert(out, &status.name, &Attributes { object: None, status })
+    pub fn insert_job(&mut self, out: &mut impl Write, sheet: &Sheet) -> io::Result<()> {
+        self.insert(out, sheet.name, &Attributes { object: None, sheet })
     }
 
     pub fn finish(&self, out: &mut impl Write) -> io::Result<()> {
@@ -90,7 +92,11 @@ pub fn write(out: &mut impl Write, object: Object, statuses: &[Status]) -> io::R
         Object::Node => "nodes",
     });
     for status in statuses.iter().unique_by(|status| &status.name) {
-        document.insert(out, &status.name, &Attributes { object: Some(object), status })?;
+        document.insert(
+            out,
+            &status.name,
+            &Attributes { object: Some(object), sheet: &status.into() },
+        )?;
     }
     document.finish(out)
 }
@@ -98,7 +104,7 @@ pub fn write(out: &mut impl Write, object: Object, statuses: &[Status]) -> io::R
 struct Attributes<'a> {
     /// None for a job.
     object: Option<Object>,
-    status: &'a Status,
+    sheet: &'a Sheet<'a>,
 }
 
 impl Attributes<'_> {
@@ -113,16 +119,18 @@ impl Attributes<'_> {
 /// The attribute's table decides a value's type, never how the value looks.
 impl Serialize for Attributes<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Status { name, fields, variables } = self.status;
+        let Sheet { name, lines } = self.sheet;
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry(if self.object.is_some() { "name" } else { "Job_Id" }, name)?;
-        for fields in fields.chunk_by(|a, b| a.name == b.name) {
-            let Some(Field { name, resource, value }) = fields.first() else { continue };
+        for lines in lines.chunk_by(|a, b| a.name == b.name) {
+            let Some(first @ Line { name, resource, value }) = lines.first() else { continue };
             map.serialize_key(name)?;
             match self.kind_of(name) {
-                _ if !resource.is_empty() => {
-                    map.serialize_value(&Pairs(fields.iter().map(|f| (&f.resource, &f.value))))
+                // A job gets the last value of a name, and a key may come only once.
+                _ if first.is_variable() => {
+                    map.serialize_value(&Parts(last_of_each(lines).into_iter()))
                 }
+                _ if !resource.is_empty() => map.serialize_value(&Parts(lines.iter())),
                 Some(Kind::Flag) => map.serialize_value(&(value == "True")),
                 Some(Kind::Number(..) | Kind::Time) => {
                     map.serialize_value(&value.parse::<i64>().ok())
@@ -131,32 +139,28 @@ impl Serialize for Attributes<'_> {
                 _ => map.serialize_value(value),
             }?;
         }
-        if !variables.is_empty() {
-            let text = String::from_utf8_lossy;
-            let pairs = variables.iter().map(|v| (text(&v.name), text(&v.value)));
-            // A job gets the last value of a name, and a key may come only once.
-            let pairs = pairs.rev().unique_by(|(name, _)| name.clone()).collect_vec();
-            map.serialize_entry(
-                JobAttribute::Variables.name(),
-                &Pairs(pairs.iter().rev().map(|(name, value)| (name, value))),
-            )?;
-        }
         map.end()
     }
 }
 
-struct Pairs<I>(I);
+fn last_of_each<'a>(lines: &'a [Line]) -> Vec<&'a Line<'a>> {
+    let mut seen = FxHashSet::with_capacity_and_hasher(lines.len(), FxBuildHasher);
+    let mut kept = lines.iter().rev().filter(|line| seen.insert(line.resource)).collect_vec();
+    kept.reverse();
+    kept
+}
 
-impl<K: Serialize, V: Serialize, I: Iterator<Item = (K, V)> + Clone> Serialize for Pairs<I> {
+/// The lines of one attribute, by their resources.
+struct Parts<I>(I);
+
+impl<'a, I: Iterator<Item = &'a Line<'a>> + Clone> Serialize for Parts<I> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.clone())
+        serializer.collect_map(self.0.clone().map(|line| (line.resource, &line.value)))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use torsion_proto::wire::batch::Variable;
-
     use super::*;
     use crate::commands::shared::fixtures::{printed, status};
 
@@ -168,9 +172,11 @@ mod tests {
             ("Mail_Users", "a,b"),
             ("Rerunable", "False"),
             ("Resource_List.nodes", "1"),
+            ("Variable_List.A", "0"),
+            ("Variable_List.A", "1"),
         ];
-        let variables = vec![Variable::new("A", "0"), Variable::new("A", "1")];
-        let job = Status { variables, ..status("4.s", &fields) };
+        let job = status("4.s", &fields);
+        let job = Sheet::from(&job);
         let mut document = Document::map(Document::JOBS);
         assert_eq!(printed(|out| document.finish(out)), "{\"Jobs\":{}}\n");
         assert_eq!(

@@ -6,6 +6,9 @@ use torsion_proto::{
     wire::batch::{Done, Manage, Object, Setting, Status, change, manage::Verb},
 };
 
+/// A name that no table has, for when only the objects' own names matter.
+const NO_ATTRIBUTES: &[&str] = &["none"];
+
 /// The names given, or else the empty one, which asks the server for every object.
 pub fn or_all(names: &[String]) -> impl Iterator<Item = &str> {
     names.iter().map(String::as_str).chain(names.is_empty().then_some(""))
@@ -31,7 +34,7 @@ pub fn names(client: &mut Client, object: Object, typed: &str) -> Result<Vec<Str
     match selector(client, object, typed)? {
         _ if object == Object::Server => Ok(vec![String::new()]),
         name if name.is_empty() || name.starts_with(':') => {
-            let found = client.describe(object, name)?;
+            let found = client.describe_only(object, name, NO_ATTRIBUTES)?;
             if found.is_empty() && !name.is_empty() {
                 let why = format!("no node has the property {}", &name[1..]);
                 return Err(Error::Refused(Code::UnknownNode.because(why)));
@@ -70,9 +73,18 @@ pub fn manage(
 
 /// As `names`, with their attributes.
 pub fn describe(client: &mut Client, object: Object, typed: &str) -> Result<Vec<Status>, Error> {
+    describe_only(client, object, typed, &[])
+}
+
+pub fn describe_only(
+    client: &mut Client,
+    object: Object,
+    typed: &str,
+    attributes: &[&str],
+) -> Result<Vec<Status>, Error> {
     let mut found = Vec::new();
     for name in expand(object, selector(client, object, typed)?)? {
-        found.extend(client.describe(object, &name)?);
+        found.extend(client.describe_only(object, &name, attributes)?);
     }
     Ok(found)
 }

@@ -5,13 +5,13 @@ use std::{borrow::Cow, io};
 use jiff::{Timestamp, tz::TimeZone};
 use torsion_proto::{
     attributes::{Attribute, Kind},
-    wire::batch::{Field, Status},
+    sheet::Sheet,
 };
 
 /// Spells out what a terminal would obey, or XML forbids.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let is_unsafe = |c: char| (c.is_control() && c != '\t') || matches!(c, '\u{fffe}' | '\u{ffff}');
-    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) || !text.contains(is_unsafe) {
+    if is_plain(text) || !text.contains(is_unsafe) {
         return text.into();
     }
     let mut shown = String::with_capacity(text.len() + 8);
@@ -24,19 +24,40 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     shown.into()
 }
 
+/// Without an early exit, the compiler tests many bytes at once.
+fn is_plain(text: &str) -> bool {
+    text.bytes().fold(true, |is_plain, byte| is_plain & matches!(byte, b' '..=b'~'))
+}
+
 /// `Resource_List.mem`, or just the name.
-pub fn full_name(field: &Field) -> Cow<'_, str> {
-    match field.resource.as_str() {
-        "" => field.name.as_str().into(),
-        resource => format!("{}.{resource}", field.name).into(),
+pub fn full_name<'a>(name: &'a str, resource: &str) -> Cow<'a, str> {
+    match resource {
+        "" => name.into(),
+        resource => format!("{name}.{resource}").into(),
     }
 }
 
-pub fn show_dates<A: Attribute>(status: &mut Status, zone: &TimeZone) {
-    for field in &mut status.fields {
-        let is_time = A::named(&field.name).is_some_and(|a| a.definition().kind == Kind::Time);
-        if is_time && let Some(date) = date(&field.value, zone) {
-            field.value = date;
+/// Shows times as dates.
+pub struct Calendar {
+    zone: TimeZone,
+    /// The last time and its date: a job's times tend to be alike, and like the next job's.
+    last: (String, Option<String>),
+}
+
+impl Calendar {
+    pub fn new(zone: TimeZone) -> Self {
+        Self { zone, last: Default::default() }
+    }
+
+    pub fn show_dates<A: Attribute>(&mut self, sheet: &mut Sheet) {
+        let is_time = |name| A::named(name).is_some_and(|a| a.definition().kind == Kind::Time);
+        for line in sheet.lines.iter_mut().filter(|line| is_time(line.name)) {
+            if self.last.0 != line.value {
+                self.last = (line.value.to_string(), date(&line.value, &self.zone));
+            }
+            if let Some(date) = &self.last.1 {
+                line.value = date.clone().into();
+            }
         }
     }
 }
@@ -51,6 +72,9 @@ fn date(seconds: &str, zone: &TimeZone) -> Option<String> {
 pub fn head(text: &str, count: usize) -> &str {
     if text.len() <= count {
         return text;
+    }
+    if let Some(head) = text.get(..count).filter(|head| head.is_ascii()) {
+        return head;
     }
     text.char_indices().nth(count).map_or(text, |(end, _)| &text[..end])
 }

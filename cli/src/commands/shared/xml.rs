@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use quick_xml::{Writer, escape::partial_escape, events::BytesText};
-use torsion_proto::wire::batch::Status;
+use torsion_proto::sheet::Sheet;
 
 use super::text::printable;
 
@@ -11,17 +11,17 @@ pub const OPENING: &[u8] = b"<Data>";
 pub const CLOSING: &[u8] = b"</Data>\n";
 
 /// Writes an element `tag` whose first child, `name_tag`, holds the object's name.
-pub fn write(out: &mut impl Write, tag: &str, name_tag: &str, status: &Status) -> io::Result<()> {
+pub fn write(out: &mut impl Write, tag: &str, name_tag: &str, sheet: &Sheet) -> io::Result<()> {
     Writer::new(out).create_element(tag).write_inner_content(|xml| {
-        leaf(xml, name_tag, &status.name)?;
-        for fields in status.fields.chunk_by(|a, b| a.name == b.name) {
-            match fields {
+        leaf(xml, name_tag, sheet.name)?;
+        for lines in sheet.lines.chunk_by(|a, b| a.name == b.name) {
+            match lines {
                 [first, ..] if !first.resource.is_empty() => {
-                    xml.create_element(&first.name).write_inner_content(|xml| {
-                        fields.iter().try_for_each(|field| leaf(xml, &field.resource, &field.value))
+                    xml.create_element(first.name).write_inner_content(|xml| {
+                        lines.iter().try_for_each(|line| leaf(xml, line.resource, &line.value))
                     })?;
                 }
-                _ => fields.iter().try_for_each(|field| leaf(xml, &field.name, &field.value))?,
+                _ => lines.iter().try_for_each(|line| leaf(xml, line.name, &line.value))?,
             }
         }
         Ok(())
@@ -43,7 +43,7 @@ mod tests {
     fn resources_nest_and_values_stay_on_the_line() {
         let job = status("4.s", &[("R.mem", "1gb"), ("R.nodes", "2"), ("V", "X=<&>\n\x01")]);
         assert_eq!(
-            printed(|out| write(out, "Job", "Job_Id", &job)),
+            printed(|out| write(out, "Job", "Job_Id", &(&job).into())),
             "<Job><Job_Id>4.s</Job_Id><R><mem>1gb</mem><nodes>2</nodes></R>\
              <V>X=&lt;&amp;&gt;\\n\\u{1}</V></Job>"
         );

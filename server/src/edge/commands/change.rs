@@ -9,11 +9,11 @@ use torsion_proto::{
 
 use super::{Answer, Connection};
 use crate::{
-    machine::{Caller, Lookups, Machine},
+    machine::{Caller, Lookups, Machine, Undertaking},
     model::ChangeId,
 };
 
-pub async fn answer(connection: &mut Connection, caller: Caller, mut change: Change) -> Answer {
+pub async fn answer(connection: &mut Connection, caller: Caller, change: Change) -> Answer {
     let (service, mut lookups) = (&connection.service, Lookups::default());
     // All that is stored is in memory, so a change without a receipt has surely not been made.
     if let Some(why) = service.hub.want_of_room() {
@@ -29,6 +29,7 @@ pub async fn answer(connection: &mut Connection, caller: Caller, mut change: Cha
             account.map_err(|why| Code::Busy.because(format!("cannot look up {user}: {why}")))?;
     }
     let named = Lookups::jobs_for(&change);
+    let mut undertaking = Undertaking::from(change);
     // More of them may move to history while it is being read.
     loop {
         let attempt = |machine: &mut Machine| {
@@ -37,12 +38,16 @@ pub async fn answer(connection: &mut Connection, caller: Caller, mut change: Cha
             };
             let missing = named.iter().filter(is_missing).copied().unique().collect_vec();
             match missing.is_empty() {
-                true => Ok(machine.change(&caller, std::mem::take(&mut change), &lookups)),
+                true => Ok(machine.advance(&caller, &mut undertaking, &lookups)),
                 false => Err(missing),
             }
         };
         match service.hub.decide(attempt).await? {
-            Ok(done) => return Ok(reply::Kind::Done(done?)),
+            Ok(outcome) => {
+                if let Some(done) = outcome? {
+                    return Ok(reply::Kind::Done(done));
+                }
+            }
             Err(missing) => {
                 lookups
                     .archived

@@ -1,57 +1,132 @@
-//! Job listings, sent a page at a time so that the machine is never held for long.
+//! Listings, which take short turns with everything else and are sent a page at a time.
 
+use std::time::{Duration, Instant};
+
+use tokio::task::yield_now;
 use torsion_proto::{
     JobNumber, Refusal, Timestamp,
     attributes::ServerAttribute,
-    wire::batch::{Cursor, Done, ListJobs, reply},
+    host,
+    wire::batch::{Describe, Done, ListJobs, Statuses, reply},
 };
 
 use super::{Answer, Connection, Failure, Service};
 use crate::{
     machine::Caller,
     state::State,
-    view::{Archived, Listing, Page, Position},
+    view::{self, Archived, Environments, Listing, Look, Page, Pause, Stretch},
 };
 
-/// Jobs that a page takes from history, and from memory beside them.
-const HISTORY_PAGE: usize = 256;
+/// For how long a listing holds the state machine at a time.
+const TURN: Duration = Duration::from_micros(500);
+/// What a search has found is sent after this long, even if the page is not full.
+const LONGEST_WAIT: Duration = Duration::from_millis(100);
 
-pub async fn answer(connection: &mut Connection, caller: Caller, mut request: ListJobs) -> Answer {
-    let mut selectors = std::mem::take(&mut request.selectors);
-    if selectors.is_empty() {
-        selectors.push(String::new());
+pub async fn answer(connection: &mut Connection, caller: Caller, request: ListJobs) -> Answer {
+    let service = connection.service.clone();
+    let extra = |state: &State| state.server.list(ServerAttribute::ExtraResources).to_vec();
+    let extra = if request.conditions.is_empty() { Vec::new() } else { service.hub.peek(extra) };
+    let mut listing = Listing::new(caller, request, &extra)?;
+    let (mut page, mut archived, mut environments) = Default::default();
+    loop {
+        let pause = fill(&service, &mut listing, &mut archived, &mut page).await?;
+        // One wait for the disk covers every look before it.
+        service.hub.read(|_, _| ()).await?;
+        let next = Page::next(&page);
+        let filled = std::mem::replace(&mut page, next);
+        environments = send(connection, &listing, filled, environments).await?;
+        match pause {
+            Pause::Finished => return Ok(reply::Kind::Done(Done::default())),
+            Pause::Refused(refusal) => {
+                listing.skip_selector();
+                connection.send(reply::Kind::Refusal(refusal), Some(listing.next)).await?;
+            }
+            _ => {}
+        }
+        yield_now().await;
     }
-    let resume = request.resume.unwrap_or_default();
-    let extra = |state: &State, _| state.server.list(ServerAttribute::ExtraResources).to_vec();
-    let extra = match request.conditions.is_empty() {
-        true => Vec::new(),
-        false => connection.service.hub.read(extra).await?,
-    };
-    let listing = Listing::new(caller, request, &extra)?;
-    let mut from = (resume.number, resume.index);
-    for (place, selector) in (0..).zip(&selectors).skip(resume.selector as usize) {
-        let mut archived = Archived::default();
-        loop {
-            let (next, part) =
-                match page(&connection.service, &listing, selector, &mut archived, from).await {
-                    Ok(page) => (page.next, page.into_reply()),
-                    Err(Failure::Refused(refusal)) => (None, Some(reply::Kind::Refusal(refusal))),
-                    Err(Failure::Broken) => return Err(Failure::Broken),
-                };
-            from = next.unwrap_or_default();
-            let selector = place + u32::from(next.is_none());
-            if let Some(part) = part {
-                connection
-                    .send(part, Some(Cursor { selector, number: from.0, index: from.1 }))
-                    .await?;
+}
+
+/// Takes turns until there is something to send.
+async fn fill(
+    service: &Service,
+    listing: &mut Listing,
+    archived: &mut Archived,
+    page: &mut Page,
+) -> Result<Pause, Failure> {
+    let began = Instant::now();
+    loop {
+        let pause = service.hub.peek(|state| {
+            let deadline = Instant::now() + TURN;
+            let is_time_up = &|| Instant::now() >= deadline;
+            listing.look(&Look { state, archived, now: host::now(), is_time_up }, page)
+        });
+        match pause {
+            Pause::Finished | Pause::Refused(_) => return Ok(pause),
+            Pause::Turn if page.is_full() => return Ok(pause),
+            Pause::Turn => yield_now().await,
+            Pause::Missing(numbers) => {
+                archived.stretch.take_if(|stretch| stretch.selector != listing.next.selector);
+                if archived.stretch.is_none() {
+                    archived.jobs.clear();
+                }
+                // A job that has left memory is in the store only once that is committed.
+                service.hub.read(|_, _| ()).await?;
+                fetch(service, numbers, archived).await?;
             }
-            if next.is_none() {
-                break;
-            }
-            tokio::task::yield_now().await;
+            Pause::NoStretch => *archived = next_stretch(service, listing).await?,
+        }
+        if !page.is_empty() && began.elapsed() > LONGEST_WAIT {
+            return Ok(Pause::Turn);
         }
     }
-    Ok(reply::Kind::Done(Done::default()))
+}
+
+async fn send(
+    connection: &mut Connection,
+    listing: &Listing,
+    mut page: Page,
+    mut environments: Environments,
+) -> Result<Environments, Failure> {
+    if !page.has_gaps() {
+        if let Some(reply) = listing.form.reply(page.into_table()) {
+            connection.send(reply, Some(listing.next)).await?;
+        }
+        return Ok(environments);
+    }
+    loop {
+        let (part, rest);
+        ((part, rest), page, environments) = (connection.service)
+            .with_store(move |store| {
+                let part = page.next_part(&mut environments, |id| store.variables(id))?;
+                Ok((part, page, environments))
+            })
+            .await?;
+        if let Some(reply) = listing.form.reply(part) {
+            connection.send(reply, rest.or(Some(listing.next))).await?;
+        }
+        if rest.is_none() {
+            return Ok(environments);
+        }
+    }
+}
+
+/// Memory is looked at before the store, so a job that moves to history meanwhile is not missed.
+async fn next_stretch(service: &Service, listing: &Listing) -> Result<Archived, Failure> {
+    let (from, most) = (listing.next.number, Archived::MOST);
+    let first =
+        |state: &State, _| state.jobs.range(from..).map(|(&n, _)| n).take(most + 1).collect();
+    let live: Vec<JobNumber> = service.hub.read(first).await?;
+    let live_end = live.get(most).copied();
+    let (end, jobs) = service
+        .with_store(move |store| {
+            let mut numbers = store.in_history(from, most + 1)?;
+            let end = live_end.into_iter().chain(numbers.get(most).copied()).min();
+            numbers.retain(|&number| end.is_none_or(|end| number < end));
+            Ok((end, store.histories(numbers)?.into_iter().collect()))
+        })
+        .await?;
+    Ok(Archived { jobs, stretch: Some(Stretch { selector: listing.next.selector, end, live }) })
 }
 
 /// Looks at the job that `id` names, fetching it into `archived` if it has left memory.
@@ -61,13 +136,16 @@ pub async fn look_at<T>(
     archived: &mut Archived,
     look: impl Fn(&State, &Archived, Timestamp) -> Result<T, Refusal>,
 ) -> Result<T, Failure> {
-    let first = |state: &State, now| (look(state, archived, now), Listing::missing_job(state, id));
-    let (answer, missing) = service.hub.read(first).await?;
-    let Some(number) = missing.filter(|number| !archived.jobs.contains_key(number)) else {
-        return Ok(answer?);
-    };
-    fetch(service, vec![number], archived).await?;
-    Ok(service.hub.read(|state, now| look(state, archived, now)).await??)
+    loop {
+        let attempt = |state: &State, now| match archived.missing(state, id) {
+            Some(number) => Err(number),
+            None => Ok(look(state, archived, now)),
+        };
+        match service.hub.read(attempt).await? {
+            Ok(answer) => return Ok(answer?),
+            Err(number) => fetch(service, vec![number], archived).await?,
+        }
+    }
 }
 
 async fn fetch(
@@ -75,63 +153,20 @@ async fn fetch(
     numbers: Vec<JobNumber>,
     into: &mut Archived,
 ) -> Result<(), Refusal> {
-    let found = service.with_store(move |store| store.histories(numbers)).await?;
-    into.jobs.extend(found.into_iter().filter_map(|(number, entry)| Some((number, entry?))));
+    into.jobs.extend(service.with_store(move |store| store.histories(numbers)).await?);
     Ok(())
 }
 
-/// A page of jobs from memory and from history, which misses none that moves there meanwhile.
-async fn mixed_page(
-    service: &Service,
-    from: JobNumber,
-    archived: &mut Archived,
-    look: impl Fn(&State, &Archived, Timestamp) -> Result<Page, Refusal>,
-) -> Result<Page, Failure> {
-    let first = |state: &State, _| {
-        state.jobs.range(from..).map(|(&n, _)| n).take(HISTORY_PAGE + 1).collect()
-    };
-    let mut live: Vec<JobNumber> = service.hub.read(first).await?;
-    let mut wanted =
-        service.with_store(move |store| store.in_history(from, HISTORY_PAGE + 1)).await?;
-    archived.rest =
-        [&live, &wanted].into_iter().filter_map(|all| all.get(HISTORY_PAGE).copied()).min();
-    archived.jobs.retain(|number, _| *number >= from);
+pub async fn describe(connection: &mut Connection, mut request: Describe) -> Answer {
     loop {
-        wanted.retain(|number| !archived.jobs.contains_key(number));
-        fetch(service, wanted, archived).await?;
-        let page;
-        (wanted, page) = (service.hub)
-            .read(|state, now| {
-                let gone: Vec<_> = live.extract_if(.., |n| !state.jobs.contains_key(n)).collect();
-                let page = gone.is_empty().then(|| look(state, archived, now));
-                (gone, page)
-            })
-            .await?;
-        if let Some(page) = page {
-            return Ok(page?);
+        let look = |state: &State, _| view::describe_page(state, &request);
+        let (statuses, rest) = connection.service.hub.read(look).await??;
+        let page = reply::Kind::Statuses(Statuses { statuses });
+        if rest.is_none() {
+            return Ok(page);
         }
+        connection.send(page, rest).await?;
+        request.resume = rest;
+        yield_now().await;
     }
-}
-
-/// `archived` keeps jobs from history between pages.
-async fn page(
-    service: &Service,
-    listing: &Listing,
-    selector: &str,
-    archived: &mut Archived,
-    from: Position,
-) -> Result<Page, Failure> {
-    let look = |state: &State, archived: &Archived, now| {
-        listing.page(state, selector, archived, from, now)
-    };
-    let mut page = match listing.searches_history(selector) {
-        true => mixed_page(service, from.0, archived, look).await?,
-        false => look_at(service, selector, archived, look).await?,
-    };
-    if !page.has_gaps() {
-        return Ok(page);
-    }
-    Ok(service
-        .with_store(move |store| page.fill_gaps(|id| store.variables(id)).map(|()| page))
-        .await?)
 }

@@ -29,7 +29,7 @@ use torsion_proto::{
     },
     limits,
     tls::Holder,
-    wire::batch::{self, Statuses, reply, request},
+    wire::batch::{self, reply, request},
     wire::{membership::petition, replication},
 };
 
@@ -37,7 +37,7 @@ use super::{
     hub::Hub,
     members::{LookAgain, Members},
 };
-use crate::{machine::Caller, store::Reader, view};
+use crate::{machine::Caller, store::Reader};
 
 /// Each works on a copy of the queue, so this bounds the memory and the cores that they take.
 const SURVEYS_AT_ONCE: usize = 2;
@@ -68,10 +68,7 @@ async fn dispatch(connection: &mut Connection, caller: Caller, kind: request::Ki
             });
             Ok(reply::Kind::Roster(members.signed(decided.await??)))
         }
-        request::Kind::Describe(describe) => {
-            let statuses = hub.read(|state, _| view::describe(state, &describe)).await??;
-            Ok(reply::Kind::Statuses(Statuses { statuses }))
-        }
+        request::Kind::Describe(request) => listing::describe(connection, request).await,
         request::Kind::ListJobs(request) => listing::answer(connection, caller, request).await,
         request::Kind::Backup(_) => backup::answer(connection, caller).await,
         request::Kind::Import(request) => import::answer(connection, caller, request).await,

@@ -14,15 +14,41 @@ fn counts(cluster: &Scenario) -> [u64; 3] {
 }
 
 #[test]
-fn a_long_chain_and_a_wide_fan_are_settled_in_one_step() {
+fn a_long_chain_and_a_wide_fan_are_settled_in_short_steps_and_across_restarts() {
     let mut cluster = Scenario::new();
     cluster.qsub(&[("Hold_Types", "u")]);
     (0..MANY).for_each(|last| depend(&mut cluster, format!("afterok:{last}")));
     (0..MANY).for_each(|_| depend(&mut cluster, format!("afterany:{MANY}")));
     assert_eq!(counts(&cluster), [2 * MANY + 1, 0, 0]);
     cluster.qdel("0");
-    cluster.machine.conclude();
-    assert_eq!(counts(&cluster), [0, MANY - 2, MANY + 1]);
+    let mut held = counts(&cluster)[0];
+    for step in 0.. {
+        let batch = cluster.machine.conclude().batch;
+        cluster.store.commit(batch).unwrap();
+        let before = std::mem::replace(&mut held, counts(&cluster)[0]);
+        assert!((1..=500).contains(&(before - held)), "{before} held, then {held}");
+        if held == 0 {
+            break;
+        }
+        assert_eq!(cluster.machine.next_deadline(), Some(cluster.machine.now));
+        if step % 5 == 1 {
+            cluster.restart();
+        }
+    }
+    assert_eq!(counts(&cluster)[2], MANY + 1);
+}
+
+#[test]
+fn a_target_leaves_memory_only_when_all_its_dependents_have_heard() {
+    let mut cluster = Scenario::new();
+    cluster.qsub(&[("Hold_Types", "u")]);
+    (0..1200).for_each(|_| depend(&mut cluster, "afterany:0".into()));
+    cluster.qdel("0");
+    cluster.wait(DAY);
+    while cluster.machine.state.jobs.contains_key(&0) {
+        cluster.machine.conclude();
+    }
+    assert_eq!(counts(&cluster)[0], 0);
 }
 
 #[test]

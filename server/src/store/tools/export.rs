@@ -31,7 +31,7 @@ pub fn export(input: impl BufRead, mut output: impl Write) -> Result<()> {
     put(json!({"kind": "export", "version": 1, "time": time}))?;
     let objects = [("server", Object::Server), ("queue", Object::Queue), ("node", Object::Node)];
     for (kind, object) in objects {
-        let request = Describe { object: object.into(), name: String::new() };
+        let request = Describe { object: object.into(), ..Describe::default() };
         // A cluster without nodes refuses to list them.
         for Status { name, fields, .. } in view::describe(&state, &request).unwrap_or_default() {
             put(json!({"kind": kind, "name": name, "attributes": attributes(fields)}))?;

@@ -1,0 +1,194 @@
+//! A command on very many jobs is carried out a slice at a time, so that others are served between
+//! its commits. Each slice has a receipt of its own, and which jobs it holds follows from the
+//! request alone; so a request that is sent again goes on where it stopped.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    ops::Range,
+};
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+use torsion_proto::{
+    JobName, JobNumber, Refusal, Timestamp,
+    wire::batch::{Change, Control, Done, Steer, change, control::Action, steer},
+};
+
+use super::{Order, Round, deletion::is_clearing, is_all};
+use crate::{
+    machine::{Caller, Lookups, Machine},
+    model::{BlobId, ChangeId},
+};
+
+/// Jobs in a slice, and about as many as are changed in one turn.
+const SLICE: usize = 500;
+/// So many slices that change nothing take as long as one that does.
+const IDLE_SLICES: usize = 20;
+
+/// A change, for as long as it is being carried out.
+pub struct Undertaking(Stage);
+
+enum Stage {
+    New(Change),
+    Sweeping(Box<Sweep>),
+    /// `qdel -c`, of the jobs that had ended by then.
+    Clearing(Timestamp),
+}
+
+struct Sweep {
+    id: ChangeId,
+    is_steered: bool,
+    order: Order,
+    slices: Vec<Slice>,
+    /// What is still to be done, with places in `slices`.
+    agenda: VecDeque<(Round, usize)>,
+    done: Done,
+}
+
+#[derive(Default)]
+struct Slice {
+    /// Sets it apart from the others of its request.
+    key: u64,
+    ids: Vec<String>,
+    /// Where it looks for what `all` stands for.
+    all: Range<JobNumber>,
+}
+
+impl From<Change> for Undertaking {
+    fn from(change: Change) -> Self {
+        Self(Stage::New(change))
+    }
+}
+
+impl Machine {
+    /// Does one turn's work. Until it has the answer, it is to be called again after each commit.
+    pub fn advance(
+        &mut self,
+        caller: &Caller,
+        Undertaking(stage): &mut Undertaking,
+        lookups: &Lookups,
+    ) -> Result<Option<Done>, Refusal> {
+        loop {
+            *stage = match stage {
+                Stage::New(change) => match self.first_stage(caller, change)? {
+                    Some(stage) => stage,
+                    None => return self.change(caller, std::mem::take(change), lookups).map(Some),
+                },
+                Stage::Sweeping(sweep) => return self.take_turn(caller, sweep, lookups),
+                Stage::Clearing(time) => {
+                    let is_done = self.archive_completed(caller, *time, SLICE)?;
+                    return Ok(is_done.then(Done::default));
+                }
+            };
+        }
+    }
+
+    /// `None` for a change that is small enough to be made at once.
+    fn first_stage(&self, caller: &Caller, change: &mut Change) -> Result<Option<Stage>, Refusal> {
+        let id = ChangeId::of(caller, change)?;
+        let (control, is_steered) = match &mut change.kind {
+            Some(change::Kind::Control(control)) => (control, false),
+            Some(change::Kind::Steer(Steer { kind: Some(steer::Kind::Control(control)) })) => {
+                (control, true)
+            }
+            _ => return Ok(None),
+        };
+        let has_all = control.jobs.iter().any(|id| is_all(id));
+        if is_clearing(control) && !is_steered {
+            return Ok(Some(Stage::Clearing(self.now)));
+        } else if matches!(control.action, Some(Action::Swap(_)))
+            || (!has_all && control.jobs.len() <= SLICE)
+        {
+            return Ok(None);
+        }
+        let order = self.order(caller, control)?;
+        let Control { mut jobs, .. } = std::mem::take(control);
+        jobs.retain(|id| !is_all(id));
+        let slices = if has_all { self.slices_of_all(jobs) } else { slices_of(jobs) };
+        let agenda = match order.action {
+            // So that none of them starts on cores that another has left, or because the job that
+            // it waited for has gone.
+            Action::Delete(_) => {
+                let last_first = (0..slices.len()).sorted_by_key(|&at| slices[at].number()).rev();
+                [Round::Waiting, Round::Running].into_iter().cartesian_product(last_first).collect()
+            }
+            _ => (0..slices.len()).map(|at| (Round::Only, at)).collect(),
+        };
+        let sweep = Sweep { id, is_steered, order, slices, agenda, done: Done::default() };
+        Ok(Some(Stage::Sweeping(Box::new(sweep))))
+    }
+
+    /// A slice for each run of numbers that has any job.
+    fn slices_of_all(&self, named: Vec<String>) -> Vec<Slice> {
+        let (mut slices, width) = (BTreeMap::<u64, Slice>::new(), SLICE as u64);
+        let mut from = 0;
+        while let Some((number, _)) = self.state.jobs.range(from..).next() {
+            let key = number / width;
+            from = (key + 1) * width;
+            slices.insert(key, Slice { key, ids: Vec::new(), all: key * width..from });
+        }
+        for id in named {
+            let key = number_in(&id) / width;
+            slices.entry(key).or_insert(Slice { key, ..Slice::default() }).ids.push(id);
+        }
+        slices.into_values().collect()
+    }
+
+    fn take_turn(
+        &mut self,
+        caller: &Caller,
+        sweep: &mut Sweep,
+        lookups: &Lookups,
+    ) -> Result<Option<Done>, Refusal> {
+        let steerer = sweep.is_steered.then(|| caller.with_admin_lists(&self.state));
+        let (caller, mut work) = (steerer.as_ref().unwrap_or(caller), 0);
+        while work < SLICE
+            && let Some((round, at)) = sweep.agenda.pop_front()
+        {
+            let Slice { key, ids, all } = &sweep.slices[at];
+            let found = self.find_targets(caller, &sweep.order, ids, all.clone());
+            work += found.targets.len().max(ids.len() / 4).max(SLICE / IDLE_SLICES);
+            if found.targets.is_empty() && (round == Round::Running || ids.is_empty()) {
+                continue;
+            }
+            let done = self.once(sweep.id_of(round, *key), |machine| {
+                Ok(machine.act_on_all(caller, &sweep.order, found, round, lookups))
+            })?;
+            sweep.done.notices.extend(done.notices);
+            // The first round has said what cannot be done.
+            if round != Round::Running {
+                sweep.done.refusals.extend(done.refusals);
+            }
+        }
+        Ok(sweep.agenda.is_empty().then(|| std::mem::take(&mut sweep.done)))
+    }
+}
+
+impl Sweep {
+    fn id_of(&self, round: Round, key: u64) -> ChangeId {
+        let BlobId(hash) =
+            BlobId::of(&[&self.id.random, &key.to_be_bytes()[..], &[round as u8]].concat());
+        ChangeId { random: std::array::from_fn(|at| hash[at]), ..self.id }
+    }
+}
+
+impl Slice {
+    /// Of one of its jobs.
+    fn number(&self) -> JobNumber {
+        self.ids.first().map_or(self.all.start, |id| number_in(id))
+    }
+}
+
+/// In the order given, but with the ids of one array together.
+fn slices_of(ids: Vec<String>) -> Vec<Slice> {
+    let mut by_job: IndexMap<JobNumber, Vec<String>> = IndexMap::new();
+    ids.into_iter().for_each(|id| by_job.entry(number_in(&id)).or_default().push(id));
+    let chunks = by_job.into_values().chunks(SLICE);
+    let slices = (0..).zip(&chunks);
+    slices.map(|(key, jobs)| Slice { key, ids: jobs.flatten().collect(), all: 0..0 }).collect()
+}
+
+/// Any number will do for what is no id, since that is only refused.
+fn number_in(id: &str) -> JobNumber {
+    JobName::parse(id).map_or(0, |(name, _)| name.number())
+}
