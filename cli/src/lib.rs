@@ -10,6 +10,7 @@ mod policy;
 mod store;
 mod tasks;
 mod terminal;
+mod web;
 
 use std::{env, ffi::OsString, path::Path, process::ExitCode};
 
@@ -51,7 +52,12 @@ pub fn linked_programs() -> impl Iterator<Item = &'static Program> {
 
 /// The programs that are only subcommands of `torsion`.
 pub fn own_programs() -> impl Iterator<Item = &'static Program> {
-    cluster::PROGRAMS.iter().chain(policy::PROGRAMS).chain(store::PROGRAMS).chain(migrate::PROGRAMS)
+    cluster::PROGRAMS
+        .iter()
+        .chain(web::PROGRAMS)
+        .chain(policy::PROGRAMS)
+        .chain(store::PROGRAMS)
+        .chain(migrate::PROGRAMS)
 }
 
 pub fn main() -> ExitCode {

@@ -32,6 +32,7 @@ mod mail;
 mod manual;
 mod maui_commands;
 mod migration;
+mod monitoring;
 mod mpi;
 mod node_failure;
 mod output;

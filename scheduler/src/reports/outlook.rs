@@ -7,7 +7,7 @@ use serde::Serialize;
 use torsion_proto::{JobId, Timestamp};
 
 use super::jobs::as_text;
-use crate::{Candidate, Scheduler, Share, running::Phase, time::known};
+use crate::{Candidate, Kind, Name, Scheduler, Share, running::Phase, time::known};
 
 /// Bounds the work of one estimate: passes, times the lines and nodes that each may look at.
 const EFFORT: usize = 20_000_000;
@@ -24,6 +24,7 @@ pub struct Outlook {
 pub struct BookedJob {
     #[serde(serialize_with = "as_text")]
     pub job: JobId,
+    pub user: Name,
     /// Not set if it waits for a job with no walltime.
     pub start: Option<Timestamp>,
     pub end: Option<Timestamp>,
@@ -57,8 +58,9 @@ impl Outlook {
     pub fn bookings(&mut self) -> Vec<BookedJob> {
         self.book_all();
         let cluster = &self.scheduler.cluster;
-        let bookings = cluster.kept().map(|(job, _, shares, window)| BookedJob {
+        let bookings = cluster.kept().map(|(job, own, shares, window)| BookedJob {
             job,
+            user: own.terms.name(Kind::User).cloned().unwrap_or_default(),
             start: cluster.comeback(job).map_or(known(window.start), |comeback| comeback.due),
             end: known(window.end),
             shares: shares.to_vec(),

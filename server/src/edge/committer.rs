@@ -53,15 +53,25 @@ impl Committer {
         loop {
             let patience = own_disk.and_then(|disk| disk.lock().patience());
             let Work { step, waiters, keeping, is_last } = self.hub.next_work(patience);
-            let Step { batch, accounting, dispatches, nodes_file, letters, changed_jobs } = step;
+            let Step {
+                batch,
+                accounting,
+                dispatches,
+                nodes_file,
+                letters,
+                happenings,
+                changed_jobs,
+            } = step;
             let events = if keeping.has_server_log { accounting.clone() } else { Vec::new() };
             let changes =
                 Changes { batch, lines: accounting::lines_of(accounting, &zone), nodes_file };
             let is_heard = !(dispatches.is_empty() && waiters.is_empty() && letters.is_empty());
+            let began = (!changes.batch.is_empty()).then(std::time::Instant::now);
             match self.hub.leadership() {
                 Some(leadership) => replicate(leadership, changes, is_heard)?,
                 None => self.store(changes)?,
             }
+            began.inspect(|began| super::metrics::observe_commit(began.elapsed(), &happenings));
             self.hub.committed();
             self.dispatch(dispatches)?;
             for waiter in waiters {

@@ -186,7 +186,9 @@ impl Hub {
                 None => self.work.wait(&mut inner),
             }
         }
+        let began = Instant::now();
         let step = inner.machine.at(clock::now()).conclude();
+        super::metrics::observe_pass(began.elapsed());
         inner.has_events = false;
         inner.is_committing = !step.batch.is_empty();
         let keeping = Keeping::of(&inner.machine.state().server);

@@ -9,6 +9,7 @@ mod commands;
 mod committer;
 mod hub;
 mod members;
+mod metrics;
 mod moms;
 mod policy_file;
 mod several;

@@ -55,6 +55,7 @@ fn take_part(station: &mut Station, running: &mut Running, fellow: Fellow) -> Re
         let elected = async {
             tokio::select! {
                 leadership = replica.next_leadership() => Ok(leadership),
+                failed = super::metrics::follow(replica) => failed,
                 Some(fault) = faults.recv() => Err(fault),
             }
         };

@@ -55,6 +55,7 @@ pub fn serve(
     let home = station.home.clone();
     members::found_authority(&mut machine, &home)?;
     let hub = Arc::new(Hub::new(machine, disk.lock().reader().clone(), footing));
+    let _leading = super::metrics::Leading::with(&hub);
     in_phase(async {
         let (members, Entrance { lines, applicants, calls }) = open(&hub, &home)?;
         let for_commands = station.listen_for_commands()?;

@@ -175,6 +175,16 @@ impl Machine {
         {
             return refuse(ServerAttribute::SuffixAlias, "it must be like a host name");
         }
+        let is_address = |address: &String| {
+            let (host, port) = address.rsplit_once(':').unwrap_or_default();
+            !host.is_empty() && !host.contains('/') && port.parse::<std::num::NonZeroU16>().is_ok()
+        };
+        if !settings.list(ServerAttribute::MetricsAddress).iter().all(is_address) {
+            return refuse(
+                ServerAttribute::MetricsAddress,
+                "it takes HOST:PORT, as in 0.0.0.0:9615",
+            );
+        }
         // A lower number is passed over, not refused, so that saved `print server` output loads.
         if let Some(Value::Number(next)) = settings.unset(ServerAttribute::NextJobNumber) {
             self.write(Write::NextJobNumber(self.state.next_job_number.max(next as u64)));

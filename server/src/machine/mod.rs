@@ -10,6 +10,7 @@ mod control;
 mod depend;
 mod endings;
 mod fitness;
+mod happenings;
 mod import;
 mod manage;
 pub(crate) mod membership;
@@ -28,6 +29,7 @@ mod timers;
 
 pub use access::Caller;
 pub use control::Undertaking;
+pub use happenings::{Happening, Outcome};
 pub use import::Owners;
 use prost::Message;
 pub use request::Lookups;
@@ -74,6 +76,7 @@ pub struct Step {
     pub accounting: Vec<Record>,
     pub dispatches: Vec<Dispatch>,
     pub letters: Vec<Letter>,
+    pub happenings: Vec<Happening>,
     pub changed_jobs: Vec<JobNumber>,
     /// The new text of `server_priv/nodes`.
     pub nodes_file: Option<String>,

@@ -15,6 +15,7 @@ impl Machine {
         let letter = match write {
             Write::Run(run) => {
                 self.stir(run.id.job.number, || Indices::one(run.member()));
+                self.step.happenings.extend(self.happening_of(run));
                 self.letter_on_run(run)
             }
             Write::Cancellation(cancellation) => {

@@ -9,7 +9,7 @@ use torsion_proto::{
 };
 use torsion_scheduler::{Method, Placement};
 
-use super::Machine;
+use super::{Happening, Machine};
 use crate::{
     accounting,
     model::{Preemption, Run},
@@ -34,6 +34,7 @@ impl Machine {
         }));
         let cause = format!("for job {}", self.state.full_id(plan.beneficiary));
         for (run, method) in victims {
+            self.step.happenings.push(Happening::Preempted(method));
             self.make_way(run, method, &cause);
         }
     }

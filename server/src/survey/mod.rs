@@ -21,6 +21,7 @@ use crate::{
     answers,
     machine::Caller,
     model::Job,
+    overview::{Census, NodeCell, Timeline},
     state::{POLICY_FILE, State},
 };
 
@@ -58,11 +59,21 @@ pub fn take(
         Subject::Backfill => later(scope.backfill(inquiry.applicant.unwrap_or_default())?),
         Subject::Usage => later(scope.usage()),
         Subject::Config => later(scope.config()),
+        Subject::Census => ready(Census::of(state)),
+        Subject::NodeMap => ready(NodeCell::all(state)),
+        Subject::Timeline => {
+            let owner = (!scope.sees_all).then(|| caller.account.name.as_str().into());
+            later(Timeline::of(state, owner, now))
+        }
     })
 }
 
 fn later<T: Serialize>(answer: impl FnOnce() -> T + Send + 'static) -> Survey {
     Box::new(|| encode(&answer()))
+}
+
+fn ready(answer: impl Serialize + Send + 'static) -> Survey {
+    later(|| answer)
 }
 
 pub fn encode(answer: &impl Serialize) -> Result<Vec<u8>, Refusal> {

@@ -4,7 +4,7 @@ use std::io;
 
 use bytes::Bytes;
 use tokio::task::spawn_blocking;
-use torsion_proto::wire::batch::{Done, Inquiry, reply};
+use torsion_proto::wire::batch::{Done, Inquiry, inquiry::Subject, reply};
 
 use super::{Answer, Connection, Failure};
 use crate::machine::Caller;
@@ -29,8 +29,12 @@ async fn report(
     inquiry: Inquiry,
 ) -> Result<Bytes, Failure> {
     let service = &connection.service;
-    // The user's own first, so that they never take more than one of the server's.
-    let _turns = (connection.share.surveys.acquire().await, service.surveys.acquire().await);
+    let _turns = match inquiry.subject() {
+        // These copy no queue, and a dashboard tells by them whether the server is there.
+        Subject::Census | Subject::NodeMap => None,
+        // The user's own first, so that they never take more than one of the server's.
+        _ => Some((connection.share.surveys.acquire().await, service.surveys.acquire().await)),
+    };
     let survey = service.hub.decide(|machine| machine.survey(&caller, inquiry)).await??;
     Ok(spawn_blocking(survey).await.map_err(io::Error::other)??.into())
 }

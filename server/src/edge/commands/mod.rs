@@ -36,6 +36,7 @@ use torsion_proto::{
 use super::{
     hub::Hub,
     members::{LookAgain, Members},
+    metrics,
 };
 use crate::{machine::Caller, store::Reader};
 
@@ -48,7 +49,12 @@ async fn dispatch(connection: &mut Connection, caller: Caller, kind: request::Ki
         request::Kind::Change(request) => {
             let is_manage = matches!(request.kind, Some(batch::change::Kind::Manage(_)));
             let _news = is_manage.then(|| LookAgain(members.clone()));
-            change::answer(connection, caller, request).await
+            let moved = metrics::are_moved_by(&request).then(|| hub.clone());
+            let answer = change::answer(connection, caller, request).await;
+            match moved {
+                Some(hub) => metrics::after_move(&hub, answer).await,
+                None => answer,
+            }
         }
         request::Kind::Membership(petition) => {
             let kind = petition.kind.ok_or_else(|| Code::Protocol.because("an empty request"))?;
