@@ -1,10 +1,12 @@
 //! `pbs_server` and `pbs_mom`: their command lines, and starting them in the background.
 
+mod log;
+pub mod torque;
+
 use std::{
     ffi::OsString,
-    fs::File,
     io::{self, Write},
-    os::unix::{fs::OpenOptionsExt, process::CommandExt},
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, Command, ExitCode, Stdio},
     thread,
@@ -13,15 +15,12 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, CommandFactory, Parser};
+use nix::unistd::Pid;
 use torsion_client::Client;
 use torsion_mom::Mode;
 use torsion_proto::{
     host::{MomHome, PidLock, ServerHome, files},
     wire::batch::Object,
-};
-use tracing_subscriber::{
-    filter::{LevelFilter, Targets},
-    prelude::*,
 };
 
 use crate::Program;
@@ -46,7 +45,8 @@ const MOM: &str = "pbs_mom";
 
 #[derive(Args)]
 struct Common {
-    /// Stay in the foreground, and log to standard error
+    /// Stay in the foreground, and log to standard error. TORSION_LOG in the environment sets the
+    /// level: error, warn, info, debug or trace
     #[arg(short = 'D')]
     foreground: bool,
     /// The daemon's home
@@ -79,19 +79,20 @@ struct MomOptions {
 
 fn server(arguments: Vec<OsString>) -> ExitCode {
     let Common { foreground, home } = ServerOptions::parse_from(arguments).common;
-    conclude(SERVER, || {
+    live(SERVER, || {
         let home = ServerHome::new(std::path::absolute(home)?);
+        torque::keep_out(home.root())?;
         if !foreground {
-            return Daemon::server(&home).detach();
+            return Daemon::server(&home).detach(None);
         }
-        log_to_stderr();
+        log::start(home.log())?;
         torsion_server::run(&home)
     })
 }
 
 fn mom(arguments: Vec<OsString>) -> ExitCode {
     let MomOptions { common, drain, factory, init } = MomOptions::parse_from(arguments);
-    conclude(MOM, || {
+    live(MOM, || {
         let home = MomHome::new(std::path::absolute(common.home)?);
         if init {
             return torsion_mom::run_init();
@@ -99,12 +100,19 @@ fn mom(arguments: Vec<OsString>) -> ExitCode {
         if factory {
             return torsion_mom::run_factory(&home);
         }
+        torque::keep_out(home.root())?;
         if !common.foreground && !drain {
-            return Daemon::mom(&home).detach();
+            return Daemon::mom(&home).detach(None);
         }
-        log_to_stderr();
+        log::start(home.log())?;
         torsion_mom::run(&home, if drain { Mode::Drain } else { Mode::Serve })
     })
+}
+
+/// As `conclude`, for a daemon.
+fn live(name: &str, run: impl FnOnce() -> Result<()>) -> ExitCode {
+    let outcome = run().map_err(|error| log::last_words(format_args!("{name}: {error:#}")));
+    outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
 pub fn conclude(name: &str, run: impl FnOnce() -> Result<()>) -> ExitCode {
@@ -117,26 +125,13 @@ pub fn conclude(name: &str, run: impl FnOnce() -> Result<()>) -> ExitCode {
     }
 }
 
-fn log_to_stderr() {
-    tracing_subscriber::fmt()
-        .with_writer(io::stderr)
-        .with_target(false)
-        .log_internal_errors(false)
-        .finish()
-        // It tells of every message; the server says what matters in its own words.
-        .with(
-            Targets::new()
-                .with_default(LevelFilter::INFO)
-                .with_target("openraft", LevelFilter::OFF),
-        )
-        .init();
-}
-
 pub struct Daemon {
-    name: &'static str,
-    home: PathBuf,
-    pub lock: PathBuf,
-    log: PathBuf,
+    pub name: &'static str,
+    /// systemd's, for the host's own.
+    pub unit: &'static str,
+    pub home: PathBuf,
+    lock: PathBuf,
+    pub log: PathBuf,
     /// Commands give up at once where there is none.
     socket: Option<PathBuf>,
 }
@@ -145,6 +140,7 @@ impl Daemon {
     pub fn server(home: &ServerHome) -> Self {
         Self {
             name: SERVER,
+            unit: "torsion-server.service",
             home: home.root().into(),
             lock: home.lock(),
             log: home.log(),
@@ -155,6 +151,7 @@ impl Daemon {
     pub fn mom(home: &MomHome) -> Self {
         Self {
             name: MOM,
+            unit: "torsion-mom.service",
             home: home.root().into(),
             lock: home.lock(),
             log: home.log(),
@@ -162,12 +159,16 @@ impl Daemon {
         }
     }
 
+    pub fn pid(&self) -> Option<Pid> {
+        PidLock::holder(&self.lock)
+    }
+
     /// Starts it in the background, from the links in `bin` or else from this binary.
     pub fn spawn(&self, bin: Option<&Path>, flag: &str) -> Result<Child> {
         files::create_directory(&self.home, 0o755)?;
         files::create_directory(self.log.parent().unwrap_or(&self.home), 0o755)?;
-        let log = (File::options().append(true).create(true).mode(0o644).open(&self.log))
-            .with_context(|| format!("cannot write {}", self.log.display()))?;
+        let log =
+            log::open(&self.log).with_context(|| format!("cannot write {}", self.log.display()))?;
         let program = bin.map_or_else(std::env::current_exe, |bin| Ok(bin.join(self.name)))?;
         let mut command = Command::new(&program);
         command
@@ -189,12 +190,15 @@ impl Daemon {
         Ok(())
     }
 
-    pub fn detach(&self) -> Result<()> {
-        let mut child = self.spawn(None, "-D")?;
-        while PidLock::holder(&self.lock).is_none_or(|pid| pid.as_raw() as u32 != child.id())
-            || self.socket.as_ref().is_some_and(|socket| !socket.exists())
-        {
-            self.check(&mut child)?;
+    pub fn detach(&self, bin: Option<&Path>) -> Result<()> {
+        let mut child = self.spawn(bin, "-D")?;
+        let own = Some(Pid::from_raw(child.id() as i32));
+        self.await_start(|| self.check(&mut child).map(|()| self.pid() == own))
+    }
+
+    /// `has_lock` fails once the daemon has exited.
+    pub fn await_start(&self, mut has_lock: impl FnMut() -> Result<bool>) -> Result<()> {
+        while !has_lock()? || self.socket.as_ref().is_some_and(|socket| !socket.exists()) {
             thread::sleep(Duration::from_millis(5));
         }
         if self.socket.is_some() {
@@ -204,6 +208,6 @@ impl Daemon {
         }
         // Most mistakes in its files come to light just after it has the lock.
         thread::sleep(Duration::from_millis(200));
-        self.check(&mut child)
+        has_lock().map(drop)
     }
 }

@@ -39,7 +39,7 @@ pub struct RevokeOptions {
 pub fn list(arguments: Vec<OsString>) -> ExitCode {
     ListOptions::parse_from(arguments);
     conclude("torsion hosts", || {
-        let roster = petition(&mut Client::from_environment(), Kind::List(Nothing {}))?;
+        let roster = roster(&mut Client::from_environment())?;
         let zone = TimeZone::system();
         let at = |time| {
             let time = Timestamp::from_second(time).unwrap_or(Timestamp::MAX);
@@ -70,6 +70,10 @@ pub fn revoke(arguments: Vec<OsString>) -> ExitCode {
         let revoke = Kind::Revoke(Revoke { hosts: expand(&options.hosts)? });
         petition(&mut Client::from_environment(), revoke).map(drop)
     })
+}
+
+pub fn roster(client: &mut Client) -> Result<Roster> {
+    petition(client, Kind::List(Nothing {}))
 }
 
 pub fn petition(client: &mut Client, kind: Kind) -> Result<Roster> {

@@ -2,85 +2,171 @@
 
 use std::{
     ffi::OsString,
-    fs,
+    fs::{self, File},
     io::{self, Write},
+    os::unix::fs::OpenOptionsExt,
     path::{self, Path, PathBuf},
     process::ExitCode,
     thread,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail};
-use clap::Parser;
+use anyhow::{Context, Result, bail, ensure};
+use clap::{Args, Parser};
+use itertools::Itertools;
 use torsion_client::HOME_VARIABLE;
 use torsion_proto::{
-    host::{self, MomHome, PidLock, files},
-    tls::enrolment::{Candidate, Error, Token},
+    host::{self, MomHome, files},
+    tls::{
+        self,
+        enrolment::{Candidate, Error, Token},
+    },
     wire::membership::Papers,
 };
 
-use super::layout::set_job_variables;
-use crate::daemons::{Daemon, conclude};
+use super::{layout::set_job_variables, service::Service};
+use crate::daemons::{Daemon, conclude, torque};
 
+const PATIENCE_SECONDS: u64 = 60;
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
-/// Makes a key for this host, has the server certify it, and starts pbs_mom. `torsion token` on the
-/// server's host prints this command whole.
+/// Makes a key for this host, has the server certify it, and starts pbs_mom, as a service where
+/// systemd runs. `torsion setup` or `torsion token` on the server's host prints this command whole.
 #[derive(Parser)]
 #[command(name = "torsion join", bin_name = "torsion join")]
 pub struct Options {
+    #[command(flatten)]
+    application: Application,
+    #[command(flatten)]
+    sharing: Sharing,
+}
+
+/// What a host joins with, as a node or as a server.
+#[derive(Args)]
+pub struct Application {
+    /// Several are joined by commas
     #[arg(value_name = "SERVER[:PORT]")]
-    server: String,
+    pub servers: String,
     /// Or `-`, to read it from standard input, where no other user can see it
     token: String,
     /// The name to join under [default: this host's]
     #[arg(long)]
     name: Option<String>,
-    /// The MOM's home
+    /// The daemon's home
     #[arg(short = 'd', value_name = "HOME", default_value = MomHome::DEFAULT)]
     home: PathBuf,
-    /// For how long to keep trying a server that does not answer
-    #[arg(long, value_name = "SECONDS", default_value_t = 60)]
+    /// For how long to keep trying servers that do not answer
+    #[arg(long, value_name = "SECONDS", default_value_t = PATIENCE_SECONDS)]
     wait: u64,
-    /// Leave starting pbs_mom to a service manager
+    /// Neither start the daemon nor enable its service
     #[arg(long)]
     no_start: bool,
 }
 
-pub fn main(arguments: Vec<OsString>) -> ExitCode {
-    let options = Options::parse_from(arguments);
-    conclude("torsion join", || join(options))
+#[derive(Args)]
+pub struct Sharing {
+    /// A directory that is the same on all hosts, so that output is written there in place rather
+    /// than copied with scp; may be repeated
+    #[arg(long = "shared", value_name = "DIR", value_parser = shareable)]
+    pub directories: Vec<String>,
 }
 
-fn join(options: Options) -> Result<()> {
-    let token = read_token(options.token)?;
-    let home = MomHome::new(path::absolute(&options.home)?);
-    let servers: Vec<_> = host::server_list(&options.server).collect();
+fn shareable(path: &str) -> Result<String> {
+    let is_plain = !path.contains(|c: char| c.is_whitespace() || c == '#');
+    ensure!(path.starts_with('/') && is_plain, "it starts with /, and has no space or #");
+    Ok(path.into())
+}
+
+pub fn main(arguments: Vec<OsString>) -> ExitCode {
+    let Options { application, sharing } = Options::parse_from(arguments);
+    conclude("torsion join", || Ok(writeln!(io::stdout(), "{}", join(&application, &sharing)?)?))
+}
+
+/// Returns what came of it, in words.
+pub fn join(application: &Application, sharing: &Sharing) -> Result<String> {
+    let (token, home) = (application.token()?, MomHome::new(application.home()?));
+    let servers: Vec<_> = host::server_list(&application.servers).collect();
     // Before the token is spent.
-    home.root().parent().map(fs::create_dir_all).transpose()?;
-    files::create_directory(home.root(), 0o755)?;
+    create_home(home.root())?;
     files::create_directory(&home.private(), 0o751)?;
-    let name = options.name.unwrap_or_else(host::name);
-    let name = enrol(&home, &servers, &token, &name, Duration::from_secs(options.wait))?;
+    let service = application.service(Daemon::mom(&home))?;
+    let name = enrol(&home, &servers, &token, &application.name(), application.patience())?;
 
     let old_servers = files::read_optional(&home.server_name())?;
     let new_servers = servers.join(",") + "\n";
     files::replace(&home.server_name(), &new_servers, 0o644)?;
+    sharing.add_to(&home.config())?;
     if home.root() != Path::new(MomHome::DEFAULT) {
         set_job_variables(&home, &[(HOME_VARIABLE, home.root().into())])?;
     }
-    let next = match PidLock::holder(&home.lock()) {
-        Some(_) if old_servers == Some(new_servers) => "pbs_mom takes the new key by itself",
-        Some(_) => "restart pbs_mom",
-        None if options.no_start => "start pbs_mom",
-        None => Daemon::mom(&home).detach().map(|()| "pbs_mom is running")?,
+    let was_running = Daemon::mom(&home).pid().is_some();
+    let next = match service.map(|service| service.start()).transpose()? {
+        _ if was_running && old_servers == Some(new_servers) => {
+            "pbs_mom takes the new key by itself".into()
+        }
+        _ if was_running => "restart pbs_mom".into(),
+        started => started.unwrap_or_else(|| "start pbs_mom".into()),
     };
-    Ok(writeln!(io::stdout(), "joined as {name}; {next}")?)
+    Ok(format!("joined as {name}; {next}"))
 }
 
-pub fn read_token(typed: String) -> Result<Token> {
-    let text = if typed == "-" { io::read_to_string(io::stdin())? } else { typed };
-    text.trim_start_matches('\u{feff}').parse()
+impl Application {
+    /// Of the server's own host.
+    pub fn own(token: &Token, servers: String, name: String, home: &Path) -> Self {
+        let (token, name, home) = (token.to_string(), Some(name), home.into());
+        Self { servers, token, name, home, wait: PATIENCE_SECONDS, no_start: false }
+    }
+
+    pub fn token(&self) -> Result<Token> {
+        let text =
+            if self.token == "-" { io::read_to_string(io::stdin())? } else { self.token.clone() };
+        text.trim_start_matches('\u{feff}').parse()
+    }
+
+    pub fn name(&self) -> String {
+        self.name.clone().unwrap_or_else(host::name)
+    }
+
+    pub fn home(&self) -> Result<PathBuf> {
+        let home = path::absolute(&self.home)?;
+        torque::keep_out(&home).map(|()| home)
+    }
+
+    pub fn patience(&self) -> Duration {
+        Duration::from_secs(self.wait)
+    }
+
+    /// Unless starting it is left to the admin.
+    pub fn service(&self, daemon: Daemon) -> Result<Option<Service>> {
+        (!self.no_start).then(|| Service::prepare(daemon)).transpose()
+    }
+}
+
+impl Sharing {
+    fn add_to(&self, config: &Path) -> Result<()> {
+        let old = files::read_optional(config)?.unwrap_or_default();
+        let is_new = |line: &String| files::setting_lines(&old).all(|(_, known)| known != line);
+        let lines =
+            self.directories.iter().map(|directory| format!("$usecp *:{directory} {directory}"));
+        let new = lines.unique().filter(is_new).join("\n");
+        if new.is_empty() {
+            return Ok(());
+        }
+        let gap = if old.is_empty() || old.ends_with('\n') { "" } else { "\n" };
+        let file = File::options().append(true).create(true).mode(0o644).open(config);
+        (file.and_then(|mut file| file.write_all(format!("{gap}{new}\n").as_bytes())))
+            .with_context(|| format!("cannot write {}", config.display()))
+    }
+}
+
+pub fn create_home(root: &Path) -> Result<()> {
+    root.parent().map(fs::create_dir_all).transpose()?;
+    files::create_directory(root, 0o755)
+}
+
+pub fn check_name(name: &str) -> Result<()> {
+    ensure!(tls::is_name(name), "{name:.300} is not a host name that a certificate can hold");
+    Ok(())
 }
 
 /// Leaves a key and its certificate in `home`, and returns the name in that.
@@ -91,9 +177,7 @@ pub fn enrol(
     name: &str,
     patience: Duration,
 ) -> Result<String> {
-    if !torsion_proto::tls::is_name(name) {
-        bail!("{name:.300} is not a host name that a certificate can hold");
-    }
+    check_name(name)?;
     files::create_directory(&home.tls(), 0o700)?;
     tempfile::tempfile_in(home.tls())
         .with_context(|| format!("cannot write in {}", home.tls().display()))?;

@@ -3,9 +3,8 @@
 use std::{
     env,
     fs::{self, Permissions},
-    io,
     net::{Ipv4Addr, SocketAddr, TcpListener},
-    os::unix::fs::{MetadataExt, PermissionsExt, symlink},
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
@@ -17,6 +16,8 @@ use torsion_proto::{
 };
 
 use torsion_client::HOME_VARIABLE;
+
+use super::link::link_commands;
 
 /// Below the range of outgoing connections, so that none takes the port while the server restarts.
 const PORTS: std::ops::Range<u16> = 15100..32000;
@@ -182,16 +183,6 @@ impl Layout {
         }
         Ok(())
     }
-}
-
-/// Leaves whatever is there already.
-pub fn link_commands(binary: &Path, directory: &Path) -> io::Result<()> {
-    crate::linked_programs().try_for_each(|program| {
-        match symlink(binary, directory.join(program.name)) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
-            linked => linked,
-        }
-    })
 }
 
 /// Sets these in the node's `pbs_environment`, and keeps its other lines.

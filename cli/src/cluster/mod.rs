@@ -1,11 +1,16 @@
 //! Setting up a cluster: a whole one on this machine, in one directory, or one of real hosts.
 
+mod doctor;
 mod down;
 mod hosts;
 mod join;
 mod layout;
 mod link;
+mod manual;
 mod servers;
+mod service;
+mod settings;
+mod setup;
 mod token;
 mod up;
 
@@ -31,6 +36,24 @@ pub const PROGRAMS: &[Program] = &[
         summary: "Stop a cluster that `up` started, and its jobs",
         run: down::main,
         definition: down::Options::command,
+    },
+    Program {
+        name: "setup",
+        summary: "Make this host a cluster's head node",
+        run: setup::main,
+        definition: setup::Options::command,
+    },
+    Program {
+        name: "doctor",
+        summary: "Find what keeps jobs from running, and say the fix",
+        run: doctor::main,
+        definition: doctor::Options::command,
+    },
+    Program {
+        name: "manual",
+        summary: "Install man pages and shell completions",
+        run: manual::main,
+        definition: manual::Options::command,
     },
     Program {
         name: "link",

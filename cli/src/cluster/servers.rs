@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use clap::{Args, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 use torsion_client::Client;
 use torsion_proto::{
     DEFAULT_PORT,
@@ -23,7 +23,11 @@ use torsion_proto::{
     },
 };
 
-use super::{hosts::petition, join, token};
+use super::{
+    hosts::petition,
+    join::{self, Application},
+    token,
+};
 use crate::daemons::{Daemon, conclude};
 
 /// Shows the cluster's servers, which of them leads, and how far each has come; or changes them.
@@ -43,7 +47,13 @@ enum Action {
         hosts: Vec<String>,
     },
     /// Make this host a server, with what `add` has printed, and start pbs_server
-    Join(Joining),
+    Join {
+        #[command(flatten)]
+        application: Application,
+        /// How other hosts reach this one [default: as in server_priv/address, or else by its name]
+        #[arg(long, value_name = "HOST[:PORT]")]
+        address: Option<String>,
+    },
     /// For a manager: take a server out, whether it is up or gone for good
     Remove { name: String },
     /// Make this stopped server a single one. Only for when the others are gone for good
@@ -52,29 +62,6 @@ enum Action {
         #[arg(short = 'd', value_name = "HOME", default_value = ServerHome::DEFAULT)]
         home: PathBuf,
     },
-}
-
-#[derive(Args)]
-struct Joining {
-    #[arg(value_name = "SERVER[:PORT]")]
-    server: String,
-    /// Or `-`, to read it from standard input, where no other user can see it
-    token: String,
-    /// The name to join under [default: this host's]
-    #[arg(long)]
-    name: Option<String>,
-    /// How other hosts reach this one [default: as in server_priv/address, or else by its name]
-    #[arg(long, value_name = "HOST[:PORT]")]
-    address: Option<String>,
-    /// The new server's home
-    #[arg(short = 'd', value_name = "HOME", default_value = ServerHome::DEFAULT)]
-    home: PathBuf,
-    /// For how long to keep trying servers that do not answer
-    #[arg(long, value_name = "SECONDS", default_value_t = 60)]
-    wait: u64,
-    /// Leave starting pbs_server to a service manager
-    #[arg(long)]
-    no_start: bool,
 }
 
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
@@ -93,7 +80,9 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
                     )?)
                 })
             }
-            Some(Action::Join(joining)) => join_and_start(joining),
+            Some(Action::Join { application, address }) => {
+                join_and_start(&application, address.as_deref())
+            }
             Some(Action::Remove { name }) => remove(client, name),
             Some(Action::Alone { home }) => {
                 let report = torsion_server::stand_alone(&ServerHome::new(path::absolute(home)?))?;
@@ -145,16 +134,12 @@ pub fn invite(client: &mut Client, name: &str) -> Result<(Token, String)> {
     token::make(client, Invite { hosts, seconds, is_for_server: true, ..Invite::default() })
 }
 
-fn join_and_start(options: Joining) -> Result<()> {
-    let token = join::read_token(options.token)?;
-    let (home, name) =
-        (ServerHome::new(path::absolute(&options.home)?), options.name.unwrap_or_else(host::name));
-    let patience = Duration::from_secs(options.wait);
-    enrol(&home, &options.server, &token, (&name, options.address.as_deref()), patience)?;
-    let next = match options.no_start {
-        true => "start pbs_server",
-        false => Daemon::server(&home).detach().map(|()| "pbs_server is running")?,
-    };
+fn join_and_start(application: &Application, address: Option<&str>) -> Result<()> {
+    let (token, name) = (application.token()?, application.name());
+    let home = ServerHome::new(application.home()?);
+    let service = application.service(Daemon::server(&home))?;
+    enrol(&home, &application.servers, &token, (&name, address), application.patience())?;
+    let next = service.map_or(Ok("start pbs_server".into()), |service| service.start())?;
     Ok(writeln!(io::stdout(), "joined as server {name}; {next}")?)
 }
 

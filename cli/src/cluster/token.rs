@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
-use clap::Parser;
+use clap::{Args, Parser};
 use itertools::Itertools;
 use torsion_client::Client;
 use torsion_proto::{
@@ -16,7 +16,7 @@ use torsion_proto::{
     wire::membership::petition::{self, Invite},
 };
 
-use super::hosts::petition;
+use super::{hosts::petition, join::Sharing};
 use crate::daemons::conclude;
 
 pub const DEFAULT_SECONDS: u64 = 3600;
@@ -36,12 +36,21 @@ pub struct Options {
     /// several, each must call from an address that its name has on the server
     #[arg(long)]
     diskless: bool,
-    /// For how long it works, such as 10m or 48h [default: an hour; with --diskless, for ever]
+    #[command(flatten)]
+    terms: Terms,
+}
+
+/// What goes into the commands that `token` and `setup` print.
+#[derive(Args)]
+pub struct Terms {
+    /// For how long a command works, such as 10m or 48h [default: an hour; for diskless hosts, for ever]
     #[arg(long, value_name = "TIME", value_parser = seconds_in)]
     expires: Option<u64>,
     /// How the hosts reach the servers, joined by commas [default: by their hosts' names]
     #[arg(long, value_name = "HOST[:PORT]")]
     server: Option<String>,
+    #[command(flatten)]
+    pub sharing: Sharing,
 }
 
 fn seconds_in(text: &str) -> Result<u64> {
@@ -59,30 +68,51 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
         let (mut client, hosts) = (Client::from_environment(), expand(&options.hosts)?);
         let groups = hosts.chunks(if options.diskless { hosts.len().max(1) } else { 1 });
         for hosts in groups {
-            let invite = Invite {
-                hosts: hosts.to_vec(),
-                seconds: options.expires.unwrap_or(if options.diskless {
-                    0
-                } else {
-                    DEFAULT_SECONDS
-                }),
-                is_reusable: options.diskless,
-                is_for_login: options.login,
-                ..Invite::default()
-            };
-            let (token, address) = make(&mut client, invite)?;
-            let port = address.rsplit(':').next().unwrap_or_default();
-            let with_port = |host: &str| match host.contains(':') {
-                true => host.to_owned(),
-                false => format!("{host}:{port}"),
-            };
-            let given = options.server.as_ref().map(|all| all.split(',').map(with_port).join(","));
-            let server = given.unwrap_or_else(|| address.clone());
-            let name = if let [name] = hosts { format!(" --name {name}") } else { String::new() };
-            writeln!(io::stdout(), "torsion join {} {token}{name}", shlex::try_quote(&server)?)?;
+            let Options { login, diskless, terms, .. } = &options;
+            let command = terms.join_command(&mut client, hosts.into(), *login, *diskless)?;
+            writeln!(io::stdout(), "{command}")?;
         }
         Ok(())
     })
+}
+
+impl Terms {
+    pub fn join_command(
+        &self,
+        client: &mut Client,
+        hosts: Vec<String>,
+        is_for_login: bool,
+        is_reusable: bool,
+    ) -> Result<String> {
+        let name = if let [name] = &hosts[..] { Some(name.clone()) } else { None };
+        let (token, servers) = self.invite(client, hosts, is_for_login, is_reusable)?;
+        let token = token.to_string();
+        let mut words = vec!["torsion", "join", &servers, &token];
+        words.extend(name.iter().flat_map(|name| ["--name", name]));
+        let shared = self.sharing.directories.iter().filter(|_| !is_for_login);
+        words.extend(shared.flat_map(|directory| ["--shared", directory]));
+        Ok(shlex::try_join(words)?)
+    }
+
+    /// As `make`, with the servers as the hosts are to know them.
+    pub fn invite(
+        &self,
+        client: &mut Client,
+        hosts: Vec<String>,
+        is_for_login: bool,
+        is_reusable: bool,
+    ) -> Result<(Token, String)> {
+        let seconds = self.expires.unwrap_or(if is_reusable { 0 } else { DEFAULT_SECONDS });
+        let invite = Invite { hosts, seconds, is_reusable, is_for_login, ..Invite::default() };
+        let (token, address) = make(client, invite)?;
+        let port = address.rsplit(':').next().unwrap_or_default();
+        let with_port = |host: &str| match host.contains(':') {
+            true => host.to_owned(),
+            false => format!("{host}:{port}"),
+        };
+        let given = self.server.as_ref().map(|all| all.split(',').map(with_port).join(","));
+        Ok((token, given.unwrap_or(address)))
+    }
 }
 
 pub fn expand(patterns: &[String]) -> Result<Vec<String>> {

@@ -19,10 +19,10 @@ use nix::{
     unistd::{Pid, geteuid},
 };
 use torsion_proto::{
-    host::{self, PidLock, ServerHome, files},
+    host::{self, ServerHome, files},
     limits,
     wire::{
-        batch::{Manage, Object, Setting, change, manage::Verb},
+        batch::{Object, manage::Verb},
         membership::{petition::Invite, server_status::Role},
     },
 };
@@ -30,7 +30,9 @@ use torsion_proto::{
 use super::{
     down, join,
     layout::{Layout, MOST_SERVERS},
-    servers, token, wait_until,
+    servers,
+    settings::{self, manage},
+    token, wait_until,
 };
 use crate::{
     daemons::{Daemon, conclude},
@@ -86,7 +88,7 @@ fn up(options: &Options) -> Result<ExitCode> {
     let root = layout.root().display();
     let daemons = (layout.servers().map(|(_, home)| Daemon::server(&home)))
         .chain(layout.moms().map(|(_, home)| Daemon::mom(&home)));
-    if daemons.into_iter().any(|daemon| PidLock::holder(&daemon.lock).is_some()) {
+    if daemons.into_iter().any(|daemon| daemon.pid().is_some()) {
         bail!("a cluster is already running in {root}; stop it with: torsion down --dir {root}");
     }
     if let Some(closed) = layout.closed_ancestor().filter(|_| geteuid().is_root()) {
@@ -142,12 +144,7 @@ fn start(layout: &Layout, options: &Options, policy: Option<String>) -> Result<(
     let mut client = Client::at(server.clone()).with_patience(Duration::ZERO);
     wait_for(&mut running, "the server", || Ok(client.describe(Object::Server, "").is_ok()))?;
     let mut client = Client::at(server);
-    // A cluster that has only lost its last queue keeps its settings.
-    let has_default =
-        client.describe(Object::Server, "")?.iter().any(|s| s.get("default_queue").is_some());
-    if !has_default && client.describe(Object::Queue, "")?.is_empty() {
-        configure_new(&mut client)?;
-    }
+    settings::furnish(&mut client, &[("acl_roots", "root@*"), ("ignore_node_load", "True")])?;
     for name in before.iter().filter(|name| !nodes.contains(name)) {
         manage(&mut client, Verb::Delete, Object::Node, name, &[])?;
     }
@@ -228,38 +225,6 @@ fn wait_for(
         is_ready()
     });
     ensure!(ready?, "{what} did not come up in {} seconds", START_LIMIT.as_secs());
-    Ok(())
-}
-
-fn configure_new(client: &mut Client) -> Result<()> {
-    let server = [
-        ("scheduling", "True"),
-        ("default_queue", "batch"),
-        ("query_other_jobs", "True"),
-        ("acl_roots", "root@*"),
-        ("ignore_node_load", "True"),
-    ];
-    manage(client, Verb::Set, Object::Server, "", &server)?;
-    let queue = [
-        ("queue_type", "Execution"),
-        ("resources_default.walltime", "01:00:00"),
-        ("resources_default.nodes", "1"),
-        ("enabled", "True"),
-        ("started", "True"),
-    ];
-    manage(client, Verb::Create, Object::Queue, "batch", &queue)
-}
-
-fn manage(
-    client: &mut Client,
-    verb: Verb,
-    object: Object,
-    name: &str,
-    settings: &[(&str, &str)],
-) -> Result<()> {
-    let settings = settings.iter().map(|(name, value)| Setting::new(name, *value)).collect();
-    let manage = Manage { verb: verb.into(), object: object.into(), name: name.into(), settings };
-    client.change(change::Kind::Manage(manage)).with_context(|| format!("cannot set up {name}"))?;
     Ok(())
 }
 
