@@ -12,7 +12,7 @@ use torsion_proto::{
         task::{Call, Empty, call::Kind},
     },
 };
-use torsion_tests::{Cluster, Site, User, is_installed, is_root, lacks, wait_until};
+use torsion_tests::{Cluster, Page, Site, User, wait_until};
 
 use crate::trust::{call, join};
 
@@ -31,25 +31,17 @@ fn copy_of(cluster: &Cluster, node: &str) -> tempfile::TempDir {
     copy
 }
 
-fn lacks_hosts() -> bool {
-    lacks(
-        "root, ip, unshare and nsenter",
-        is_root() && ["ip", "unshare", "nsenter"].into_iter().all(is_installed),
-    )
-}
-
 #[test]
 fn real_hosts_are_set_up_by_the_documented_commands() {
-    if lacks_hosts() {
+    if Site::is_out_of_reach() {
         return;
     }
     let (site, ann, bob) = (Site::of(&["head", "n1", "login"]), User::ann(), User::bob());
-    let manual = include_str!("../../docs/cluster.md");
-    let steps = manual.split_once("## Real hosts").unwrap().1.split("```").nth(1).unwrap();
     let mut printed = String::new();
-    for (host, line) in steps.lines().filter_map(|line| line.split_once("# ")) {
+    for step in Page::read("docs/cluster.md").steps_under("Real hosts") {
+        let host = step.host.as_deref().unwrap();
         let hosts = if host == "all" { vec!["head", "n1", "login"] } else { vec![host] };
-        let line = if line.starts_with("torsion join") { printed.clone() } else { line.into() };
+        let line = if step.command.contains("TOKEN") { printed.clone() } else { step.command };
         hosts.into_iter().for_each(|host| printed = site.root(host, &line).ok());
     }
     site.root("n1", "echo '$usecp *:/tmp /tmp' >>/var/spool/torque/mom_priv/config").ok();
@@ -88,7 +80,7 @@ fn real_hosts_are_set_up_by_the_documented_commands() {
 
 #[test]
 fn diskless_hosts_come_back_at_each_boot_but_only_under_their_own_names() {
-    if lacks_hosts() {
+    if Site::is_out_of_reach() {
         return;
     }
     let site = Site::of(&["head", "n1", "n2"]);
