@@ -20,6 +20,7 @@ mod full_disk;
 mod health;
 mod history;
 mod hooks;
+mod installing;
 mod interactive;
 mod jobs;
 mod joining;
