@@ -38,7 +38,7 @@ pub struct Disk {
     log: Log,
     synced: Instant,
     /// The store may hold a commit that is not on disk, and has to be opened again.
-    pub is_spoilt: bool,
+    is_spoilt: bool,
 }
 
 impl Disk {
@@ -57,6 +57,12 @@ impl Disk {
     pub fn complete_log(&mut self) -> Result<()> {
         self.log = Log::open(self.home.accounting(), &self.reader().pending_accounting()?)?;
         Ok(())
+    }
+
+    /// Whether it can go on being used after an error.
+    pub fn is_sound(&mut self) -> bool {
+        self.is_spoilt |= self.store.await_filing().is_err();
+        !self.is_spoilt
     }
 
     pub fn store(&self) -> &Store {
@@ -97,7 +103,7 @@ impl Disk {
     }
 
     pub fn check_room_for(&self, batch: &Batch) -> Result<()> {
-        need_room(&self.home.private(), MARGIN + 2 * batch.bytes())
+        need_room(&self.home.private(), MARGIN + 2 * (batch.bytes() + self.store.unfiled_bytes()))
     }
 
     fn write(&mut self, batch: Batch) -> Result<()> {

@@ -1,9 +1,18 @@
 //! Functions that the linker takes in place of the C library's.
 
-use std::{mem, os::fd::RawFd, sync::OnceLock};
+use std::{
+    fs::File,
+    io, mem,
+    os::{fd::RawFd, unix::fs::FileExt},
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
 use nix::{
-    libc::{self, c_int, c_uint, c_void, off64_t, pthread_attr_t, pthread_t},
+    errno::Errno,
+    libc::{self, c_int, c_long, c_uint, c_void, off64_t, pthread_attr_t, pthread_t},
     unistd::{getpid, gettid},
 };
 use rustix::{
@@ -26,6 +35,74 @@ extern "C" fn sync_file_range(file: c_int, _: off64_t, _: off64_t, _: c_uint) ->
     SYNC_OBSERVER.get().inspect(|observer| observer(file));
     // SAFETY: it takes no pointer, and fails on a bad descriptor.
     unsafe { libc::fdatasync(file) }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+/// From a descriptor and an offset, to the descriptor that is to be used in its place.
+pub type Route = fn(RawFd, u64, Access) -> io::Result<RawFd>;
+
+static ROUTE: OnceLock<Route> = OnceLock::new();
+static HAS_ROUTED: AtomicBool = AtomicBool::new(false);
+
+/// Has `route` asked at each `pread` and `pwrite`. Only the first call counts. Fails in a build whose
+/// linker has not taken these two.
+pub fn reroute(route: Route) -> io::Result<()> {
+    ROUTE.get_or_init(|| route);
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    let was_routed = |_| HAS_ROUTED.swap(false, Relaxed);
+    match null.read_at(&mut [0], 0).map(was_routed)? && null.write_at(&[0], 0).map(was_routed)? {
+        true => Ok(()),
+        false => Err(Errno::ENOSYS.into()),
+    }
+}
+
+/// # Safety
+/// As for the system call.
+unsafe fn routed(
+    call: c_long,
+    file: c_int,
+    buffer: *const c_void,
+    length: usize,
+    offset: off64_t,
+) -> isize {
+    let access = if call == libc::SYS_pread64 { Access::Read } else { Access::Write };
+    let route = ROUTE.get().inspect(|_| HAS_ROUTED.store(true, Relaxed));
+    match route.map_or(Ok(file), |route| route(file, offset as u64, access)) {
+        // SAFETY: only the descriptor may differ from what the caller has vouched for.
+        Ok(file) => unsafe {
+            libc::syscall(call, c_long::from(file), buffer, length, offset) as isize
+        },
+        Err(error) => {
+            Errno::set_raw(error.raw_os_error().unwrap_or(libc::EIO));
+            -1
+        }
+    }
+}
+
+// SAFETY: it has the signature of the function that it replaces, and does what that one does.
+#[cfg_attr(target_env = "gnu", unsafe(export_name = "pread64"))]
+#[cfg_attr(not(target_env = "gnu"), unsafe(no_mangle))]
+unsafe extern "C" fn pread(file: c_int, buffer: *mut c_void, length: usize, at: off64_t) -> isize {
+    // SAFETY: its caller's duties are the same.
+    unsafe { routed(libc::SYS_pread64, file, buffer, length, at) }
+}
+
+// SAFETY: likewise.
+#[cfg_attr(target_env = "gnu", unsafe(export_name = "pwrite64"))]
+#[cfg_attr(not(target_env = "gnu"), unsafe(no_mangle))]
+unsafe extern "C" fn pwrite(
+    file: c_int,
+    bytes: *const c_void,
+    length: usize,
+    at: off64_t,
+) -> isize {
+    // SAFETY: its caller's duties are the same.
+    unsafe { routed(libc::SYS_pwrite64, file, bytes, length, at) }
 }
 
 /// Tokio's threaded scheduler, which openraft turns on, calls this. With it in the binary, no

@@ -238,9 +238,9 @@ fn a_damaged_store_is_refused_rather_than_opened_short() {
     cluster.kill("server");
     let data = fs::File::options()
         .write(true)
-        .open(cluster.dir().join("server/server_priv/store/db"))
+        .open(cluster.dir().join("server/server_priv/store/redo.0"))
         .unwrap();
-    data.set_len(data.metadata().unwrap().len() - 5000).unwrap();
+    data.set_len(5000).unwrap();
     cluster.admin("pbs_server -D -d $PBS_SERVER_HOME").fails(1, "it is damaged");
 }
 
@@ -276,9 +276,9 @@ fn no_job_is_acknowledged_before_the_store_is_synced() {
     let trace = fs::read_to_string(trace).unwrap();
     let mut calls =
         trace.lines().take_while(|call| !(call.contains("sendto(") && call.contains(&job)));
-    assert!(calls.any(|call| call.contains("/store/db>") && call.contains("traced")), "{trace}");
+    assert!(calls.any(|call| call.contains("/store/redo.") && call.contains("traced")), "{trace}");
     assert!(
-        calls.any(|call| call.contains("fdatasync(") && call.contains("/store/db>")),
+        calls.any(|call| call.contains("fdatasync(") && call.contains("/store/redo.")),
         "{trace}"
     );
     assert!(trace.lines().any(|call| call.contains("sendto(") && call.contains(&job)), "{trace}");

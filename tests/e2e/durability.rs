@@ -148,7 +148,7 @@ fn open(file: &Path) -> fs::File {
 #[test]
 fn a_torn_last_record_is_dropped_and_logged() {
     let cluster = Cluster::up(1, 1);
-    let (file, mark) = (private(&cluster).join("store/db"), private(&cluster).join("store.commit"));
+    let [file, mark] = ["store/redo.0", "store.commit"].map(|name| private(&cluster).join(name));
     let kept = cluster.qsub("-h", "true");
     cluster.qsub("-h -N unfinished", "true");
     cluster.kill("server");
@@ -162,11 +162,38 @@ fn a_torn_last_record_is_dropped_and_logged() {
 }
 
 #[test]
+fn damage_to_the_redo_log_is_refused_and_the_commits_around_it_are_recovered() {
+    let cluster = Cluster::up(1, 1);
+    let [first, _, last] =
+        ["a", "spoilt", "c"].map(|name| cluster.qsub(&format!("-h -N {name}"), "true"));
+    cluster.kill("server");
+    let file = private(&cluster).join("store/redo.0");
+    open(&file).write_all_at(b"S", places_of(&file, "spoilt")[0]).unwrap();
+    let before = fingerprint(&cluster);
+    cluster.admin(&format!("pbs_server -D -d {HOME}")).fails(1, "cannot be read, but");
+    assert_eq!(fingerprint(&cluster), before);
+    assert!(cluster.admin("torsion store recover").ok().contains("Lost: job 1 "));
+    cluster.restart("server");
+    assert_eq!(listed(&cluster), [first, last].into());
+}
+
+/// A server's first commit gives sled all that the redo log has.
+fn empty_the_redo_log(cluster: &Cluster) {
+    stop_server(cluster);
+    cluster.restart("server");
+    cluster.qmgr("set server comment = filed");
+}
+
+#[test]
 fn damage_is_reported_the_files_are_kept_and_the_intact_jobs_are_recovered() {
     let cluster = Cluster::up(1, 1);
     let ran = cluster.qsub("", "echo >>$PBS_O_WORKDIR/runs");
     cluster.finish(&ran);
-    cluster.sh("for job in $(seq 60); do echo \"exit $job # script-$job-\" | qsub -h; done").ok();
+    for (first, last) in [(1, 29), (30, 35), (36, 60)] {
+        let submit = r#"echo "exit $job # script-$job-" | qsub -h"#;
+        cluster.sh(&format!("for job in $(seq {first} {last}); do {submit}; done")).ok();
+        empty_the_redo_log(&cluster);
+    }
     let jobs = listed(&cluster);
     stop_server(&cluster);
     let (file, saved) = (private(&cluster).join("store/db"), cluster.work().join("saved"));
@@ -177,7 +204,7 @@ fn damage_is_reported_the_files_are_kept_and_the_intact_jobs_are_recovered() {
     };
     // With how many jobs must be left.
     let damages: [(&str, usize, &dyn Fn()); 5] = [
-        ("a flipped bit", 50, &|| overwrite(b"r")),
+        ("a flipped bit", 40, &|| overwrite(b"r")),
         ("zeroed blocks", 30, &|| overwrite(&[0; 4096])),
         ("a cut", 30, &|| open(&file).set_len(places[0]).unwrap()),
         ("a missing file", 0, &|| fs::remove_file(&file).unwrap()),

@@ -17,8 +17,13 @@ use super::{Digest, Holder, digest};
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange; docs/security.md says so")]
 pub(super) fn provider() -> Arc<CryptoProvider> {
-    static PROVIDER: LazyLock<Arc<CryptoProvider>> =
-        LazyLock::new(|| Arc::new(crypto::ring::default_provider()));
+    use crypto::ring::kx_group::{SECP256R1, SECP384R1, X25519};
+    static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
+        // P-384, which rustls would put first, is most of the cost of a handshake, and a whole
+        // cluster shakes hands with a server that has just started.
+        let kx_groups = vec![X25519, SECP256R1, SECP384R1];
+        Arc::new(CryptoProvider { kx_groups, ..crypto::ring::default_provider() })
+    });
     PROVIDER.clone()
 }
 

@@ -21,6 +21,8 @@ use crate::{
 
 /// The wall clock can be set while we sleep, so no sleep towards a deadline is longer than this.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+/// Routine reports wait for at most this part of the time between two heartbeats.
+const UNHURRIED_PART: u32 = 128;
 
 pub type Outbox = mpsc::UnboundedSender<Result<Order, tonic::Status>>;
 
@@ -47,6 +49,8 @@ struct Inner {
     /// Each is told when all that it saw is durable.
     waiters: Vec<oneshot::Sender<()>>,
     has_events: bool,
+    /// When the events that are in no hurry are to be concluded, if there are any.
+    unhurried_until: Option<Instant>,
     is_committing: bool,
     is_closed: bool,
 }
@@ -84,6 +88,7 @@ impl Hub {
             machine,
             waiters: Vec::new(),
             has_events: true,
+            unhurried_until: None,
             is_committing: false,
             is_closed: false,
         };
@@ -118,6 +123,22 @@ impl Hub {
         let mut inner = self.inner.lock();
         let answer = event(inner.machine.at(clock::now()));
         self.wake_committer(inner);
+        answer
+    }
+
+    /// As `tell`. An event that says that it was routine, and has stored nothing, shares a step with
+    /// others: waking the committer would cost more than the event itself.
+    pub fn tell_unhurried<T>(&self, event: impl FnOnce(&mut Machine) -> (T, bool)) -> T {
+        let mut inner = self.inner.lock();
+        let (answer, is_routine) = event(inner.machine.at(clock::now()));
+        if !is_routine || inner.machine.has_writes() {
+            self.wake_committer(inner);
+        } else if inner.unhurried_until.is_none() {
+            let delay = inner.machine.state().node_timeout().interval() / UNHURRIED_PART;
+            inner.unhurried_until = Some(Instant::now() + delay);
+            drop(inner);
+            self.work.notify_one();
+        }
         answer
     }
 
@@ -176,20 +197,23 @@ impl Hub {
     /// For the committer: blocks until there are events, a deadline has come, or `patience` is out.
     pub fn next_work(&self, patience: Option<Duration>) -> Work {
         let mut inner = self.inner.lock();
-        if !inner.has_events {
+        let impatient = patience.map(|patience| Instant::now() + patience);
+        while !inner.has_events {
             let due = inner.machine.next_deadline().map(|deadline| {
                 let deadline = UNIX_EPOCH + Duration::from_secs(deadline.max(0) as u64);
-                deadline.duration_since(SystemTime::now()).unwrap_or_default().min(LONGEST_SLEEP)
+                let left = deadline.duration_since(SystemTime::now()).unwrap_or_default();
+                Instant::now() + left.min(LONGEST_SLEEP)
             });
-            match due.into_iter().chain(patience).min() {
-                Some(wait) => drop(self.work.wait_until(&mut inner, Instant::now() + wait)),
+            match [due, impatient, inner.unhurried_until].into_iter().flatten().min() {
+                Some(until) if self.work.wait_until(&mut inner, until).timed_out() => break,
+                Some(_) => {}
                 None => self.work.wait(&mut inner),
             }
         }
         let began = Instant::now();
         let step = inner.machine.at(clock::now()).conclude();
         super::metrics::observe_pass(began.elapsed());
-        inner.has_events = false;
+        (inner.has_events, inner.unhurried_until) = (false, None);
         inner.is_committing = !step.batch.is_empty();
         let keeping = Keeping::of(&inner.machine.state().server);
         Work {

@@ -41,8 +41,9 @@ pub struct Members {
     address: String,
     /// This single server is to become the first of several.
     pub founded: Notify,
-    /// Its receivers also hear of any change that may have made a node.
     pub revocations: watch::Sender<(u64, Arc<Revocations>)>,
+    /// Of any kind that may have made a node.
+    pub changes: watch::Sender<()>,
     changed: Notify,
     failures: Ration<IpAddr>,
     complaints: Complaints,
@@ -100,6 +101,7 @@ impl Members {
             address,
             founded: Notify::new(),
             revocations: watch::Sender::new((revision, Arc::new(revocations))),
+            changes: watch::Sender::default(),
             changed: Notify::new(),
             failures: Ration::new(limits::FAILED_JOINS, Duration::from_secs(10)),
             complaints: Complaints::default(),
@@ -145,9 +147,8 @@ impl Members {
             if let Some((revision, revocations)) = news {
                 self.credentials.revoke(revocations.clone());
                 self.revocations.send_replace((revision, Arc::new(revocations)));
-            } else if is_change {
-                self.revocations.send_modify(|_| {});
             }
+            self.changes.send_if_modified(|()| is_change);
             // A replica renews its own, since it needs one while it follows too.
             let is_due = lifetime != own.1 || now.abs_diff(own.0) >= pause.as_secs();
             if is_due && self.hub.leadership().is_none() {

@@ -18,14 +18,14 @@ mod standby;
 mod tenure;
 mod tunnels;
 
-use std::{os::unix::net, pin::Pin};
+use std::{os::unix::net, pin::Pin, thread};
 
 use anyhow::{Context, Result};
 use policy_file::PolicyFile;
 use tokio::{net::UnixListener, runtime::Runtime};
 use torsion_proto::host::{self, PidLock, ServerHome, files, serving, socket};
 
-use crate::replication::ReplicaHome;
+use crate::{replication::ReplicaHome, state::State, tools};
 
 /// What outlasts the phases, so that no signal and no command is lost between two.
 struct Station {
@@ -33,6 +33,8 @@ struct Station {
     stop: Pin<Box<dyn Future<Output = ()>>>,
     policy_file: PolicyFile,
     for_commands: Option<net::UnixListener>,
+    /// For the first phase of a single server: the state as it was read when the store was vetted.
+    vetted: Option<thread::JoinHandle<State>>,
 }
 
 /// How a phase has ended.
@@ -49,7 +51,7 @@ pub fn run(home: &ServerHome) -> Result<()> {
     // Before the pid is out, or a SIGHUP could be fatal.
     let mut station = in_phase(async {
         let (stop, policy_file) = (Box::pin(serving::stop_signal()?), PolicyFile::watch(home)?);
-        Ok(Station { home: home.clone(), stop, policy_file, for_commands: None })
+        Ok(Station { home: home.clone(), stop, policy_file, for_commands: None, vetted: None })
     })?;
     let _lock = PidLock::acquire(&home.lock())?;
     // Commands wait for a server whose socket is there, so one that fails leaves no new one.
@@ -67,13 +69,25 @@ pub fn run(home: &ServerHome) -> Result<()> {
 
 fn await_sound_store(station: &mut Station) -> Result<Next> {
     let home = &station.home.clone();
-    match crate::tools::vet(home) {
+    // One among several has more to apply to its store before it can lead.
+    let is_single = !home.replica().exists();
+    match if is_single { tools::vet_and_load(home) } else { tools::vet(home).map(|()| None) } {
         Err(cause) if crate::disk::is_full(&cause) => {
             let why = single::announce_full_disk(&cause);
-            let room = single::await_room(home, || crate::tools::vet(home));
+            let room = single::await_room(home, || tools::vet(home));
             Ok(standby::serve(station, None, Some(why), room)?.map_or(Next::Stop, |()| Next::GoOn))
         }
-        vetted => vetted.map(|()| Next::GoOn),
+        vetted => {
+            // While sled opens the store itself.
+            let prepare = |mut state: State| {
+                thread::Builder::new().spawn(|| {
+                    state.update_candidates();
+                    state
+                })
+            };
+            station.vetted = vetted?.map(prepare).transpose()?;
+            Ok(Next::GoOn)
+        }
     }
 }
 

@@ -143,7 +143,7 @@ impl Nodes for Service {
         let (address, name) = (address.unwrap_or_default(), hello.name.clone());
         let session = SessionId(self.sessions_opened.fetch_add(1, Ordering::Relaxed));
         let ((outbox, backlog), (orders, sent)) = (mpsc::unbounded_channel(), mpsc::channel(16));
-        let (hub, changes) = (self.hub.clone(), self.commands.members.revocations.subscribe());
+        let (hub, changes) = (self.hub.clone(), self.commands.members.changes.subscribe());
         let health = hello.health.clone().unwrap_or_default();
         // It may have been revoked while it took its time over the greeting.
         let joined = hub.tell(|machine| match machine.state().membership.admits(&holder) {
@@ -243,14 +243,15 @@ fn hear(hub: &Hub, node: NodeId, session: SessionId, report: Report) -> bool {
     if report.encoded_len() > limits::REPORT_BYTES {
         return false;
     }
-    hub.tell(|machine| {
+    hub.tell_unhurried(|machine| {
+        let is_routine = report.kind.as_ref().is_some_and(|kind| machine.is_routine(node, kind));
         match report.kind {
             Some(report::Kind::Run(run)) => machine.mom_run(node, session, run),
             Some(report::Kind::Health(health)) => machine.mom_health(node, session, health),
             Some(report::Kind::Hello(_)) | None => {}
         }
         let link = machine.state().nodes.get(node).and_then(|entry| entry.link.as_ref());
-        link.is_none_or(|link| link.strays.len() <= STRAYS)
+        (link.is_none_or(|link| link.strays.len() <= STRAYS), is_routine)
     })
 }
 

@@ -84,9 +84,9 @@ fn take_part(station: &mut Station, running: &mut Running, fellow: Fellow) -> Re
 }
 
 /// From the store alone: this server's files may be behind it.
-fn load(station: &Station, leadership: &Leadership) -> Result<Machine> {
+fn load(station: &mut Station, leadership: &Leadership) -> Result<Machine> {
     let disk = leadership.replica.disk();
-    let mut machine = tenure::load(disk)?;
+    let mut machine = tenure::load(station, disk)?;
     if !machine.state().scheduling.is_sound() {
         tenure::offer_policy(&mut machine, &station.home)?;
     }

@@ -29,7 +29,7 @@ pub fn serve(station: &mut Station) -> Result<Next> {
         let next = match disk_of(&home, &mut open) {
             Ok(disk) => {
                 let room = await_room(&home, || disk.lock().complete_log());
-                let loaded = (tenure::load(&disk)?, &disk);
+                let loaded = (tenure::load(station, &disk)?, &disk);
                 tenure::serve(station, loaded, Footing::Full(why), None, room)?
             }
             Err(error) if disk::is_full(&error) => {
@@ -46,7 +46,7 @@ pub fn serve(station: &mut Station) -> Result<Next> {
 
 /// The store stays open for as long as it can be trusted, since opening it takes room.
 fn disk_of(home: &ServerHome, open: &mut Option<SharedDisk>) -> Result<SharedDisk> {
-    let disk = match open.take().filter(|disk| !disk.lock().is_spoilt) {
+    let disk = match open.take().filter(|disk| disk.lock().is_sound()) {
         Some(disk) => disk,
         None => Arc::new(Mutex::new(Disk::open(home)?)),
     };
@@ -54,7 +54,7 @@ fn disk_of(home: &ServerHome, open: &mut Option<SharedDisk>) -> Result<SharedDis
 }
 
 fn work(station: &mut Station, disk: &SharedDisk, has_served: &mut bool) -> Result<Next> {
-    let home = &station.home;
+    let home = &station.home.clone();
     ensure!(
         disk.lock().reader().position()?.is_none(),
         "this store is of one among several servers, but {} is missing. If the others are gone for \
@@ -64,7 +64,7 @@ fn work(station: &mut Station, disk: &SharedDisk, has_served: &mut bool) -> Resu
     );
     disk::claim_room(home)?;
     disk.lock().complete_log()?;
-    let mut machine = tenure::load(disk)?;
+    let mut machine = tenure::load(station, disk)?;
     tenure::offer_policy(&mut machine, home)?;
     // After a commit has failed, the file may tell of a change that was refused.
     match files::read_optional(&home.nodes())?.filter(|_| !*has_served) {

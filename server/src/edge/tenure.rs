@@ -28,8 +28,9 @@ use crate::{
     replication::{Call, Entrance},
 };
 
-pub fn load(disk: &SharedDisk) -> Result<Machine> {
-    let mut state = disk.lock().store().load()?;
+pub fn load(station: &mut Station, disk: &SharedDisk) -> Result<Machine> {
+    let vetted = station.vetted.take().and_then(|thread| thread.join().ok());
+    let mut state = vetted.map_or_else(|| disk.lock().store().load(), Ok)?;
     state.scheduler.set_time_zone(jiff::tz::TimeZone::system());
     Ok(Machine::new(state, &host::name(), clock::now()))
 }

@@ -114,7 +114,7 @@ impl Machine {
     /// Once for a step, however many nodes it has changed.
     pub(super) fn fill_nodes_file(&mut self) {
         if let Some(text) = &mut self.step.nodes_file {
-            text.extend(self.state.nodes.iter().map(|entry| nodes_file::line_of(&entry.node)));
+            text.extend(self.state.nodes.iter().map(|entry| entry.line.as_str()));
         }
     }
 

@@ -155,7 +155,11 @@ impl Machine {
         }
         self.drop_expired_tokens();
         let (token, name) = self.state.invitation(application)?;
-        let (token, name) = (token.clone(), name.to_owned());
+        // A shared token may list the whole cluster.
+        let (digest, requestor) = (token.digest.clone(), token.requestor.clone());
+        let token =
+            Token { hosts: Vec::new(), claimed_by: Bytes::new(), digest, requestor, ..*token };
+        let name = name.to_owned();
         if token.is_shared && !evidence.is_at_its_address {
             return Err(Code::BadHost.because(format!(
                 "the token is shared, and this is not an address that {name} has on the server"
@@ -182,7 +186,7 @@ impl Machine {
         tracing::info!("{} has joined by a token of {}", host.name, token.requestor);
         self.write_membership(record::Kind::Host(host.clone()));
         if !token.is_reusable {
-            self.write_membership(record::Kind::Token(Token { hosts: Vec::new(), ..token }));
+            self.write_membership(record::Kind::Token(token));
         }
         Ok(host)
     }
@@ -238,9 +242,7 @@ impl Machine {
     }
 
     fn drop_expired_tokens(&mut self) {
-        let tokens = self.state.membership.tokens.values();
-        let expired = tokens.filter(|token| token.expires.is_some_and(|time| time <= self.now));
-        for digest in expired.map(|token| token.digest.clone()).collect::<Vec<_>>() {
+        while let Some(digest) = self.state.membership.expired_token(self.now) {
             self.write_membership(record::Kind::Token(Token { digest, ..Token::default() }));
         }
     }

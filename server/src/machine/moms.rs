@@ -7,7 +7,7 @@ use torsion_proto::{
     Code, JobId, Refusal, RunId, exit_status,
     silence::NodeTimeout,
     wire::{
-        node::{End, Health, Hello, Lease, RunState, order},
+        node::{End, Health, Hello, Lease, RunState, order, report},
         store::run::Contact,
     },
 };
@@ -146,6 +146,25 @@ impl Machine {
         }
         self.settle(job);
         Some(())
+    }
+
+    /// Whether a report only renews the node's last: a heartbeat, or a running job's usage.
+    pub fn is_routine(&self, node: NodeId, report: &report::Kind) -> bool {
+        let renews = || match (report, self.state.nodes.get(node)?) {
+            (report::Kind::Health(new), entry) => {
+                let old = &entry.link.as_ref()?.health;
+                Some((&old.fitness, &old.checkpoints) == (&new.fitness, &new.checkpoints))
+            }
+            (report::Kind::Run(new), entry) => {
+                let job = RunId::from(new.id?).job;
+                let place = self.state.run_of(job)?.1.place_of(&entry.node.name)?;
+                let old = &self.state.parts.get(&job)?.get(place)?.state;
+                let is_same_session = old.usage?.session == new.usage?.session;
+                Some(is_same_session && *new == RunState { usage: new.usage, ..old.clone() })
+            }
+            (report::Kind::Hello(_), _) => None,
+        };
+        renews() == Some(true)
     }
 
     pub fn mom_left(&mut self, id: NodeId, session: SessionId) {

@@ -1,9 +1,10 @@
 //! Hands letters to sendmail, one at a time and never holding anything else up. None is stored, so
 //! a crash can lose a letter but never repeat one.
 
-use std::{env, process::Stdio, sync::Arc, time::Duration};
+use std::{env, path::Path, process::Stdio, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
+use nix::unistd::{AccessFlags, access};
 use tokio::{
     io::AsyncWriteExt,
     process::Command,
@@ -55,14 +56,20 @@ impl Postman {
 async fn deliver(letter: Letter) -> Result<()> {
     let program = letter.program.as_deref().unwrap_or("sendmail");
     let path = env::var("PATH").unwrap_or_else(|_| "/usr/bin".into()) + ":/usr/sbin:/usr/lib";
-    let mut child = (Command::new(program).args(["-f", &letter.from]).args(&letter.to))
-        .env("PATH", path)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .kill_on_drop(true)
-        .spawn()
-        .with_context(|| format!("cannot run {program}"))?;
+    // Given a bare name and a PATH, `spawn` would fork the whole server.
+    let mut places =
+        env::split_paths(&path).map(|directory| Path::new(".").join(directory).join(program));
+    let found = places.find(|place| place.is_file() && access(place, AccessFlags::X_OK).is_ok());
+    let mut child = (Command::new(found.unwrap_or_else(|| program.into()))
+        .args(["-f", &letter.from])
+        .args(&letter.to))
+    .env("PATH", path)
+    .stdin(Stdio::piped())
+    .stdout(Stdio::null())
+    .stderr(Stdio::null())
+    .kill_on_drop(true)
+    .spawn()
+    .with_context(|| format!("cannot run {program}"))?;
     child.stdin.take().context("it has no input")?.write_all(letter.text.as_bytes()).await?;
     let status = child.wait().await?;
     ensure!(status.success(), "{program} ended with {status}");

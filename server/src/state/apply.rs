@@ -164,10 +164,12 @@ impl State {
         match self.queues.get_mut(&queue.name) {
             Some(entry) => entry.queue = queue,
             None => {
-                let (counts, unfinished_by_user, finished) = Default::default();
+                let (counts, assigned, unfinished_by_user, finished) = Default::default();
                 let name = queue.name.clone();
-                self.queues
-                    .insert(name, QueueEntry { queue, counts, unfinished_by_user, finished });
+                self.queues.insert(
+                    name,
+                    QueueEntry { queue, counts, assigned, unfinished_by_user, finished },
+                );
             }
         }
     }
@@ -247,6 +249,7 @@ impl State {
                 }
                 self.places.extend(particulars.place.map(|place| (place, number)));
                 queue.counts = Counts::plus(queue.counts, counts);
+                queue.assigned = queue.assigned.plus(entry.assigned);
                 *of_user += counts.unfinished();
                 timer.map(|(timers, time)| timers.insert((time, number)));
             }
@@ -262,6 +265,7 @@ impl State {
                     self.places.remove(&place);
                 }
                 queue.counts = Counts::minus(queue.counts, counts);
+                queue.assigned = queue.assigned.minus(entry.assigned);
                 *of_user -= counts.unfinished();
                 timer.map(|(timers, time)| timers.remove(&(time, number)));
             }

@@ -58,6 +58,30 @@ impl Counts {
     }
 }
 
+/// What active runs hold: the nodes of each, and their memory in bytes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Assigned {
+    pub nodes: u64,
+    pub memory: u64,
+}
+
+impl Assigned {
+    fn to(run: &Run) -> Self {
+        let shares = run.shares.iter().filter(|_| run.is_active());
+        shares
+            .map(|share| Self { nodes: 1, memory: share.memory })
+            .fold(Self::default(), Self::plus)
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self { nodes: self.nodes + other.nodes, memory: self.memory.wrapping_add(other.memory) }
+    }
+
+    pub fn minus(self, other: Self) -> Self {
+        Self { nodes: self.nodes - other.nodes, memory: self.memory.wrapping_sub(other.memory) }
+    }
+}
+
 #[derive(Debug)]
 pub struct Entry {
     pub job: Job,
@@ -68,6 +92,7 @@ pub struct Entry {
     /// Members that are neither running nor complete.
     pub pending: Indices,
     running: u32,
+    pub assigned: Assigned,
     state: JobState,
     /// When a member last ended or was deleted.
     pub last_end: Timestamp,
@@ -100,7 +125,9 @@ pub enum Stall {
 }
 
 impl Entry {
-    pub fn new(job: Job) -> Self {
+    pub fn new(mut job: Job) -> Self {
+        // A copy has no spare room, which is most of the room in a list that has grown.
+        job.settings = job.settings.clone();
         let (pending, (runs, cancellations)) = (job.members(), Default::default());
         let mut entry = Self {
             job,
@@ -108,6 +135,7 @@ impl Entry {
             cancellations,
             pending,
             running: 0,
+            assigned: Assigned::default(),
             state: JobState::Queued,
             last_end: 0,
             succeeded: 0,
@@ -223,7 +251,8 @@ impl Entry {
     }
 
     /// Returns the run that this one replaces.
-    pub fn set_run(&mut self, run: Run) -> Option<Box<Run>> {
+    pub fn set_run(&mut self, mut run: Run) -> Option<Box<Run>> {
+        run.shares.shrink_to_fit();
         let member = run.member();
         self.pending.remove(&Indices::one(member));
         match &run.phase {
@@ -232,7 +261,9 @@ impl Entry {
             Phase::Requeued(_) => self.pending.add(&Indices::one(member)),
         }
         self.succeeded += u32::from(has_succeeded(&run));
+        let assigned = self.assigned.plus(Assigned::to(&run));
         let replaced = self.runs.insert(member, Box::new(run));
+        self.assigned = assigned.minus(replaced.as_deref().map(Assigned::to).unwrap_or_default());
         self.succeeded -= u32::from(replaced.as_deref().is_some_and(has_succeeded));
         self.running -= u32::from(replaced.as_ref().is_some_and(|run| run.is_active()));
         self.sum_up();

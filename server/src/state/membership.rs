@@ -1,6 +1,6 @@
 //! The certificate authority, the hosts that it has certified, and the tokens that are out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use torsion_proto::{
@@ -23,6 +23,7 @@ pub struct Membership {
     hosts: BTreeMap<String, Host>,
     /// By digest.
     pub tokens: BTreeMap<Bytes, Token>,
+    expiries: BTreeSet<(Timestamp, Bytes)>,
     /// Rises whenever certificates are revoked. Not stored.
     pub revision: u64,
 }
@@ -50,14 +51,23 @@ impl Membership {
                 self.revision += u64::from(host.floor != old_floor);
                 self.hosts.insert(host.name.to_ascii_lowercase(), host);
             }
-            Some(record::Kind::Token(token)) if token.hosts.is_empty() => {
-                self.tokens.remove(&token.digest);
-            }
             Some(record::Kind::Token(token)) => {
-                self.tokens.insert(token.digest.clone(), token);
+                let expiry = |token: &Token| Some((token.expires?, token.digest.clone()));
+                if let Some(old) = self.tokens.remove(&token.digest).as_ref().and_then(expiry) {
+                    self.expiries.remove(&old);
+                }
+                if !token.hosts.is_empty() {
+                    self.expiries.extend(expiry(&token));
+                    self.tokens.insert(token.digest.clone(), token);
+                }
             }
             None => {}
         }
+    }
+
+    /// The digest of any token that has expired.
+    pub fn expired_token(&self, now: Timestamp) -> Option<Bytes> {
+        self.expiries.first().filter(|(time, _)| *time <= now).map(|(_, digest)| digest.clone())
     }
 
     pub fn host(&self, name: &str) -> Option<&Host> {

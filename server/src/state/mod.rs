@@ -18,7 +18,7 @@ use std::{
 };
 
 pub use apply::Write;
-pub use entry::{Counts, Entry, JobState, Stall};
+pub use entry::{Assigned, Counts, Entry, JobState, Stall};
 pub use membership::Membership;
 pub use nodes::{Link, NodeEntry, Nodes, SessionId, Trouble};
 pub use scheduling::{POLICY_FILE, Scheduling};
@@ -87,6 +87,7 @@ pub struct Part {
 pub struct QueueEntry {
     pub queue: Queue,
     pub counts: Counts,
+    pub assigned: Assigned,
     pub unfinished_by_user: HashMap<Arc<str>, u64>,
     /// Jobs with nothing left to run, by when they ended.
     pub finished: BTreeSet<(Timestamp, JobNumber)>,

@@ -15,7 +15,10 @@ use torsion_proto::{
 use torsion_scheduler::{Amount, NodeId};
 
 use super::slots;
-use crate::model::{Job, Node, Run};
+use crate::{
+    model::{Job, Node, Run},
+    nodes_file,
+};
 
 /// Names one connection from a MOM, so that nothing meant for it reaches a later one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -24,6 +27,8 @@ pub struct SessionId(pub u64);
 #[derive(Debug)]
 pub struct NodeEntry {
     pub node: Node,
+    /// In the nodes file, which is written whole each time a node joins.
+    pub line: String,
     /// Not those of suspended jobs.
     pub used_slots: Indices,
     /// What each suspended job would like back.
@@ -209,14 +214,16 @@ impl Nodes {
     pub(super) fn put(&mut self, node: Node) {
         self.ids.insert(node.name.clone(), node.id);
         self.by_short_name.insert(short_key(&node.name, node.id));
+        let line = nodes_file::line_of(&node);
         match self.by_id.get_mut(&node.id) {
-            Some(entry) => entry.node = node,
+            Some(entry) => (entry.node, entry.line) = (node, line),
             None => {
                 let (used_slots, lent_slots, used_gpus, jobs) = Default::default();
                 self.by_id.insert(
                     node.id,
                     NodeEntry {
                         node,
+                        line,
                         used_slots,
                         lent_slots,
                         used_gpus,

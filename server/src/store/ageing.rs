@@ -99,6 +99,7 @@ impl Site {
         self.seconds += seconds;
         let now = Now { wall: 1000 * DAY + self.seconds, steady: self.seconds };
         self.store.commit(self.machine.at(now).conclude().batch).unwrap();
+        self.store.await_filing().unwrap();
     }
 }
 
@@ -108,7 +109,7 @@ fn on_an_idle_server_finished_jobs_age_out_until_nothing_is_left_of_them() {
     let mut site = Site::new(Store::open(&home).unwrap());
     site.run_some(60);
     site.wait(DAY - 3600);
-    assert_eq!(site.store.reader().in_history(0, 100).unwrap().len() as u64, AT_ONCE);
+    assert_eq!(site.store.reader().histories_from(0, 100).unwrap().len() as u64, AT_ONCE);
     let idle_until = site.seconds + 7200;
     while site.seconds < idle_until {
         site.wait(site.machine.next_deadline().unwrap() - 1000 * DAY - site.seconds);

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use prost::Message;
-use torsion_proto::{Timestamp, wire::store};
+use torsion_proto::{
+    Timestamp,
+    wire::{replication::writes, store},
+};
 
 use super::{Key, Shelf, codec, scheduling};
 use crate::state::{Entry, Membership, State, Write, all_of};
@@ -21,6 +24,15 @@ pub struct Batch {
 pub(super) struct Expiry {
     pub before: Timestamp,
     pub most: usize,
+}
+
+impl Expiry {
+    /// As if `later` came after `own`.
+    pub fn add(own: &mut Option<Self>, later: Option<writes::Expiry>) {
+        if let Some(writes::Expiry { before, most }) = later {
+            *own = Some(Self { before, most: most as usize + own.map_or(0, |own| own.most) });
+        }
+    }
 }
 
 impl Batch {

@@ -37,10 +37,6 @@ pub struct Chunks(pub sled::Db, Arc<Mutex<Vec<Weak<Originals>>>>);
 pub struct Changes(BTreeMap<IVec, [Option<IVec>; 2]>);
 
 impl Changes {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     pub fn digest_after(&self, before: u64) -> u64 {
         self.0.iter().fold(before, |digest, (key, values)| {
             let [old, new] = values.each_ref().map(|v| v.as_ref().map_or(0, |v| weigh(key, v)));
@@ -125,7 +121,15 @@ impl Chunks {
     }
 
     pub fn get(&self, key: &[u8]) -> sled::Result<Option<Bytes>> {
-        Ok(self.scan(key).next().transpose()?.map(|(_, value)| value))
+        let mut value: Option<Vec<u8>> = None;
+        for place in 0..=u16::MAX {
+            let Some(piece) = self.0.get([key, &place.to_be_bytes()].concat())? else { break };
+            value.get_or_insert_default().extend_from_slice(&piece);
+            if piece.len() < CHUNK_BYTES {
+                break;
+            }
+        }
+        Ok(value.map(Bytes::from))
     }
 
     pub fn digest(&self) -> sled::Result<u64> {

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
+use internment::ArcIntern;
 use prost::Message;
 use torsion_proto::{
     JobId,
@@ -22,6 +23,13 @@ use crate::{
     },
     state::Write,
 };
+
+/// What jobs that are alike have one copy of.
+pub type Shared = (ArcIntern<Origin>, ArcIntern<Needs>);
+
+pub fn damaged(key: &[u8]) -> String {
+    format!("record {} is damaged", key.escape_ascii())
+}
 
 /// The write that put this record.
 pub fn decode(key: &[u8], value: Bytes) -> Result<Write> {
@@ -131,13 +139,12 @@ impl TryFrom<store::Job> for Job {
     type Error = anyhow::Error;
 
     fn try_from(job: store::Job) -> Result<Self> {
-        let blob = |bytes: &[u8]| bytes.try_into().map(BlobId);
         let settings = Settings::from_wire(&job.settings)?;
         let account = settings.text(JobAttribute::Account).map(Into::into);
         let who = Credentials {
-            user: job.user.into(),
-            group: job.group.into(),
-            queue: job.queue.into(),
+            user: job.user.as_str().into(),
+            group: job.group.as_str().into(),
+            queue: job.queue.as_str().into(),
             account,
         };
         let list = Settings::from_wire(&job.resources)?;
@@ -146,24 +153,35 @@ impl TryFrom<store::Job> for Job {
             // A request that an earlier release only recorded must not keep the server down.
             ..wishes_in(&list, &settings).unwrap_or_default()
         };
-        let mut holds = job.holds.into_iter();
-        Ok(Self {
-            number: job.number,
-            origin: Origin::new(who, job.host, &job.origin),
-            needs: Needs::new(list, wishes, |it| {
-                job.defaulted.iter().any(|name| Resource::named(name) == Some(*it))
-            })?,
-            settings,
-            script: blob(&job.script)?,
-            variables: (!job.variables.is_empty()).then(|| blob(&job.variables)).transpose()?,
-            created: job.created,
-            modified: job.modified,
-            eligible: job.eligible,
-            deferred: job.deferred,
-            holds: std::array::from_fn(|_| holds.next().unwrap_or_default().into()),
-            particulars: job.particulars.map(Box::new),
-        })
+        let origin = Origin::new(who, job.host.clone(), &job.origin);
+        let needs = Needs::new(list, wishes, |it| {
+            job.defaulted.iter().any(|name| Resource::named(name) == Some(*it))
+        })?;
+        assemble((origin, needs), settings, job)
     }
+}
+
+/// Takes from `job` only what is in neither of the others.
+pub fn assemble(
+    (origin, needs): Shared,
+    settings: Settings<JobAttribute>,
+    job: store::Job,
+) -> Result<Job> {
+    let (blob, mut holds) = (|bytes: &[u8]| bytes.try_into().map(BlobId), job.holds.into_iter());
+    Ok(Job {
+        number: job.number,
+        origin,
+        needs,
+        settings,
+        script: blob(&job.script)?,
+        variables: (!job.variables.is_empty()).then(|| blob(&job.variables)).transpose()?,
+        created: job.created,
+        modified: job.modified,
+        eligible: job.eligible,
+        deferred: job.deferred,
+        holds: std::array::from_fn(|_| holds.next().unwrap_or_default().into()),
+        particulars: job.particulars.map(Box::new),
+    })
 }
 
 pub fn encode_variant(serial: u32, Variant { members, job }: &Variant) -> store::Variant {

@@ -125,6 +125,12 @@ impl Key {
     }
 }
 
+/// `None` unless this is the key of a job's own record.
+pub fn shelf_of_job(key: &[u8]) -> Option<Shelf> {
+    let &[tag, _, _, _, _, _, _, _, _, JOB_PART] = key else { return None };
+    [Shelf::Live, Shelf::History].into_iter().find(|shelf| shelf.tag() == tag)
+}
+
 impl Shelf {
     pub(super) fn tag(self) -> u8 {
         match self {

@@ -1,8 +1,11 @@
-//! The server's disk: sled, made durable.
+//! The server's disk: sled, with a redo log in front of it.
 //!
-//! sled's recovery stops without a word at a damaged record. So each commit stores a digest of all
-//! records, its number is also kept in a file apart, and `tools::vet` tries both on a copy before
-//! the store itself is opened.
+//! A commit is durable once it is in the redo log. sled gets many commits at a time, on another
+//! thread, and until then they are read from memory.
+//!
+//! sled's recovery stops without a word at a damaged record. So it is given a digest of all records
+//! each time, the number of the last commit is also kept in a file apart, and `tools::vet` tries
+//! both before the store itself is opened.
 
 #[cfg(test)]
 mod ageing;
@@ -10,9 +13,12 @@ mod batch;
 mod chunks;
 mod codec;
 mod key;
+mod loader;
 #[cfg(test)]
 mod power_cuts;
 mod preemption;
+mod records;
+mod redo;
 mod replica;
 mod scheduling;
 mod sync;
@@ -21,21 +27,26 @@ pub mod tools;
 use std::{
     fs::File,
     os::unix::fs::{FileExt, OpenOptionsExt},
-    path::Path,
+    path::{Path, PathBuf},
+    thread::{self, JoinHandle},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 pub use batch::Batch;
+use batch::Expiry;
 use bytes::Bytes;
 use chunks::{Changes, Chunks};
 pub use codec::decode;
 use key::tag;
 pub use key::{Key, Shelf};
+use loader::Loader;
 use prost::Message;
+use records::{Lot, Records};
+use redo::Redo;
 use torsion_proto::{
     JobNumber,
     host::{ServerHome, files},
-    wire::{batch::Variable, store},
+    wire::{batch::Variable, replication::Writes, store},
 };
 
 use crate::{
@@ -47,6 +58,10 @@ use crate::{
 const FORMAT: u32 = 2;
 /// The state is in memory already, so sled needs little more than the pages being written.
 const CACHE_BYTES: u64 = 1 << 20;
+/// sled gets this many records at a time, and can be read by no one while it takes them.
+const LOT: usize = 512;
+/// With this many lots' worth gathered, commits wait for sled.
+const MOST_LOTS: usize = 8;
 
 /// A job refers to its queue, and a run to its job and nodes. The ledger comes after the
 /// runs, which are then charged from its time on.
@@ -68,14 +83,22 @@ pub const LOAD_ORDER: &[u8] = &[
 /// The one writer.
 pub struct Store {
     reader: Reader,
+    directory: PathBuf,
     mark: File,
     commit: u64,
-    digest: u64,
+    /// Made by the first commit, so that a store can be opened on a full disk.
+    redo: Option<Redo>,
+    /// Of the lot that is gathering.
+    expiry: Option<Expiry>,
+    /// What sled has, unless it is being given a lot by `filing`.
+    filed: store::Header,
+    filing: Option<JoinHandle<Result<store::Header>>>,
+    lot: usize,
 }
 
 /// Reads what is not kept in memory.
 #[derive(Clone)]
-pub struct Reader(Chunks);
+pub struct Reader(Records);
 
 fn sled_at(directory: &Path) -> sled::Config {
     sled::Config::new().path(directory).cache_capacity(CACHE_BYTES).flush_every_ms(None)
@@ -103,26 +126,28 @@ fn check_length(commit: u64, marked: u64) -> Result<()> {
 
 impl Store {
     pub fn open(home: &ServerHome) -> Result<Self> {
-        Self::open_with(home, sled_at(&home.store()))
+        Self::open_with(home, sled_at(&home.store()), LOT)
     }
 
-    fn open_with(home: &ServerHome, config: sled::Config) -> Result<Self> {
+    fn open_with(home: &ServerHome, config: sled::Config, lot: usize) -> Result<Self> {
         let directory = home.store();
         files::create_directory(&directory, 0o700)?;
-        let reader = Reader(Chunks::new(config.open()?));
-        let store::Header { format, commit, digest, .. } = reader.header()?;
-        check_format(format)?;
+        let (reader, mut filed) = Reader::open(&config)?;
+        check_format(filed.format)?;
+        let (commit, expiry) = reader.redo(filed.commit, redo::Found::read(&directory)?)?;
         check_length(commit, marked_in(home)?)?;
-        let digest = digest.map_or_else(|| reader.0.digest(), Ok)?;
+        filed.digest = Some(filed.digest.map_or_else(|| reader.0.chunks.digest(), Ok)?);
         let mark = (File::options().write(true).create(true).truncate(false).mode(0o600))
             .open(home.commit_mark())?;
-        let store = Self { reader, mark, commit, digest };
-        store.mark()?;
-        store.mark.sync_all()?;
         // What recovery found may so far be only in the page cache, and is about to be shown.
-        for path in [directory.join("db"), directory.join("conf"), directory, home.private()] {
+        let parts = ["db", "conf"].iter().chain(&redo::FILES).map(|name| directory.join(name));
+        for path in parts.filter(|path| path.exists()).chain([home.store(), home.private()]) {
             File::open(path)?.sync_all()?;
         }
+        let (redo, filing) = (None, None);
+        let store = Self { reader, directory, mark, commit, redo, expiry, filed, filing, lot };
+        store.mark()?;
+        store.mark.sync_all()?;
         Ok(store)
     }
 
@@ -131,41 +156,76 @@ impl Store {
     }
 
     pub fn load(&self) -> Result<State> {
-        let mut state = State::default();
-        for &tag in LOAD_ORDER {
-            for write in self.reader.writes(&[tag]) {
-                state.apply(write?);
-            }
+        let mut loader = Loader::default();
+        for record in LOAD_ORDER.iter().flat_map(|&tag| self.reader.0.scan(&[tag])) {
+            let (key, value) = record?;
+            loader.take(&key, &value)?;
         }
-        Ok(state)
+        Ok(loader.state)
     }
 
-    /// Returns only once all of the batch is on disk. After an error, all of it or none may be.
+    /// Returns only once all of the batch is on disk. After an error, all of it or none may be,
+    /// and the store has to be opened again.
     pub fn commit(&mut self, batch: Batch) -> Result<()> {
-        let chunks = &self.reader.0;
-        let mut changes = Changes::default();
-        if let Some(expiry) = batch.expiry {
-            let end = Key::HistoryByAge(expiry.before.max(0), 0).bytes();
-            for record in chunks.scan(&[tag::HISTORY_BY_AGE]).take(expiry.most) {
-                let (key, number) = record?;
-                if key >= end {
-                    break;
-                }
-                chunks.stage(&mut changes, &key, None)?;
-                chunks.clear(&mut changes, &Shelf::History.prefix_of(u64::decode(number)?))?;
-            }
-        }
-        for (key, value) in &batch.records {
-            chunks.stage(&mut changes, &key.bytes(), value.as_deref())?;
-        }
-        if changes.is_empty() {
+        if batch.is_empty() {
             return Ok(());
         }
-        let (commit, digest) = (self.commit + 1, changes.digest_after(self.digest));
-        let header = store::Header { format: FORMAT, commit, digest: Some(digest), time: 0 };
-        sync::durably(|| chunks.write(changes, &header.encode_to_vec()))?;
-        (self.commit, self.digest) = (commit, digest);
-        self.mark()
+        let mut redo = match self.redo.take() {
+            Some(redo) => redo,
+            // This also raises the format, before anything is where an earlier release would not look.
+            None => self.file_everything().and_then(|()| Ok(Redo::create(&self.directory)?))?,
+        };
+        let writes = batch.into_writes();
+        redo.append(self.commit + 1, &writes)?;
+        self.commit += 1;
+        let records = self.reader.take(writes, &mut self.expiry);
+        self.mark()?;
+
+        let lots = (records / self.lot).max(2 * redo.bytes() / redo::FILE_BYTES);
+        let is_free = self.filing.as_ref().is_none_or(JoinHandle::is_finished);
+        if lots >= MOST_LOTS || (is_free && (lots > 0 || self.expiry.is_some())) {
+            self.await_filing()?;
+            redo.turn()?;
+            self.begin_filing()?;
+        }
+        self.redo = Some(redo);
+        Ok(())
+    }
+
+    /// About as much as sled may still have to write of earlier commits.
+    pub fn unfiled_bytes(&self) -> u64 {
+        self.redo.as_ref().map_or(0, Redo::bytes) as u64
+    }
+
+    /// After an error, the store has to be opened again.
+    pub fn await_filing(&mut self) -> Result<()> {
+        if let Some(filing) = self.filing.take() {
+            self.filed = filing.join().map_err(|_| anyhow!("sled has failed"))??;
+        }
+        Ok(())
+    }
+
+    fn file_everything(&mut self) -> Result<()> {
+        self.await_filing()?;
+        if (self.filed.commit, self.filed.format) != (self.commit, FORMAT) {
+            self.begin_filing()?;
+        }
+        self.await_filing()
+    }
+
+    fn begin_filing(&mut self) -> Result<()> {
+        let (records, expiry) = (self.reader.0.clone(), self.expiry.take());
+        let (lot, commit, digest) = (records.close_lot(), self.commit, self.filed.digest());
+        let file = move || {
+            let changes = changes_of(&records.chunks, &lot, expiry)?;
+            let digest = Some(changes.digest_after(digest));
+            let header = store::Header { format: FORMAT, commit, digest, time: 0 };
+            sync::durably(|| records.chunks.write(changes, &header.encode_to_vec()))?;
+            records.forget_closed_lot();
+            Ok(header)
+        };
+        self.filing = Some(thread::Builder::new().name("filing".into()).spawn(file)?);
+        Ok(())
     }
 
     /// Not synced: after a power cut it may be behind the store, which does no harm.
@@ -174,14 +234,60 @@ impl Store {
     }
 }
 
+impl Drop for Store {
+    fn drop(&mut self) {
+        // Whatever came of it, the redo log has those commits.
+        let _ = self.await_filing();
+    }
+}
+
+fn changes_of(chunks: &Chunks, lot: &Lot, expiry: Option<Expiry>) -> Result<Changes> {
+    let mut changes = Changes::default();
+    if let Some(expiry) = expiry {
+        let end = Key::HistoryByAge(expiry.before.max(0), 0).bytes();
+        for record in chunks.scan(&[tag::HISTORY_BY_AGE]).take(expiry.most) {
+            let (key, number) = record?;
+            if key >= end {
+                break;
+            }
+            chunks.stage(&mut changes, &key, None)?;
+            chunks.clear(&mut changes, &Shelf::History.prefix_of(u64::decode(number)?))?;
+        }
+    }
+    for (key, value) in lot {
+        chunks.stage(&mut changes, key, value.as_deref())?;
+    }
+    Ok(changes)
+}
+
 impl Reader {
+    /// Of sled alone.
+    fn open(config: &sled::Config) -> Result<(Self, store::Header)> {
+        let chunks = Chunks::new(config.open()?);
+        let header = store::Header::decode(chunks.get(&Key::Header.bytes())?.unwrap_or_default())?;
+        Ok((Self(Records::new(chunks)), header))
+    }
+
+    /// Takes the commits after sled's last. Returns the number of the last one, and their expiry.
+    fn redo(&self, mut commit: u64, found: redo::Found) -> Result<(u64, Option<Expiry>)> {
+        let mut expiry = None;
+        for (next, writes) in found.after(commit) {
+            ensure!(next == commit + 1, "commit {} cannot be read, but {next} can", commit + 1);
+            self.take(writes, &mut expiry);
+            commit = next;
+        }
+        Ok((commit, expiry))
+    }
+
+    /// Returns how many records have gathered.
+    fn take(&self, writes: Writes, expiry: &mut Option<Expiry>) -> usize {
+        Expiry::add(expiry, writes.expiry);
+        self.0.add(writes.records)
+    }
+
     /// Every record but the header, as they all are now, whatever is committed meanwhile.
     pub fn everything(&self) -> impl Iterator<Item = Result<(Vec<u8>, Bytes)>> + use<> {
         self.0.snapshot().map(|record| Ok(record?))
-    }
-
-    fn header(&self) -> Result<store::Header> {
-        Ok(store::Header::decode(self.0.get(&Key::Header.bytes())?.unwrap_or_default())?)
     }
 
     /// `None` if the last job that had it has gone.
@@ -201,36 +307,25 @@ impl Reader {
 
     /// Without its dependencies.
     fn entry(&self, shelf: Shelf, number: JobNumber) -> Result<Option<Entry>> {
-        let mut entry = None;
-        for write in self.writes(&shelf.prefix_of(number)) {
-            match (write?, &mut entry) {
-                (Write::Job(job), _) => entry = Some(Entry::new(job)),
-                (Write::Run(run), Some(entry)) => drop(entry.set_run(run)),
-                (Write::Cancellation(cancellation), Some(entry)) => entry.cancel(cancellation),
-                (Write::Variant(_, serial, variant), Some(entry)) => {
-                    entry.set_variant(serial, variant)
-                }
-                _ => {}
-            }
-        }
-        Ok(entry)
+        Ok(entries_of(self.writes(&shelf.prefix_of(number)), 1)?.pop())
+    }
+
+    /// The first jobs in history from this one on.
+    pub fn histories_from(&self, from: JobNumber, most: usize) -> Result<Vec<Entry>> {
+        let records = self.0.scan_from(&[tag::HISTORY], &Shelf::History.prefix_of(from), |_| {});
+        entries_of(records.map(write_of), most)
     }
 
     pub fn histories(&self, numbers: Vec<JobNumber>) -> Result<Vec<(JobNumber, Option<Entry>)>> {
         numbers.into_iter().map(|number| Ok((number, self.history(number)?))).collect()
     }
 
-    /// The numbers of the first jobs in history from this one on.
-    pub fn in_history(&self, from: JobNumber, most: usize) -> Result<Vec<JobNumber>> {
-        self.numbers(Shelf::History, from).take(most).collect()
-    }
-
     fn numbers(&self, shelf: Shelf, from: JobNumber) -> impl Iterator<Item = Result<JobNumber>> {
         let mut next = Some(from);
         std::iter::from_fn(move || {
-            let rest = shelf.prefix_of(next.take()?)..vec![shelf.tag() + 1];
-            let number = match self.0.0.range(rest).keys().next()? {
-                Ok(key) => u64::from_be_bytes(*key[1..].first_chunk()?),
+            let mut rest = self.0.scan_from(&[shelf.tag()], &shelf.prefix_of(next.take()?), |_| {});
+            let number = match rest.next()? {
+                Ok((key, _)) => u64::from_be_bytes(*key[1..].first_chunk()?),
                 Err(error) => return Some(Err(error.into())),
             };
             next = number.checked_add(1);
@@ -245,11 +340,31 @@ impl Reader {
     }
 
     fn writes(&self, prefix: &[u8]) -> impl Iterator<Item = Result<Write>> + use<> {
-        self.0.scan(prefix).map(|record| {
-            let (key, value) = record?;
-            decode(&key, value).with_context(|| format!("record {} is damaged", key.escape_ascii()))
-        })
+        self.0.scan(prefix).map(write_of)
     }
+}
+
+fn write_of(record: sled::Result<records::Record>) -> Result<Write> {
+    let (key, value) = record?;
+    decode(&key, value).with_context(|| codec::damaged(&key))
+}
+
+/// Each job's writes come together, its own first.
+fn entries_of(writes: impl Iterator<Item = Result<Write>>, most: usize) -> Result<Vec<Entry>> {
+    let mut entries = Vec::<Entry>::new();
+    for write in writes {
+        let (write, is_full) = (write?, entries.len() == most);
+        let own = entries.last_mut().filter(|last| Some(last.job.number) == write.job_number());
+        match (write, own) {
+            (Write::Job(_), _) if is_full => break,
+            (Write::Job(job), _) => entries.push(Entry::new(job)),
+            (Write::Run(run), Some(entry)) => drop(entry.set_run(run)),
+            (Write::Cancellation(cancellation), Some(entry)) => entry.cancel(cancellation),
+            (Write::Variant(_, serial, variant), Some(entry)) => entry.set_variant(serial, variant),
+            _ => {}
+        }
+    }
+    Ok(entries)
 }
 
 #[cfg(test)]
@@ -278,7 +393,10 @@ mod tests {
         for size in [Some(3 << 20), Some(4096), Some(4097), Some(0), Some(9000), None] {
             let value = size.map(|size| (0..size).map(|at| (at % 251) as u8).collect::<Vec<_>>());
             commit(&mut store, Key::Server, value.clone());
-            assert_eq!(store.reader.0.get(&Key::Server.bytes()).unwrap(), value.map(Bytes::from));
+            let (key, value) = (Key::Server.bytes(), value.map(Bytes::from));
+            assert_eq!(store.reader.0.get(&key).unwrap(), value);
+            store.file_everything().unwrap();
+            assert_eq!(store.reader.0.chunks.get(&key).unwrap(), value);
             assert_eq!(fs::read_dir(home.store().join("blobs")).unwrap().count(), 0);
         }
     }
@@ -306,7 +424,48 @@ mod tests {
             }
         }
         assert!(seen == before && seen.len() > 300);
-        assert_eq!(store.digest, store.reader.0.digest().unwrap());
+        store.await_filing().unwrap();
+        assert_eq!(store.filed.digest(), store.reader.0.chunks.digest().unwrap());
+    }
+
+    #[test]
+    fn a_reader_sees_each_commit_at_once_wherever_its_records_are() {
+        let (_directory, home) = new_home();
+        let mut store = Store::open_with(&home, sled_at(&home.store()), 5).unwrap();
+        let (mut rng, mut model) = (fastrand::Rng::with_seed(1), std::collections::BTreeMap::new());
+        for round in 0..300 {
+            let (key, value) =
+                (Key::Accounting(rng.u64(..30)), rng.bool().then(|| vec![round as u8]));
+            match value.clone() {
+                Some(value) => model.insert(key.bytes(), Bytes::from(value)),
+                None => model.remove(&key.bytes()),
+            };
+            commit(&mut store, key, value);
+            let from = Key::Accounting(rng.u64(..30)).bytes();
+            let found = store.reader.0.scan_from(&[tag::ACCOUNTING], &from, |_| {});
+            let expected = model.range(from.clone()..).map(|(k, v)| (k.clone(), v.clone()));
+            assert!(found.map(Result::unwrap).eq(expected), "round {round}");
+            assert_eq!(store.reader.0.get(&from).unwrap().as_ref(), model.get(&from));
+        }
+        assert!(store.filed.commit > 200);
+    }
+
+    #[test]
+    fn a_gap_in_the_redo_log_is_refused_even_if_the_mark_is_behind() {
+        let (_directory, home) = new_home();
+        let mut store = Store::open(&home).unwrap();
+        for text in ["first", "second", "third"] {
+            commit(&mut store, Key::Policy, Some(text.into()));
+        }
+        drop(store);
+        let file = home.store().join(redo::FILES[0]);
+        let mut bytes = fs::read(&file).unwrap();
+        let place = bytes.windows(6).position(|window| window == b"second").unwrap();
+        bytes[place] ^= 1;
+        fs::write(file, bytes).unwrap();
+        fs::remove_file(home.commit_mark()).unwrap();
+        let error = torsion_proto::host::serving::patiently(|| Store::open(&home)).err().unwrap();
+        assert_eq!(error.to_string(), "commit 2 cannot be read, but 3 can");
     }
 
     #[test]
@@ -314,7 +473,7 @@ mod tests {
         let (_directory, home) = new_home();
         let (store, format) = (Store::open(&home).unwrap(), FORMAT + 1);
         let header = store::Header { format, ..Default::default() }.encode_to_vec();
-        store.reader.0.write(Changes::default(), &header).unwrap();
+        store.reader.0.chunks.write(Changes::default(), &header).unwrap();
         drop(store);
         let error = torsion_proto::host::serving::patiently(|| Store::open(&home)).err().unwrap();
         assert!(error.to_string().contains("written by a newer release"), "{error}");

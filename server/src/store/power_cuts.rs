@@ -1,5 +1,6 @@
-//! Each time sled is about to sync its file, the power is cut on a copy: it gets what was there at
-//! the last sync, and any of the sectors and either of the sizes that it has had since.
+//! Each time a file of the store is about to be synced, the power is cut on a copy. Each file gets
+//! what was there at its last sync, and any of the sectors and either of the sizes that it has had
+//! since.
 
 use std::{
     collections::BTreeMap,
@@ -14,26 +15,38 @@ use fastrand::Rng;
 use parking_lot::Mutex;
 use torsion_proto::host::{ServerHome, serving::patiently};
 
-use super::{Batch, Key, Store, sled_at, tests::new_home};
+use super::{Batch, Key, Store, redo, sled_at, tests::new_home};
 
 const SECTOR: usize = 512;
 /// Small, so that segments are reused and cut off again and again.
 const SEGMENT: usize = 16 << 10;
 
-/// For each file that is watched, what it held at each sync since the test last looked.
-static IMAGES: LazyLock<Mutex<BTreeMap<PathBuf, Vec<Vec<u8>>>>> = LazyLock::new(Mutex::default);
+const LOT: usize = 30;
+const FILES: [&str; 3] = ["db", redo::FILES[0], redo::FILES[1]];
+
+type Image = [Vec<u8>; FILES.len()];
+/// Which of the files was about to be synced, and what they all held.
+type Sync = (usize, Image);
+
+/// For each store that is watched, its syncs since the test last looked.
+static SYNCS: LazyLock<Mutex<BTreeMap<PathBuf, Vec<Sync>>>> = LazyLock::new(Mutex::default);
 
 pub fn before_sync(descriptor: i32) {
     let path = fs::read_link(format!("/proc/self/fd/{descriptor}")).unwrap();
-    if let Some(images) = IMAGES.lock().get_mut(&path) {
-        images.push(fs::read(path).unwrap());
+    let store = path.parent().unwrap();
+    if let Some(syncs) = SYNCS.lock().get_mut(store) {
+        syncs.push((FILES.iter().position(|name| path.ends_with(name)).unwrap(), image_of(store)));
     }
+}
+
+fn image_of(store: &Path) -> Image {
+    FILES.map(|name| fs::read(store.join(name)).unwrap_or_default())
 }
 
 type Contents = BTreeMap<Vec<u8>, Bytes>;
 
 fn open(home: &ServerHome) -> Result<Store> {
-    Store::open_with(home, sled_at(&home.store()).segment_size(SEGMENT))
+    Store::open_with(home, sled_at(&home.store()).segment_size(SEGMENT), LOT)
 }
 
 fn after_cut(synced: &[u8], written: &[u8], rng: &mut Rng) -> Vec<u8> {
@@ -50,28 +63,30 @@ fn after_cut(synced: &[u8], written: &[u8], rng: &mut Rng) -> Vec<u8> {
     image
 }
 
-fn recover(store: &Path, image: &[u8]) -> Result<Contents> {
+fn recover(store: &Path, image: &Image) -> Result<Contents> {
     let (_directory, home) = new_home();
     fs::create_dir(home.store())?;
     for file in fs::read_dir(store)? {
         let path = file?.path();
-        if let Some(name) = path.file_name().filter(|name| *name != "db" && path.is_file()) {
+        if let Some(name) = path.file_name().filter(|_| path.is_file()) {
             fs::copy(&path, home.store().join(name))?;
         }
     }
-    fs::write(home.store().join("db"), image)?;
+    for (name, bytes) in FILES.iter().zip(image) {
+        fs::write(home.store().join(name), bytes)?;
+    }
     let store = open(&home)?;
-    ensure!(store.digest == store.reader.0.digest()?, "records are missing");
+    ensure!(store.filed.digest() == store.reader.0.chunks.digest()?, "records are missing");
     store.reader.everything().collect()
 }
 
 /// Returns how often a segment was written over.
 fn cut_power(seed: u64, commits: usize, is_synced: bool) -> Result<usize> {
     let (mut rng, (_directory, home)) = (Rng::with_seed(seed), new_home());
-    let (mut store, file) = (open(&home)?, home.store().canonicalize()?.join("db"));
-    let (mut synced, mut model, mut reuses) = (fs::read(&file)?, Contents::new(), 0);
-    IMAGES.lock().insert(file.clone(), Vec::new());
-    let take_images = || std::mem::take(IMAGES.lock().entry(file.clone()).or_default());
+    let (mut store, directory) = (open(&home)?, home.store().canonicalize()?);
+    let (mut synced, mut model, mut reuses) = (image_of(&directory), Contents::new(), 0);
+    SYNCS.lock().insert(directory.clone(), Vec::new());
+    let take_syncs = || std::mem::take(SYNCS.lock().entry(directory.clone()).or_default());
     for round in 1..=commits {
         let (mut batch, before) = (Batch::default(), model.clone());
         // Some commits are larger than several segments.
@@ -86,13 +101,20 @@ fn cut_power(seed: u64, commits: usize, is_synced: bool) -> Result<usize> {
             batch.records.insert(key, value);
         }
         store.commit(batch)?;
-        for written in take_images() {
-            let found = recover(&home.store(), &after_cut(&synced, &written, &mut rng))?;
+        // Otherwise sled goes on taking its lot during the next commit.
+        if rng.bool() {
+            store.await_filing()?;
+        }
+        for (file, mut written) in take_syncs() {
+            let cut = std::array::from_fn(|at| after_cut(&synced[at], &written[at], &mut rng));
+            let found = recover(&home.store(), &cut)?;
             ensure!(found == before || found == model, "seed {seed}: a cut in commit {round}");
-            let segments = synced.chunks(SEGMENT).zip(written.chunks(SEGMENT));
-            reuses += segments.filter(|(old, new)| old.get(..20) != new.get(..20)).count();
+            if file == 0 {
+                let segments = synced[0].chunks(SEGMENT).zip(written[0].chunks(SEGMENT));
+                reuses += segments.filter(|(old, new)| old.get(..20) != new.get(..20)).count();
+            }
             if is_synced {
-                synced = written;
+                synced[file] = std::mem::take(&mut written[file]);
             }
         }
         ensure!(recover(&home.store(), &synced)? == model, "seed {seed}: commit {round} is lost");
@@ -100,11 +122,11 @@ fn cut_power(seed: u64, commits: usize, is_synced: bool) -> Result<usize> {
         if round % 15 == 0 {
             drop(store);
             store = patiently(|| open(&home))?;
-            take_images();
-            synced = fs::read(&file)?;
+            take_syncs();
+            synced = image_of(&directory);
         }
     }
-    IMAGES.lock().remove(&file);
+    SYNCS.lock().remove(&directory);
     Ok(reuses)
 }
 

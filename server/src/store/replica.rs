@@ -31,10 +31,7 @@ impl Batch {
     pub fn add_writes(&mut self, Writes { records, expiry }: Writes) {
         let record = |writes::Record { key, value }| (Key::Raw(key.into()), value);
         self.records.extend(records.into_iter().map(record));
-        if let Some(writes::Expiry { before, most }) = expiry {
-            let most = most as usize + self.expiry.map_or(0, |expiry| expiry.most);
-            self.expiry = Some(Expiry { before, most });
-        }
+        Expiry::add(&mut self.expiry, expiry);
     }
 
     pub fn put_position(&mut self, position: &Position) {
@@ -88,9 +85,9 @@ impl Reader {
     pub fn shared_records(&self) -> impl Iterator<Item = Result<writes::Record>> + use<> {
         let apart = [tag::HISTORY_BY_AGE, tag::HEADER, tag::ACCOUNTING];
         let tags = (0..=u8::MAX).filter(move |tag| !apart.contains(tag));
-        let chunks = self.0.clone();
+        let own = self.0.clone();
         let records =
-            [tag::HISTORY_BY_AGE].into_iter().chain(tags).flat_map(move |tag| chunks.scan(&[tag]));
+            [tag::HISTORY_BY_AGE].into_iter().chain(tags).flat_map(move |tag| own.scan(&[tag]));
         records.filter(|record| !matches!(record, Ok((key, _)) if *key == POSITION)).map(|record| {
             let (key, value) = record?;
             Ok(writes::Record { key: Bytes::from(key), value: Some(value) })

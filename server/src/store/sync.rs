@@ -6,6 +6,8 @@
 //! the same name, in `torsion_sys`, which does an `fdatasync`.
 
 use std::{
+    fs::File,
+    io,
     os::fd::RawFd,
     sync::atomic::{AtomicU64, Ordering},
 };
@@ -19,6 +21,13 @@ fn count(_file: RawFd) {
     #[cfg(test)]
     super::power_cuts::before_sync(_file);
     SYNCS.fetch_add(1, Ordering::Relaxed);
+}
+
+/// For the files that are not sled's.
+pub fn data(file: &File) -> io::Result<()> {
+    #[cfg(test)]
+    super::power_cuts::before_sync(std::os::fd::AsRawFd::as_raw_fd(file));
+    file.sync_data()
 }
 
 /// Fails if a write and its flush did not come by way of that function.

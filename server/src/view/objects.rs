@@ -9,7 +9,7 @@ use torsion_proto::{
 };
 
 use super::{Sink, chosen, nodes, show_value, status};
-use crate::state::{Counts, JobState, QueueEntry, State};
+use crate::state::{Assigned, Counts, JobState, QueueEntry, State};
 
 /// For a request that does not ask for pages.
 pub fn describe(state: &State, request: &Describe) -> Result<Vec<Status>, Refusal> {
@@ -30,7 +30,7 @@ pub fn describe_page(
         (Object::Queue, name) => vec![state.queue(name)?],
     };
     let attributes = chosen(&request.attributes);
-    Ok((queues.into_iter().map(|entry| queue(state, entry, &attributes)).collect(), None))
+    Ok((queues.into_iter().map(|entry| queue(entry, &attributes)).collect(), None))
 }
 
 fn server(state: &State, attributes: &[ServerAttribute]) -> Status {
@@ -41,19 +41,19 @@ fn server(state: &State, attributes: &[ServerAttribute]) -> Status {
         State => sink("", &if state.server.is_on(Scheduling) { "Active" } else { "Idle" }),
         TotalJobs => sink("", &counts.total()),
         StateCount => show_counts(counts, sink),
-        ResourcesAssigned => show_assigned(state, None, sink),
+        ResourcesAssigned => show_assigned(state.queues.values(), sink),
         Version => sink("", &VERSION),
         NextJobNumber => sink("", &state.next_job_number),
         _ => show_value(state.server.get(attribute), sink),
     })
 }
 
-fn queue(state: &State, entry: &QueueEntry, attributes: &[QueueAttribute]) -> Status {
+fn queue(entry: &QueueEntry, attributes: &[QueueAttribute]) -> Status {
     use QueueAttribute::*;
     status(entry.queue.name.to_string(), attributes, |attribute, sink| match attribute {
         TotalJobs => sink("", &entry.counts.total()),
         StateCount => show_counts(entry.counts, sink),
-        ResourcesAssigned => show_assigned(state, Some(&entry.queue.name), sink),
+        ResourcesAssigned => show_assigned([entry].into_iter(), sink),
         _ => show_value(entry.queue.settings.get(attribute), sink),
     })
 }
@@ -70,18 +70,9 @@ fn show_counts(counts: Counts, sink: Sink) {
     );
 }
 
-fn show_assigned(state: &State, queue: Option<&str>, sink: Sink) {
-    let running = state
-        .nodes
-        .iter()
-        .flat_map(|entry| &entry.jobs)
-        .unique()
-        .filter_map(|&id| state.run_of(id));
-    let chosen =
-        running.filter(|(entry, _)| queue.is_none_or(|queue| *entry.job.who().queue == *queue));
-    let shares = chosen.flat_map(|(_, run)| &run.shares);
-    let (nodes, memory) = shares
-        .fold((0, 0u64), |(nodes, memory), share| (nodes + 1, memory.saturating_add(share.memory)));
+fn show_assigned<'a>(queues: impl Iterator<Item = &'a QueueEntry>, sink: Sink) {
+    let all = queues.map(|queue| queue.assigned);
+    let Assigned { nodes, memory } = all.fold(Assigned::default(), Assigned::plus);
     if nodes > 0 {
         sink("nodect", &nodes);
         sink("mem", &Size::from_bytes(memory));

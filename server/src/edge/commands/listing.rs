@@ -120,10 +120,10 @@ async fn next_stretch(service: &Service, listing: &Listing) -> Result<Archived, 
     let live_end = live.get(most).copied();
     let (end, jobs) = service
         .with_store(move |store| {
-            let mut numbers = store.in_history(from, most + 1)?;
-            let end = live_end.into_iter().chain(numbers.get(most).copied()).min();
-            numbers.retain(|&number| end.is_none_or(|end| number < end));
-            Ok((end, store.histories(numbers)?.into_iter().collect()))
+            let mut jobs = store.histories_from(from, most + 1)?;
+            let end = live_end.into_iter().chain(jobs.get(most).map(|last| last.job.number)).min();
+            jobs.retain(|entry| end.is_none_or(|end| entry.job.number < end));
+            Ok((end, jobs.into_iter().map(|entry| (entry.job.number, Some(entry))).collect()))
         })
         .await?;
     Ok(Archived { jobs, stretch: Some(Stretch { selector: listing.next.selector, end, live }) })

@@ -40,7 +40,7 @@ pub fn write_backup(
     Ok(output.flush()?)
 }
 
-fn write_field(output: &mut impl Write, field: &[u8]) -> Result<()> {
+pub fn write_field(output: &mut impl Write, field: &[u8]) -> Result<()> {
     output.write_all(&u32::try_from(field.len())?.to_le_bytes())?;
     Ok(output.write_all(field)?)
 }

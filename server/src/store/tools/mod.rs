@@ -5,10 +5,12 @@ mod export;
 mod mend;
 mod raw;
 mod rebuild;
+mod shadow;
 mod trial;
 
 pub use backup::{verify_backup, write_backup};
 pub use export::export;
 pub(crate) use mend::{Loss, mend};
 pub use rebuild::{recover, restore};
+pub(crate) use trial::vet_and_load;
 pub use trial::{TRIAL, check, try_copy, vet};

@@ -14,7 +14,7 @@ use std::{
 use itertools::Itertools;
 use sled::IVec;
 
-const SEGMENT_BYTES: u64 = 512 << 10;
+pub const SEGMENT_BYTES: u64 = 512 << 10;
 /// A first message is seldom longer.
 const FIRST_LOOK_BYTES: u64 = 16 << 10;
 const SEGMENT_HEAD_BYTES: usize = 20;

@@ -2,6 +2,7 @@
 //! one is built apart and takes the place of the old one in one step; the old files are kept.
 
 use std::{
+    collections::BTreeMap,
     convert::Infallible,
     fs::{self, File, Permissions},
     io::{self, BufRead},
@@ -35,7 +36,7 @@ use crate::{
     store::{
         Batch, Key, Store, check_format,
         chunks::{HEADER_PIECE, joined, weigh},
-        decode, marked_in, tag,
+        decode, marked_in, redo, tag,
     },
 };
 
@@ -140,7 +141,7 @@ pub fn restore(
 pub fn recover(home: &ServerHome, next_number: Option<JobNumber>) -> Result<Vec<String>> {
     ensure!(home.private().exists(), "there is no store in {}", home.private().display());
     let _lock = take_over(home)?;
-    let mut report = match judge(home) {
+    let mut report = match judge(home, &mut |_, _| {}) {
         Ok(Verdict::Whole { .. }) => return Ok(vec!["The store is whole; nothing to do.".into()]),
         Ok(Verdict::Unusable(why)) => bail!("cannot use the store: {why}"),
         Ok(Verdict::Damaged(why)) => vec![format!("The store is damaged: {why}.")],
@@ -155,13 +156,27 @@ pub fn recover(home: &ServerHome, next_number: Option<JobNumber>) -> Result<Vec<
     let Header { format, commit, digest, .. } = header.unwrap_or_default();
     check_format(format)?;
     let found = pieces.iter().fold(0, |sum: u64, (key, value)| sum.wrapping_add(weigh(key, value)));
-    let is_complete = digest == Some(found) && commit >= marked_in(home)? && {
+    let redo = redo::Found::read(&home.store())?;
+    // With no header to say where sled ends, only these are surely later than what it has.
+    let filed = header.map(|_| commit).or(redo.start_of_last_row().map(|first| first - 1));
+    let later = redo.after(filed.unwrap_or(0));
+    let last = commit + later.len() as u64;
+    let has_no_gap = later.keys().copied().eq(commit + 1..=last);
+    let is_complete = digest == Some(found) && has_no_gap && last >= marked_in(home)? && {
         let log = Log::open(&home.store().join("db"))?;
         log.batches_after(&header.unwrap_or_default().encode_to_vec())? <= 1
     };
 
-    let records = joined(pieces.into_iter().map(Ok::<_, Infallible>)).flatten();
-    let (portable, own): (Vec<_>, Vec<_>) = records.partition(|(key, _)| is_portable(key));
+    let mut records: BTreeMap<_, _> =
+        joined(pieces.into_iter().map(Ok::<_, Infallible>)).flatten().collect();
+    for record in later.into_values().flat_map(|writes| writes.records) {
+        match record.value {
+            Some(value) => records.insert(record.key.into(), value),
+            None => records.remove(&record.key[..]),
+        };
+    }
+    let (portable, own): (Vec<_>, Vec<_>) =
+        records.into_iter().partition(|(key, _)| is_portable(key));
     let lines = own.into_iter().filter(|(key, _)| key.starts_with(&[tag::ACCOUNTING]));
     let lines = lines.filter_map(|(_, value)| PendingAccounting::decode(value).ok()).collect_vec();
     accounting::Log::open(home.accounting(), &lines)?.settle(&mut Batch::default())?;
