@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    os::unix::fs::chown,
+    os::unix::fs::{PermissionsExt, chown},
     path::PathBuf,
     process::{Child, Command, Stdio},
     sync::{
@@ -17,7 +17,10 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use rustix::thread::{Gid, Uid, set_thread_gid, set_thread_uid};
+use rustix::{
+    fs::{IFlags, ioctl_getflags, ioctl_setflags},
+    thread::{Gid, Uid, set_thread_gid, set_thread_uid},
+};
 use torsion_tests::{Cluster, Outcome, User, wait_for, wait_until};
 
 const MAUI_PREEMPTION: &str = "PREEMPTPOLICY SUSPEND\nCLASSWEIGHT 1\n\
@@ -65,6 +68,7 @@ impl System {
     /// be slow to make new ones, and the next system would pay for that.
     pub fn start(self, size: Size, shell: Shell, leftovers: &mut Vec<Arc<Cluster>>) -> Running {
         let cluster = Arc::new(Cluster::unstarted(User::admin()));
+        move_to_fresh_inodes(&cluster);
         leftovers.push(cluster.clone());
         let mut running = Running {
             system: self,
@@ -79,8 +83,6 @@ impl System {
         cluster.write("listing", format!("{:79}\n", "job").repeat(20_000));
         cluster.write(&progress, "");
         chown(progress, Some(cluster.user.uid), None).unwrap();
-        // A sticky directory would keep the benchmark from opening the user's files.
-        Outcome::of(Command::new("chmod").arg("-t").arg(cluster.work())).ok();
         match self {
             Self::Torsion => {
                 let policy = if size.preempts { "--sched-config maui.cfg" } else { "" };
@@ -97,6 +99,17 @@ impl System {
         nix::unistd::sync();
         running
     }
+}
+
+/// ext4 keeps a directory's files near its parent's, and so among whatever was last deleted in
+/// `/tmp`. Below a "top" directory, each new one gets a part of the disk that is little used.
+fn move_to_fresh_inodes(cluster: &Cluster) {
+    let top = File::open(cluster.work().parent().unwrap()).unwrap();
+    let _ = ioctl_getflags(&top).and_then(|flags| ioctl_setflags(&top, flags | IFlags::TOPDIR));
+    fs::remove_dir(cluster.work()).unwrap();
+    fs::create_dir(cluster.work()).unwrap();
+    // Not sticky, which would keep the benchmark from opening the user's files.
+    fs::set_permissions(cluster.work(), fs::Permissions::from_mode(0o777)).unwrap();
 }
 
 impl Running {

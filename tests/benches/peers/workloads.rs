@@ -16,8 +16,8 @@ const JOBS: u64 = 2000;
 const HELD_JOBS: u64 = 10_000;
 const CLIENTS: u64 = 4;
 const FARMED_TASKS: u64 = 10_000;
-/// About a minute's worth; the figure is a rate.
-const FARMED_BY_SLURM: u64 = 4000;
+/// About twenty seconds' worth; the figure is a rate.
+const FARMED_BY_SLURM: u64 = 1500;
 const ONE_NODE: Size = Size { nodes: 1, slots: 512, preempts: false };
 const MANY_NODES: Size = Size { nodes: 16, slots: 1, preempts: false };
 const ONE_CORE: Size = Size { nodes: 1, slots: 1, preempts: true };
@@ -155,9 +155,9 @@ fn preemption(system: System, work: &str, leftovers: &mut Leftovers) -> Vec<Opti
         ),
     );
     running.moment("victim", 0);
-    let samples: Vec<_> = (0..5)
-        .map(|round| {
-            thread::sleep(Duration::from_millis(200));
+    let samples: Vec<_> = (pauses(5).enumerate())
+        .map(|(round, pause)| {
+            thread::sleep(pause);
             let submitted = running
                 .submit_to("urgent", &format!("{}; {work}; {}", note("began"), note("ended")));
             let [began, ended, resumed] =
@@ -170,15 +170,20 @@ fn preemption(system: System, work: &str, leftovers: &mut Leftovers) -> Vec<Opti
 }
 
 fn latency(running: &Running) -> Option<f64> {
-    median((0..21).map(|_| {
-        // So that the last job has gone, and the cluster is idle.
-        thread::sleep(Duration::from_millis(50));
+    median(pauses(11).map(|pause| {
+        thread::sleep(pause);
         millis(|| {
             until_run(running, 1, Duration::from_micros(20), || {
                 running.as_clients(1, || running.submit())
             })
         })
     }))
+}
+
+/// To take before each sample, so that the last job has gone. They are spread over a second: Slurm
+/// schedules once in each, and with equal pauses every job would come at the worst moment for it.
+fn pauses(samples: u32) -> impl Iterator<Item = Duration> {
+    (0..samples).map(move |sample| Duration::from_secs(1) * (2 * sample + 1) / (2 * samples))
 }
 
 fn separate_jobs(running: &Running) -> f64 {
