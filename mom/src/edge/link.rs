@@ -1,6 +1,6 @@
 //! The one stream to the server that leads, dialled again whenever it breaks or another leads.
 
-use std::{net::IpAddr, time::Duration};
+use std::{error::Error, net::IpAddr, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use tokio::{
@@ -75,6 +75,15 @@ fn patience(timeout: NodeTimeout) -> Duration {
     timeout.patience().max(SHORTEST_PATIENCE)
 }
 
+/// A `Status` with a source comes from the transport, and would show every layer of that.
+fn in_plain_words(error: &anyhow::Error) -> String {
+    match error.downcast_ref::<tonic::Status>() {
+        Some(status) if status.source().is_some() => "the connection has ended".into(),
+        Some(status) => status.message().into(),
+        None => format!("{error:#}"),
+    }
+}
+
 impl Dialler {
     async fn keep_connected(self) {
         let (mut pause, mut last_complaint) = (SHORTEST_PAUSE, String::new());
@@ -84,7 +93,7 @@ impl Dialler {
             let outcome = self.converse(&server, known, &mut joined).await;
             let complaint = match &outcome {
                 Ok(()) => format!("no connection to {server}"),
-                Err(error) => format!("no connection to {server}: {error:#}"),
+                Err(error) => format!("no connection to {server}: {}", in_plain_words(error)),
             };
             let trouble = self.finder.view().borrow().trouble();
             let news = trouble.as_ref().map_or(&complaint, |trouble| &trouble.detail).clone();

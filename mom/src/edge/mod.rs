@@ -15,6 +15,7 @@ mod sisters;
 mod site;
 mod tasks;
 mod tunnels;
+mod turnover;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 

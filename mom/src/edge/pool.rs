@@ -2,9 +2,9 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    fs, io, mem,
+    fs, io,
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
@@ -24,7 +24,7 @@ use torsion_proto::{
     },
 };
 
-use super::{Inputs, factory::Factory};
+use super::{Inputs, factory::Factory, turnover::Turnover};
 use crate::{
     agent::Event,
     shepherd::{ShepherdId, remains},
@@ -32,11 +32,6 @@ use crate::{
 
 /// Keeps a node that is out of processes or disk from trying again at full speed.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(200);
-
-/// While shepherds come free this often, a waiting job is sooner served by one of them than by a
-/// new one, which costs as much as several short jobs. So each hire then waits for a pause.
-const BRISK_TURNOVER: Duration = Duration::from_millis(10);
-const PAUSE_WHILE_BRISK: Duration = Duration::from_millis(25);
 
 /// For how long a starting MOM waits for a shepherd before it goes by that one's record.
 const RECOVERY_PATIENCE: Duration = Duration::from_secs(2);
@@ -53,8 +48,7 @@ pub struct Pool {
     calls: HashMap<u64, oneshot::Sender<task::Answer>>,
     calls_made: u64,
     tasks: JoinSet<()>,
-    last_hire: Instant,
-    freed_since_hire: u32,
+    turnover: Turnover,
 }
 
 impl Pool {
@@ -71,8 +65,7 @@ impl Pool {
             calls: HashMap::new(),
             calls_made: 0,
             tasks: JoinSet::new(),
-            last_hire: Instant::now(),
-            freed_since_hire: 0,
+            turnover: Turnover::new(),
         })
     }
 
@@ -125,12 +118,9 @@ impl Pool {
         let commands = self.enlist(id);
         let (home, factory, inputs) =
             (self.home.clone(), self.factory.clone(), self.inputs.clone());
-        let freed = mem::take(&mut self.freed_since_hire);
-        let since = mem::replace(&mut self.last_hire, Instant::now()).elapsed();
+        let need = self.turnover.need_for_another();
         self.tasks.spawn(async move {
-            if freed > 1 && since / freed < BRISK_TURNOVER {
-                sleep(PAUSE_WHILE_BRISK).await;
-            }
+            need.await;
             let made = factory.lock().await.make(&home, id).await;
             let why = match made {
                 Err(error) => error.to_string(),
@@ -147,9 +137,9 @@ impl Pool {
         });
     }
 
-    pub fn command(&mut self, id: ShepherdId, command: command::Kind) {
+    pub fn command(&self, id: ShepherdId, command: command::Kind) {
         if let command::Kind::Forget(_) = command {
-            self.freed_since_hire = self.freed_since_hire.saturating_add(1);
+            self.turnover.note_freed();
         }
         // If it has gone, the agent is about to hear so.
         self.shepherds.get(&id).map(|commands| commands.send(command));

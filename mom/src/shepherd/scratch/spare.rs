@@ -56,7 +56,8 @@ struct Shape {
 
 impl Scratch {
     pub fn new(id: ShepherdId) -> Self {
-        Self { id, burst_ends: Moment::default(), kept: None }
+        // A shepherd is hired when a job has taken the last idle one.
+        Self { id, burst_ends: Moment::now() + BURST, kept: None }
     }
 
     /// Returns its path, which is longer than the one wanted if that was taken.
