@@ -17,6 +17,9 @@
 //! | [`reports`] | Answers for commands to format |
 //! | [`replay`] | Runs a past workload through all of the above |
 //!
+//! A clone of the scheduler shares its jobs, nodes and accounts with the original until either
+//! changes them, so taking one for a report costs little however long the queue is.
+//!
 //! A *booking* is what Maui calls a job's reservation; *reservation* alone means an admin's.
 
 mod cluster;
@@ -34,6 +37,7 @@ pub mod replay;
 pub mod reports;
 pub mod reservations;
 mod running;
+mod scratch;
 mod state;
 mod terms;
 mod time;
@@ -49,6 +53,7 @@ pub use policy::{
 pub use preemption::{Method, Preemption};
 pub use reason::Reason;
 pub use state::{Queue, RunLimits, Scheduler};
+pub use terms::nominal_walltime;
 
 /// The name of a user, group, account, queue, QOS, node, partition or reservation.
 pub type Name = std::sync::Arc<str>;

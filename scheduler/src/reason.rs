@@ -60,6 +60,8 @@ pub enum Reason {
     /// A preemptor that finds no room.
     Outranked,
     NoCheckpoints,
+    #[strum(serialize = "no_checkpoints")]
+    NoCheckpointsAnywhere,
     /// The nodes that can restore its image have no room, or are not available.
     AwayFromImage,
 }
@@ -100,7 +102,7 @@ impl fmt::Display for Reason {
             }
             Self::TooLarge(shortfall) => write!(f, "needs {shortfall} in the whole cluster"),
             Self::NodesUnavailable(shortfall) => {
-                write!(f, "needs {shortfall} among the nodes that are neither down nor offline")
+                write!(f, "needs {shortfall} among the nodes that are not down, offline or busy")
             }
             Self::Busy(shortfall) => write!(f, "needs {shortfall} free"),
             Self::NodeRule(setting) => write!(f, "{setting} leaves it too few nodes"),
@@ -127,6 +129,9 @@ impl fmt::Display for Reason {
                 f.write_str("too little is free, and every preemptee has a higher priority")
             }
             Self::NoCheckpoints => f.write_str("too few free nodes can checkpoint it"),
+            Self::NoCheckpointsAnywhere => {
+                f.write_str("no node that is up can checkpoint it; pbsnodes says why")
+            }
             Self::AwayFromImage => {
                 f.write_str("it waits for the nodes on which its checkpoint can be restored")
             }

@@ -121,7 +121,7 @@ impl Scheduler {
     }
 
     /// Every process of the job has stopped, so its cores can be lent. One that was suspended
-    /// `by_hand` stays so until `wants_resume`; any other is resumed as soon as it can be.
+    /// `by_hand` stays so until it is reported without that; any other is resumed when it can be.
     pub fn suspended(&mut self, id: JobId, at: Timestamp, by_hand: bool) {
         self.ledger.advance(at);
         self.amend(id, |running| {
@@ -132,13 +132,6 @@ impl Scheduler {
             }
         });
         self.agenda.changed();
-    }
-
-    /// Lifts a suspension by hand. A plan resumes the job once its cores are free.
-    pub fn wants_resume(&mut self, id: JobId) {
-        if let Some(Phase::Suspended { at, .. }) = self.running.get(&id).map(|r| r.phase) {
-            self.suspended(id, at, false);
-        }
     }
 
     /// A resumption from `plan` is already counted, and reporting it only sets the job's end.
@@ -204,6 +197,7 @@ impl Scheduler {
         let (tenancy, window) = running.seat();
         running.usage = self.cluster.usage_held(&running.job, &running.shares, window.end);
         let Running { job, shares, usage, .. } = &running;
+        self.idle.stir(&job.terms);
         self.cluster.seat(id, &job.terms, shares, tenancy, window);
         if tenancy == Tenancy::Suspended {
             self.preemptions.suspended.insert(id);
@@ -221,6 +215,7 @@ impl Scheduler {
     pub(crate) fn release(&mut self, id: JobId) -> Option<Running> {
         let running = self.running.remove(&id)?;
         let (Running { job, shares, usage, .. }, (tenancy, window)) = (&running, running.seat());
+        self.idle.stir(&job.terms);
         self.cluster.unseat(id, &job.terms, shares, tenancy, window);
         if tenancy == Tenancy::Suspended {
             self.preemptions.suspended.remove(&id);
@@ -237,7 +232,7 @@ impl Scheduler {
     }
 
     pub(crate) fn note_overdue(&mut self, now: Timestamp) {
-        while let Some(&(end, id)) = self.deadlines.first().filter(|(end, _)| *end <= now) {
+        while let Some(&(end, id)) = self.deadlines.get_min().filter(|(end, _)| *end <= now) {
             self.deadlines.remove(&(end, id));
             let Some(Running { job, usage, .. }) = self.running.get_mut(&id) else { continue };
             let charged = std::mem::replace(usage, usage.overdue());

@@ -1,10 +1,8 @@
 //! What the scheduler knows, kept up to date change by change.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::sync::Arc;
 
+use imbl::{OrdMap, OrdSet};
 use jiff::tz::TimeZone;
 use rustc_hash::FxHashMap;
 use torsion_proto::{Indices, JobId, JobNumber, Timestamp, resources::Request};
@@ -15,9 +13,11 @@ use crate::{
     ledger::Ledger,
     pass::Agenda,
     preemption::Preemptions,
-    queue::{Arrival, IdleGate, Waiting},
+    queue::{Arrival, Feasibility, IdleGate, Waiting},
+    reports::Explained,
     reservations::Calendar,
     running::Running,
+    scratch::Scratch,
     terms::{Job, Site, Terms},
 };
 
@@ -36,7 +36,6 @@ pub struct RunLimits {
     pub max_user_run: Option<u32>,
     pub max_group_run: Option<u32>,
     /// `resources_available`: what the running jobs may hold together. Memory is in bytes.
-    pub most_nodes: Option<u64>,
     pub most_cores: Option<u64>,
     pub most_memory: Option<u64>,
 }
@@ -44,39 +43,44 @@ pub struct RunLimits {
 /// Starts with the default policy, in UTC, with no nodes and no queues.
 #[derive(Debug, Clone)]
 pub struct Scheduler {
-    pub(crate) site: Site,
-    terms: FxHashMap<(Credentials, Wishes), Arc<Terms>>,
+    pub(crate) site: Arc<Site>,
+    terms: Arc<FxHashMap<(Credentials, Wishes), Arc<Terms>>>,
     pub(crate) ledger: Ledger,
     pub(crate) cluster: Cluster,
     pub(crate) calendar: Calendar,
     pub(crate) waiting: Waiting,
     pub(crate) idle: IdleGate,
+    pub(crate) feasibility: Arc<Feasibility>,
     pub(crate) has_idle_limits: bool,
     pub(crate) has_timed_limits: bool,
     /// When each walltime ends, if any limit counts the time that jobs have left.
-    pub(crate) deadlines: BTreeSet<(Timestamp, JobId)>,
-    pub(crate) running: BTreeMap<JobId, Running>,
+    pub(crate) deadlines: OrdSet<(Timestamp, JobId)>,
+    pub(crate) running: OrdMap<JobId, Running>,
     pub(crate) preemptions: Preemptions,
     pub(crate) agenda: Agenda,
+    pub(crate) explained: Scratch<Explained>,
 }
 
 impl Default for Scheduler {
     fn default() -> Self {
-        let site = Site::default();
+        let mut site = Site::default();
+        site.set_policy(Policy::default());
         Self {
-            terms: FxHashMap::default(),
+            terms: Arc::default(),
+            feasibility: Arc::default(),
+            explained: Scratch::default(),
             ledger: Ledger::new(site.policy.fairshare),
-            cluster: Cluster::default().emptied(site.policy.nodes.clone()),
+            cluster: Cluster::default().emptied(site.policy.nodes.clone().into()),
             calendar: Calendar::new(),
             waiting: Waiting::default(),
             idle: IdleGate::default(),
             has_idle_limits: false,
             has_timed_limits: false,
-            deadlines: BTreeSet::new(),
-            running: BTreeMap::new(),
+            deadlines: OrdSet::new(),
+            running: OrdMap::new(),
             preemptions: Preemptions::default(),
             agenda: Agenda::default(),
-            site,
+            site: Arc::new(site),
         }
     }
 }
@@ -84,10 +88,10 @@ impl Default for Scheduler {
 impl Scheduler {
     /// Running jobs go on, even those that the new policy would not have started.
     pub fn set_policy(&mut self, policy: Policy) {
-        self.has_idle_limits = policy.limits().any(|limit| limit.stage == Stage::Idle);
-        self.has_timed_limits = policy.limits().any(|limit| limit.measure.is_timed());
+        self.has_idle_limits = policy.limits().any(|(_, limit)| limit.stage == Stage::Idle);
+        self.has_timed_limits = policy.limits().any(|(_, limit)| limit.measure.is_timed());
         self.ledger.set_policy(policy.fairshare);
-        self.site.policy = policy;
+        Arc::make_mut(&mut self.site).set_policy(policy);
         self.reconfigure();
     }
 
@@ -102,41 +106,61 @@ impl Scheduler {
     }
 
     pub fn set_node(&mut self, id: NodeId, node: Node) {
-        if self.cluster.hosts.get(&id).is_none_or(|host| host.reported != node) {
-            self.cluster.set_node(id, node);
-            self.nodes_changed();
+        let old = self.cluster.hosts.get(&id);
+        if old.is_some_and(|host| host.reported == node) {
+            return;
         }
+        // Nodes come and go all the time, and laying the reservations out takes a look at each.
+        let is_alike = |old: &Node| {
+            (&old.name, &old.properties, old.capacity)
+                == (&node.name, &node.properties, node.capacity)
+        };
+        let moves_reservations = old.is_none_or(|host| {
+            !is_alike(&host.reported)
+                || (self.site.policy.standing.values().any(|rule| rule.tasks.is_some())
+                    && (!host.blocks.is_empty() || self.cluster.has_makeshift_reservation()))
+        });
+        self.cluster.set_node(id, node);
+        self.nodes_changed(moves_reservations);
     }
 
     pub fn remove_node(&mut self, id: NodeId) {
-        self.cluster.take_host(id);
-        self.nodes_changed();
+        self.cluster.remove_node(id);
+        self.nodes_changed(true);
     }
 
     /// For MAXLOAD, CPULOAD and NODEAVAILABILITYPOLICY. A node with none is judged by its jobs.
     pub fn set_load(&mut self, id: NodeId, load: Option<Load>) {
+        let room = |cluster: &Cluster| {
+            cluster.hosts.get(&id).map(|host| host.unloaded(&cluster.policy)).unwrap_or_default()
+        };
+        let before = room(&self.cluster);
         self.cluster.set_load(id, load);
-        let nodes = &self.site.policy.nodes;
-        let has_limit = self.cluster.hosts.get(&id).is_some_and(|host| host.policy.load.is_some());
-        // Every node reports again and again, and most policies have no use for another pass.
-        if has_limit || nodes.heed_load || nodes.heed_memory {
-            self.agenda.load_changed();
+        // Every node reports again and again, and only a report that frees something matters.
+        match room(&self.cluster) {
+            after if after.cores > before.cores => self.agenda.cores_unloaded(),
+            after if after.cores > 0 && after.memory > before.memory => {
+                self.agenda.memory_unloaded()
+            }
+            _ => {}
         }
     }
 
     pub fn set_queue(&mut self, name: Name, queue: Queue) {
-        if self.site.queues.insert(name, queue) != Some(queue) {
+        if self.site.queues.get(&name) != Some(&queue) {
+            Arc::make_mut(&mut self.site).queues.insert(name, queue);
             self.reconfigure();
         }
     }
 
     pub fn remove_queue(&mut self, name: &str) {
-        self.site.queues.remove(name);
+        Arc::make_mut(&mut self.site).queues.remove(name);
         self.reconfigure();
     }
 
     pub fn set_server_limits(&mut self, limits: RunLimits) {
-        if std::mem::replace(&mut self.site.limits, limits) != limits {
+        if self.site.limits != limits {
+            Arc::make_mut(&mut self.site).limits = limits;
             self.reconfigure();
         }
     }
@@ -148,6 +172,10 @@ impl Scheduler {
         number: JobNumber,
         candidates: impl IntoIterator<Item = Candidate>,
     ) {
+        if self.has_idle_limits {
+            let lines = self.waiting.fronts_of(number);
+            lines.for_each(|(line, _)| self.idle.stir(&self.waiting.job(line).terms));
+        }
         let was_waiting = self.waiting.remove(number);
         for Candidate { who, request, members, since, place, wishes } in candidates {
             if members.as_ref().is_none_or(|members| !members.is_empty()) {
@@ -178,12 +206,14 @@ impl Scheduler {
             self.preemptions.owed.insert(number);
             self.agenda.changed();
         }
+        self.idle.stir(&job.terms);
         self.agenda.arrived(number);
         self.waiting.insert(number, job, arrival, members);
     }
 
     pub(crate) fn stop_waiting(&mut self, id: JobId) {
         if let Some((line, ticket)) = self.waiting.find(id) {
+            self.idle.stir(&self.waiting.job(line).terms);
             self.waiting.take(line, ticket);
             self.waiting.sweep();
             self.cluster.lift_one(id);
@@ -208,12 +238,13 @@ impl Scheduler {
             return terms.clone();
         }
         // Rather than grow, forget the terms that no job has.
-        if self.terms.len() >= self.terms.capacity().max(4096) {
-            self.terms.retain(|_, terms| Arc::strong_count(terms) > 1);
+        let known = Arc::make_mut(&mut self.terms);
+        if known.len() >= known.capacity().max(4096) {
+            known.retain(|_, terms| Arc::strong_count(terms) > 1);
         }
         let (who, wishes) = key.clone();
         let terms = Arc::new(Terms::new(&self.site, who, wishes, &mut self.ledger));
-        self.terms.insert(key, terms.clone());
+        known.insert(key, terms.clone());
         terms
     }
 
@@ -228,9 +259,9 @@ impl Scheduler {
         Job::new(terms, request)
     }
 
-    fn nodes_changed(&mut self) {
+    fn nodes_changed(&mut self, moves_reservations: bool) {
         self.agenda.changed();
-        if self.calendar.binding().next().is_some() {
+        if moves_reservations && self.calendar.binding().next().is_some() {
             self.calendar.invalidate();
         }
     }
@@ -240,20 +271,21 @@ impl Scheduler {
         let ids: Vec<JobId> = self.running.keys().copied().collect();
         let running: Vec<_> =
             ids.into_iter().filter_map(|id| Some((id, self.release(id)?))).collect();
-        self.cluster = self.cluster.emptied(self.site.policy.nodes.clone());
-        self.terms.clear();
+        self.cluster = self.cluster.emptied(self.site.policy.nodes.clone().into());
+        self.terms = Arc::default();
         let mut waiting = std::mem::take(&mut self.waiting);
-        waiting.map_jobs(|job| self.renewed(job));
+        waiting.renew_terms(|terms| self.renewed(terms));
         self.waiting = waiting;
         for (id, mut running) in running {
-            running.job = self.renewed(&running.job);
+            running.job.terms = self.renewed(&running.job.terms);
             self.occupy(id, running);
         }
+        self.idle.stir_all();
         self.calendar.invalidate();
         self.agenda.changed();
     }
 
-    fn renewed(&mut self, Job { terms, request, .. }: &Job) -> Job {
-        Job::new(self.terms_for(terms.who.clone(), terms.wishes.clone()), request.clone())
+    fn renewed(&mut self, terms: &Terms) -> Arc<Terms> {
+        self.terms_for(terms.who.clone(), terms.wishes.clone())
     }
 }

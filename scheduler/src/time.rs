@@ -6,7 +6,7 @@ use torsion_proto::Timestamp;
 pub(crate) const NEVER: Timestamp = 1 << 40;
 /// The length of a job with no walltime. It reaches past `NEVER`, so that one such job cannot be
 /// backfilled ahead of a job that waits for another.
-const UNLIMITED: u64 = 1 << 41;
+pub(crate) const UNLIMITED: u64 = 1 << 41;
 /// Later than every claim and booking: only a permanent reservation is left by then.
 pub(crate) const ALL_IDLE: Timestamp = 1 << 61;
 /// Every standing reservation repeats within this time.

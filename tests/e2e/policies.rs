@@ -166,8 +166,8 @@ fn a_job_that_needs_an_offline_node_says_so_and_starts_on_its_return() {
     let cluster = under("", "--nodes 2 --np 8");
     cluster.admin("pbsnodes -o n2").ok();
     let job = cluster.qsub("-l nodes=2:ppn=8", "true");
-    assert!(cluster.sh(&format!("checkjob {job}")).ok().contains("neither down nor offline"));
-    cluster.sh(&format!("showstart {job}")).fails(1, "neither down nor offline");
+    assert!(cluster.sh(&format!("checkjob {job}")).ok().contains("not down, offline or busy"));
+    cluster.sh(&format!("showstart {job}")).fails(1, "not down, offline or busy");
     cluster.admin("pbsnodes -c n2").ok();
     assert!(cluster.attribute(&job, "exec_host").is_some());
 }

@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     Amount, Load, Node, NodeId, Offer, Sharing,
+    ledger::AccountId,
     policy::{Allocation, DEFAULT_PARTITION, NodePolicy, NodeValue, Nodes},
     reservations::Reservation,
     terms::{Terms, Zone},
@@ -68,6 +69,8 @@ pub(crate) struct Block {
 pub(crate) type Preference = (Reverse<OrderedFloat<f64>>, NodeId);
 
 impl Host {
+    pub const MOST_PREFERRED: Preference = (Reverse(OrderedFloat(f64::NAN)), NodeId(0));
+
     pub fn new(id: NodeId, reported: Node, nodes: &Nodes) -> Self {
         let policy = nodes.policy_of(&reported.name);
         let mut node = reported.clone();
@@ -128,6 +131,16 @@ impl Host {
         let has_feature = || zone.features.iter().any(|f| self.node.properties.contains(f));
         zone.partition.as_ref().is_none_or(|partition| **partition == *self.partition())
             && (zone.features.is_empty() || has_feature())
+    }
+
+    pub fn is_in_any(&self, zones: &[Zone]) -> bool {
+        zones.iter().any(|zone| self.is_in(zone))
+    }
+
+    /// Under SINGLEUSER: the only user who may start a job here now.
+    pub fn owner(&self) -> Option<AccountId> {
+        let is_private = self.policy.sharing == Some(Sharing::SingleUser);
+        is_private.then(|| self.running().next()).flatten().map(|tenant| tenant.terms.user)
     }
 
     /// What no running job holds, whatever the policy and the bookings say.

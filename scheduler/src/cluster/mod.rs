@@ -3,47 +3,57 @@
 
 mod bookings;
 mod comebacks;
+mod footing;
 mod host;
+mod hosts;
 mod offer;
 mod pools;
 mod search;
 mod timeline;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 pub(crate) use bookings::Booking;
 pub(crate) use comebacks::Comeback;
+pub(crate) use footing::Footing;
+use footing::Named;
 pub(crate) use host::Host;
 use host::{Block, Preference, Tenant};
+use hosts::Hosts;
+use itertools::{Either, Itertools};
 pub(crate) use offer::Ask;
 use pools::Pools;
+use rustc_hash::FxHashMap;
 pub(crate) use timeline::Tenancy;
 use torsion_proto::{JobId, Timestamp};
 
 use crate::{
-    Amount, Load, Name, Node, NodeId, Share, Sharing,
-    ledger::Usage,
+    Amount, Load, Name, Node, NodeId, Offer, Share, Sharing,
+    ledger::{AccountId, Usage},
     policy::Nodes,
     reservations::Reservation,
-    terms::{Job, Terms},
+    terms::{Job, Size, Terms},
     time::Window,
 };
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Cluster {
-    pub policy: Nodes,
-    pub hosts: BTreeMap<NodeId, Host>,
+    pub policy: Arc<Nodes>,
+    has_rules_on_users: bool,
+    pub hosts: Hosts,
     /// The available nodes that have a core unused, and those that have none.
     open: BTreeSet<Preference>,
     full: BTreeSet<Preference>,
+    /// `open` again, by the user who has the node to themselves. Kept only under such a rule.
+    by_owner: BTreeSet<(Option<AccountId>, Preference)>,
+    /// How many jobs have asked for nodes that only their user shares.
+    private_seats: usize,
     pub floating: Pools,
     pub bookings: Vec<Booking>,
     pub comebacks: Vec<Comeback>,
     /// Each with the nodes that it lies on.
     reservations: Vec<(Arc<Reservation>, Vec<NodeId>)>,
+    named: Arc<Named>,
     /// The same nodes with no job and only the reservations that never cease; set if any recurs.
     vacant: Option<Arc<Cluster>>,
     /// On the available nodes.
@@ -54,6 +64,10 @@ pub(crate) struct Cluster {
     widest: u32,
     /// Rises with each change that could alter what an idle cluster can run.
     pub layout: u64,
+    /// Rises whenever a job gives back what it held or had booked.
+    pub releases: u64,
+    /// Rises with each change to any node.
+    pub changes: u64,
 }
 
 /// A node's entry in the sums and sets of the cluster.
@@ -61,35 +75,43 @@ pub(crate) struct Cluster {
 struct Listing {
     preference: Preference,
     unused_cores: u32,
+    owner: Option<AccountId>,
 }
 
 impl Cluster {
     /// The same nodes under another policy, with nothing on them.
-    pub fn emptied(&self, policy: Nodes) -> Self {
+    pub fn emptied(&self, policy: Arc<Nodes>) -> Self {
         let floating = Pools::new(&policy.floating);
-        let mut cluster = Self { policy, floating, layout: self.layout + 1, ..Self::default() };
-        for (&id, host) in &self.hosts {
-            cluster.set_node(id, host.reported.clone());
-            cluster.set_load(id, host.load);
+        let (layout, has_rules_on_users) = (self.layout + 1, policy.tell_users_apart());
+        let mut cluster = Self { policy, has_rules_on_users, floating, layout, ..Self::default() };
+        for host in self.hosts.values() {
+            cluster.set_node(host.id, host.reported.clone());
+            cluster.set_load(host.id, host.load);
         }
         cluster
     }
 
     pub fn set_node(&mut self, id: NodeId, node: Node) {
+        self.vacant.iter_mut().for_each(|vacant| Arc::make_mut(vacant).set_node(id, node.clone()));
         let mut host = Host::new(id, node, &self.policy);
-        if let Some(old) = self.take_host(id) {
+        if let Some(old) = self.take_host(id).map(Arc::unwrap_or_clone) {
             (host.load, host.blocks) = (old.load, old.blocks);
             old.tenants.into_iter().for_each(|tenant| host.seat(tenant));
         }
         self.capacity = self.capacity.plus(host.node.capacity);
         self.widest = self.widest.max(host.node.capacity.cores);
         self.relist(None, listing(&host, &self.policy));
-        self.hosts.insert(id, host);
+        self.hosts.insert(host);
     }
 
-    pub fn take_host(&mut self, id: NodeId) -> Option<Host> {
+    pub fn remove_node(&mut self, id: NodeId) {
+        self.vacant.iter_mut().for_each(|vacant| Arc::make_mut(vacant).remove_node(id));
+        self.take_host(id);
+    }
+
+    fn take_host(&mut self, id: NodeId) -> Option<Arc<Host>> {
         self.layout += 1;
-        let host = self.hosts.remove(&id)?;
+        let host = self.hosts.remove(id)?;
         self.capacity = self.capacity.minus(host.node.capacity);
         self.relist(listing(&host, &self.policy), None);
         Some(host)
@@ -102,8 +124,9 @@ impl Cluster {
     pub fn set_reservations(&mut self, reservations: impl Iterator<Item = Arc<Reservation>>) {
         self.lay_out(reservations);
         let all = self.reservations.iter().map(|(reservation, _)| reservation);
+        let old = self.vacant.take().map(Arc::unwrap_or_clone);
         self.vacant = all.clone().any(|reservation| reservation.recurs()).then(|| {
-            let mut vacant = self.emptied(self.policy.clone());
+            let mut vacant = old.unwrap_or_else(|| self.emptied(self.policy.clone()));
             vacant.lay_out(all.filter(|one| one.recurs() || one.end.is_none()).cloned());
             Arc::new(vacant)
         });
@@ -111,10 +134,11 @@ impl Cluster {
 
     fn lay_out(&mut self, reservations: impl Iterator<Item = Arc<Reservation>>) {
         self.layout += 1;
-        self.hosts.values_mut().for_each(|host| host.blocks.clear());
-        let ids: BTreeMap<Name, NodeId> =
+        for id in self.reservations.drain(..).flat_map(|(_, nodes)| nodes) {
+            self.hosts.get_mut(&id).into_iter().for_each(|host| host.blocks.clear());
+        }
+        let ids: FxHashMap<Name, NodeId> =
             self.hosts.values().map(|host| (host.node.name.clone(), host.id)).collect();
-        self.reservations.clear();
         for reservation in reservations {
             let mut nodes = Vec::new();
             for reserved in &reservation.nodes {
@@ -126,6 +150,28 @@ impl Cluster {
             }
             self.reservations.push((reservation, nodes));
         }
+        self.named = Arc::new(Named::by(self.reservations.iter().map(|(one, _)| &**one)));
+    }
+
+    /// Whether a standing reservation has had to take a node that is not available.
+    pub fn has_makeshift_reservation(&self) -> bool {
+        let standing = self.reservations.iter().filter(|(reservation, _)| reservation.standing);
+        let nodes = standing.flat_map(|(_, nodes)| nodes);
+        nodes.filter_map(|id| self.hosts.get(id)).any(|host| !host.node.available)
+    }
+
+    pub fn has_reservations(&self) -> bool {
+        !self.reservations.is_empty()
+    }
+
+    /// A node offers less to a longer job that starts now only if it reaches past one of these.
+    pub fn narrowings(&self, now: Timestamp) -> impl Iterator<Item = Timestamp> {
+        let of_reservations = self.reservations.iter().flat_map(move |(one, _)| {
+            let grace = one.access.time_limit.unwrap_or(0);
+            [one.start, one.start.max(now).saturating_add_unsigned(grace), one.window().end]
+        });
+        let of_bookings = self.kept().map(|(.., window)| window.start);
+        of_bookings.chain(of_reservations).filter(move |&time| time > now)
     }
 
     pub fn seat(
@@ -137,6 +183,7 @@ impl Cluster {
         window: Window,
     ) {
         self.floating.change(&terms.floating, tenancy, window, Amount::plus);
+        self.private_seats += usize::from(terms.sharing == Sharing::SingleUser);
         for &Share { node, amount } in shares {
             let tenant = Tenant { id, terms: terms.clone(), tenancy, window, amount };
             self.change_host(node, |host| host.seat(tenant));
@@ -153,16 +200,22 @@ impl Cluster {
         window: Window,
     ) {
         self.floating.change(&terms.floating, tenancy, window, Amount::minus);
+        self.private_seats -= usize::from(terms.sharing == Sharing::SingleUser);
+        self.releases += 1;
         for share in shares {
             self.change_host(share.node, |host| host.unseat(id, tenancy));
         }
     }
 
-    /// The least that a job would use on so many cores, if it started now.
-    pub fn least_usage(&self, job: &Job, cores: u32, now: Timestamp) -> Usage {
-        let memory = job.request.memory(cores);
-        let nodes = job.nodes().max(cores.div_ceil(self.widest.max(1)));
-        Usage::of(Amount { cores, gpus: 0, memory }, nodes, job.window(now).end, self.capacity)
+    /// The least that a job of this size would use, if it started now.
+    pub fn least_usage(
+        &self,
+        Size { cores, nodes, memory, seconds, .. }: Size,
+        now: Timestamp,
+    ) -> Usage {
+        let nodes = nodes.max(cores.div_ceil(self.widest.max(1)));
+        let end = now.saturating_add_unsigned(seconds);
+        Usage::of(Amount { cores, gpus: 0, memory }, nodes, end, self.capacity)
     }
 
     /// What a job counts for once it runs: as in Maui, every core of a node that it has to itself.
@@ -186,12 +239,31 @@ impl Cluster {
         self.open.iter().filter_map(|(_, id)| self.hosts.get(id))
     }
 
+    /// As `open_hosts`, less some that another user has to themselves.
+    pub fn hosts_open_to(&self, terms: &Terms) -> impl Iterator<Item = &Host> + Clone {
+        if !self.has_rules_on_users {
+            return Either::Left(self.open_hosts());
+        }
+        let of = |owner| {
+            let from = self.by_owner.range((owner, Host::MOST_PREFERRED)..);
+            from.take_while(move |(other, _)| *other == owner).map(|(_, preference)| preference)
+        };
+        let both = of(None).merge(of(Some(terms.user)));
+        Either::Right(both.filter_map(|(_, id)| self.hosts.get(id)))
+    }
+
+    /// What no job is using, whatever the policy and the bookings say.
+    pub fn unused_offers(&self) -> impl Iterator<Item = Offer<'_>> {
+        self.open_hosts().map(|host| host.offering(host.unused()))
+    }
+
     /// The available nodes, the full ones first: booked there, a job leaves more to backfill.
     pub fn available_hosts(&self) -> impl Iterator<Item = &Host> + Clone {
         self.full.iter().filter_map(|(_, id)| self.hosts.get(id)).chain(self.open_hosts())
     }
 
     fn change_host(&mut self, id: NodeId, change: impl FnOnce(&mut Host)) {
+        self.changes += 1;
         if let Some(host) = self.hosts.get_mut(&id) {
             let before = listing(host, &self.policy);
             change(host);
@@ -203,15 +275,18 @@ impl Cluster {
     fn relist(&mut self, before: Option<Listing>, after: Option<Listing>) {
         let cores = |listing: Option<Listing>| listing.map_or(0, |l| u64::from(l.unused_cores));
         self.unused_cores = self.unused_cores + cores(after) - cores(before);
-        let place = |listing: Option<Listing>| listing.map(|l| (l.preference, l.unused_cores > 0));
-        if place(before) == place(after) {
+        let place = |l: Listing| (l.preference, l.unused_cores > 0, l.owner);
+        if before.map(place) == after.map(place) {
             return;
         }
-        if let Some((preference, is_open)) = place(before) {
+        if let Some((preference, is_open, owner)) = before.map(place) {
             (if is_open { &mut self.open } else { &mut self.full }).remove(&preference);
+            self.by_owner.remove(&(owner, preference));
         }
-        if let Some((preference, is_open)) = place(after) {
+        if let Some((preference, is_open, owner)) = after.map(place) {
             (if is_open { &mut self.open } else { &mut self.full }).insert(preference);
+            self.by_owner
+                .extend((is_open && self.has_rules_on_users).then_some((owner, preference)));
         }
     }
 }
@@ -220,5 +295,6 @@ fn listing(host: &Host, policy: &Nodes) -> Option<Listing> {
     host.node.available.then(|| Listing {
         preference: host.preference(policy.allocation),
         unused_cores: host.unused().cores,
+        owner: host.owner(),
     })
 }

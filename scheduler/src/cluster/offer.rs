@@ -83,6 +83,18 @@ impl Host {
         self.offering(self.room(ask, nodes).0)
     }
 
+    /// What no job holds or has booked, whatever the policy says.
+    pub fn unclaimed(&self, ask: Ask) -> Amount {
+        self.node.capacity.minus(ask.claimed(&self.timeline))
+    }
+
+    /// What its measured load leaves of what no job holds.
+    pub fn unloaded(&self, nodes: &Nodes) -> Amount {
+        let mut room = Room { free: self.unused(), cut: None };
+        self.heed_load(nodes, &mut room);
+        room.free
+    }
+
     pub fn room<'a>(&'a self, ask: Ask<'a>, nodes: &Nodes) -> (Amount, Option<Cut<'a>>) {
         let (terms, claimed) = (&*ask.job.terms, ask.claimed(&self.timeline));
         let mut room = Room { free: self.node.capacity.minus(claimed), cut: None };
@@ -106,7 +118,9 @@ impl Host {
         if let Some(name) = self.pools.lacking(&terms.local, ask) {
             room.at_most(0, Cut::Resource(name));
         }
-        self.heed_load(ask, nodes, &mut room);
+        if ask.window.start <= ask.now {
+            self.heed_load(nodes, &mut room);
+        }
         self.heed_neighbours(ask, &mut room);
         self.heed_reservations(ask, &mut room);
         (room.free, room.cut)
@@ -122,8 +136,8 @@ impl Host {
             || (room.free.cores >= cores && self.sharing_for(&ask.job.terms) < Sharing::SingleJob)
     }
 
-    fn heed_load(&self, ask: Ask, nodes: &Nodes, room: &mut Room) {
-        let Some(load) = self.load.filter(|_| ask.window.start <= ask.now) else { return };
+    fn heed_load(&self, nodes: &Nodes, room: &mut Room) {
+        let Some(load) = self.load else { return };
         let load = Load {
             cores: (load.cores - f64::from(self.relief.cores)).max(0.0),
             memory: load.memory.saturating_sub(self.relief.memory),

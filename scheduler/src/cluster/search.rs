@@ -8,7 +8,7 @@ use torsion_proto::{Timestamp, resources::Request};
 use super::{Ask, Cluster, Host};
 use crate::{
     Placement,
-    placement::{place_lazily, usable_cores},
+    placement::{least_on_a_node, place_lazily, usable_cores},
     terms::{Job, Zone},
     time::{ALL_IDLE, WEEK},
 };
@@ -17,7 +17,7 @@ impl Cluster {
     /// Whether the request fits on what no job is using. No policy enters into it, so the answer
     /// holds for anyone's job.
     pub fn has_room(&self, request: &Request) -> bool {
-        place_lazily(request, self.open_hosts().map(|host| host.offering(host.unused()))).is_some()
+        place_lazily(request, self.unused_offers()).is_some()
     }
 
     /// Whether the job would fit once the available nodes had run dry.
@@ -38,7 +38,7 @@ impl Cluster {
         }
         let idle = Ask::new(job, ALL_IDLE, now);
         let suited = self.available_hosts().filter(|host| {
-            job.terms.zones.iter().any(|zone| host.is_in(zone))
+            host.is_in_any(&job.terms.zones)
                 && usable_cores(&job.request, &host.offer(idle, &self.policy)) > 0
         });
         let blocks = suited.flat_map(|host| &host.blocks).map(|block| &block.reservation);
@@ -67,7 +67,7 @@ impl Cluster {
         let reserved = reserved.sorted_by_key(|h| h.id).dedup_by(|a, b| a.id == b.id).collect_vec();
         zones.find_map(|zone| {
             let others = match ask.window.start <= ask.now {
-                true => Either::Left(self.open_hosts()),
+                true => Either::Left(self.hosts_open_to(&ask.job.terms)),
                 false => Either::Right(self.available_hosts()),
             };
             let others = others.filter(|h| reserved.binary_search_by_key(&h.id, |r| r.id).is_err());
@@ -136,14 +136,23 @@ impl Cluster {
         within: Range<Timestamp>,
         now: Timestamp,
     ) -> Option<(Timestamp, Placement)> {
+        if within.is_empty() {
+            return None;
+        }
         let hosts = self.available_hosts().filter(|host| host.is_in(zone)).collect_vec();
         let room = |host: &Host, time| {
             let offer = host.offer(Ask::new(job, time, now), &self.policy);
             u64::from(usable_cores(&job.request, &offer))
         };
         let (mut rooms, mut sum) = (vec![0; hosts.len()], 0);
+        let least = least_on_a_node(&job.request);
+        let first_chance = |(index, host): (usize, &&Host)| {
+            let spare = host.node.capacity.cores.checked_sub(least)?;
+            let time = host.timeline.first_within(spare, within.start);
+            (time < within.end).then_some(Reverse((time, index)))
+        };
         let mut changes: BinaryHeap<_> =
-            (0..hosts.len()).map(|i| Reverse((within.start, i))).collect();
+            hosts.iter().enumerate().filter_map(first_chance).collect();
         let mut time = within.start;
         while time < within.end {
             while let Some(&Reverse((_, index))) = changes.peek().filter(|next| next.0.0 <= time) {
@@ -155,10 +164,12 @@ impl Cluster {
             let ask = Ask::new(job, time, now);
             let lacks_resource = self.floating.lacking(&job.terms.floating, ask);
             if sum >= job.cores.into() && lacks_resource.is_none() {
-                if let Some(placement) = self.place_on(hosts.iter().copied(), zone, ask) {
+                let roomy = hosts.iter().zip(&rooms).filter(|&(_, &cores)| cores > 0);
+                if let Some(placement) = self.place_on(roomy.map(|(&host, _)| host), zone, ask) {
                     return Some((time, placement));
                 }
-                rooms = hosts.iter().map(|host| room(host, time)).collect();
+                let roomy = hosts.iter().zip(&mut rooms).filter(|(_, cores)| **cores > 0);
+                roomy.for_each(|(host, cores)| *cores = room(host, time));
                 sum = rooms.iter().sum();
             }
             let of_resources = lacks_resource.and_then(|_| self.floating.next_change(time));

@@ -63,6 +63,12 @@ impl Timeline {
         later.fold(first, |peak, &(time, booked)| peak.most(running(time).plus(booked)))
     }
 
+    /// The first time from `from` on at which the running jobs hold no more cores than this.
+    pub fn first_within(&self, cores: u32, from: Timestamp) -> Timestamp {
+        let first = self.running.0.iter().find(|(_, amount)| amount.cores <= cores);
+        first.map_or(from, |&(time, _)| time.max(from))
+    }
+
     pub fn next_change(&self, after: Timestamp) -> Option<Timestamp> {
         let next = |steps: &Steps| steps.after(after).first().map(|&(time, _)| time);
         next(&self.running).into_iter().chain(next(&self.booked)).min()

@@ -5,10 +5,13 @@ mod run_times;
 mod totals;
 mod usage;
 
-use std::ops::{Index, IndexMut};
+use std::{
+    ops::{Index, IndexMut},
+    sync::Arc,
+};
 
 use fairshare::Meter;
-use indexmap::IndexMap;
+use indexmap::IndexSet;
 pub use run_times::RunTimes;
 use serde::{Deserialize, Serialize};
 use torsion_proto::Timestamp;
@@ -21,8 +24,8 @@ use crate::{Kind, Name, policy::Fairshare};
 /// as a queue's on each user.
 pub(crate) type Scope = Vec<(Kind, Name)>;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct AccountId(usize);
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct AccountId(u32);
 
 impl AccountId {
     pub const SYSTEM: Self = Self(0);
@@ -38,7 +41,9 @@ pub(crate) struct Account {
 
 #[derive(Debug, Clone)]
 pub(crate) struct Ledger {
-    accounts: IndexMap<Scope, Account>,
+    scopes: Arc<IndexSet<Scope>>,
+    /// In the order of the scopes.
+    accounts: Vec<Arc<Account>>,
     policy: Fairshare,
     /// The latest time seen. It never runs backwards, so no second is charged twice.
     clock: Timestamp,
@@ -63,19 +68,24 @@ pub struct AccountHistory {
 
 impl Ledger {
     pub fn new(policy: Fairshare) -> Self {
-        Self { accounts: [(Scope::new(), Account::default())].into(), policy, clock: 0 }
+        let (scopes, accounts) = (Arc::new([Scope::new()].into()), vec![Arc::default()]);
+        Self { scopes, accounts, policy, clock: 0 }
     }
 
     pub fn set_policy(&mut self, policy: Fairshare) {
         self.policy = policy;
-        self.accounts.values_mut().for_each(|account| account.meter.decay(&policy));
+        self.accounts
+            .iter_mut()
+            .map(Arc::make_mut)
+            .for_each(|account| account.meter.decay(&policy));
     }
 
     pub fn open(&mut self, scope: Scope) -> AccountId {
-        let entry = self.accounts.entry(scope);
-        let id = AccountId(entry.index());
-        entry.or_default();
-        id
+        let index = self.scopes.get_index_of(&scope).unwrap_or_else(|| {
+            self.accounts.push(Arc::default());
+            Arc::make_mut(&mut self.scopes).insert_full(scope).0
+        });
+        AccountId(index as u32)
     }
 
     /// Closes the fairshare intervals that have ended. They start at multiples of their length.
@@ -87,7 +97,7 @@ impl Ledger {
         let (was_in, is_in) = (self.clock / interval, now / interval);
         if is_in > was_in {
             let (end, whole) = ((was_in + 1) * interval, (is_in - was_in - 1) as u64);
-            for account in self.accounts.values_mut() {
+            for account in self.accounts.iter_mut().map(Arc::make_mut) {
                 account.meter.close(end, whole, &self.policy);
             }
         }
@@ -96,7 +106,7 @@ impl Ledger {
 
     pub fn adjust(&mut self, accounts: &[AccountId], change: impl Fn(&mut Usage)) {
         for &AccountId(index) in accounts {
-            let account = &mut self.accounts[index];
+            let account = Arc::make_mut(&mut self.accounts[index as usize]);
             change(&mut account.running);
             account.meter.charge(&account.running, self.clock, &self.policy);
         }
@@ -110,7 +120,7 @@ impl Ledger {
 
     /// The system's account and those of single credentials.
     pub fn credentials(&self) -> impl Iterator<Item = (Option<&(Kind, Name)>, AccountId)> {
-        let single = self.accounts.keys().enumerate().filter(|(_, scope)| scope.len() < 2);
+        let single = (0..).zip(self.scopes.iter()).filter(|(_, scope)| scope.len() < 2);
         single.map(|(index, scope)| (scope.first(), AccountId(index)))
     }
 
@@ -134,7 +144,10 @@ impl Ledger {
     pub fn load(&mut self, history: History) {
         self.clock = history.as_of.max(0);
         let (clock, policy) = (self.clock, self.policy);
-        self.accounts.values_mut().for_each(|account| account.meter.restore(&[], clock, &policy));
+        self.accounts
+            .iter_mut()
+            .map(Arc::make_mut)
+            .for_each(|account| account.meter.restore(&[], clock, &policy));
         for stored in history.accounts {
             let id = self.open(stored.credential.into_iter().collect());
             let account = &mut self[id];
@@ -148,12 +161,12 @@ impl Index<AccountId> for Ledger {
     type Output = Account;
 
     fn index(&self, AccountId(index): AccountId) -> &Account {
-        &self.accounts[index]
+        &self.accounts[index as usize]
     }
 }
 
 impl IndexMut<AccountId> for Ledger {
     fn index_mut(&mut self, AccountId(index): AccountId) -> &mut Account {
-        &mut self.accounts[index]
+        Arc::make_mut(&mut self.accounts[index as usize])
     }
 }

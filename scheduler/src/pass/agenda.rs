@@ -12,6 +12,7 @@ pub(crate) struct Agenda {
     /// Whether the last pass left a job waiting for which there was room.
     pub held_back: bool,
     pub(super) due: Option<Timestamp>,
+    pub(super) last_pass: Timestamp,
     pub(super) last_end: Option<Timestamp>,
     /// The balanced policy: whose job was the last to start as the oldest.
     pub(super) last_served: Option<Name>,
@@ -31,9 +32,14 @@ impl Agenda {
         self.changed();
     }
 
-    pub fn load_changed(&mut self) {
+    pub fn cores_unloaded(&mut self) {
+        self.changed |= self.held_back;
+    }
+
+    /// Free memory moves a little with every report, so this brings one pass a second at most.
+    pub fn memory_unloaded(&mut self) {
         if self.held_back {
-            self.changed();
+            self.wake_at(self.last_pass + 1);
         }
     }
 

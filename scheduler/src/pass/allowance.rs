@@ -4,7 +4,8 @@ use crate::{
     Flag, Policy,
     policy::{BackfillChoice, Style, Tenure},
     queue::SHORT_WALLTIME,
-    terms::Job,
+    terms::{Job, Terms},
+    time::UNLIMITED,
 };
 
 pub(super) struct Allowance {
@@ -13,7 +14,7 @@ pub(super) struct Allowance {
     /// The balanced policy leaves longer jobs to its promise.
     short_only: bool,
     /// Whether it makes a difference to the jobs behind that a job without a booking is blocked.
-    order_matters: bool,
+    pub order_matters: bool,
 }
 
 impl Allowance {
@@ -30,16 +31,26 @@ impl Allowance {
     }
 
     pub fn has_room(&self, job: &Job) -> bool {
-        let terms = &job.terms;
-        let left = terms.bucket.and_then(|bucket| self.buckets.get(bucket)).unwrap_or(&self.others);
-        let is_too_long =
-            self.short_only && job.request.walltime.is_some_and(|w| w > SHORT_WALLTIME);
-        terms.has(Flag::ReserveAlways)
-            || (*left > 0 && !is_too_long && !terms.has(Flag::NoReservation))
+        self.has_room_for(&job.terms) && self.suits(&job.terms, job.window(0).seconds())
     }
 
-    pub fn may_block_others(&self, job: &Job) -> bool {
-        self.order_matters || self.has_room(job)
+    /// For those of an owner's jobs whose length it `suits`.
+    pub fn has_room_for(&self, terms: &Terms) -> bool {
+        let left = terms.bucket.and_then(|bucket| self.buckets.get(bucket)).unwrap_or(&self.others);
+        terms.has(Flag::ReserveAlways) || (*left > 0 && !terms.has(Flag::NoReservation))
+    }
+
+    pub fn suits(&self, terms: &Terms, seconds: u64) -> bool {
+        let is_long = seconds > SHORT_WALLTIME && seconds < UNLIMITED;
+        !(self.short_only && is_long) || terms.has(Flag::ReserveAlways)
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.others == 0 && self.buckets.iter().all(|&left| left == 0)
+    }
+
+    pub fn may_block_others(&self, terms: &Terms) -> bool {
+        self.order_matters || self.has_room_for(terms)
     }
 
     pub fn take(&mut self, job: &Job) -> bool {

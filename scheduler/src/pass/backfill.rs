@@ -1,16 +1,17 @@
 //! Which of the jobs without a booking get the gaps.
 
-use std::{cmp::Reverse, collections::BinaryHeap};
+use std::cmp::Reverse;
 
+use itertools::Itertools;
 use torsion_proto::Timestamp;
 
-use super::{Outcome, Pass};
+use super::{Outcome, Pass, Step};
 use crate::{
     Flag, Scheduler,
     cluster::Ask,
-    policy::{BackfillChoice, BackfillMetric, Level},
-    queue::Turn,
-    terms::Job,
+    policy::{BackfillChoice, Level},
+    queue::{Fronts, Order, Turn},
+    terms::Terms,
 };
 
 /// GREEDY searches among this many jobs at most.
@@ -20,14 +21,15 @@ impl Scheduler {
     /// The setting that keeps this job from passing others, if one does.
     pub(crate) fn backfill_ban(
         &self,
-        job: &Job,
+        terms: &Terms,
+        cores: u32,
         chunk_end: Option<Timestamp>,
     ) -> Option<&'static str> {
         let policy = &self.site.policy.backfill;
         let bans = [
             (policy.choice == BackfillChoice::None, "BACKFILLPOLICY NONE"),
-            (job.terms.has(Flag::NoBf), "QFLAGS=NOBF"),
-            (chunk_end.is_some() && job.cores < policy.chunk_cores, "BFCHUNKSIZE"),
+            (terms.has(Flag::NoBf), "QFLAGS=NOBF"),
+            (chunk_end.is_some() && cores < policy.chunk_cores, "BFCHUNKSIZE"),
         ];
         bans.into_iter().find(|&(applies, _)| applies).map(|(_, setting)| setting)
     }
@@ -37,10 +39,14 @@ impl Scheduler {
         let policy = &self.site.policy.backfill;
         let end = self.agenda.last_end?.saturating_add_unsigned(policy.chunk_seconds);
         let has_large_job = || {
-            self.waiting.lines().any(|(_, job, line)| {
+            let shelves = self.waiting.shelves().filter(|shelf| {
+                shelf.bounds.most.cores >= policy.chunk_cores
+                    && self.check_shelf(shelf, Level::Hard, now).is_ok()
+            });
+            let mut lines =
+                shelves.flat_map(|shelf| shelf.lines(self.without_hopeless(shelf, shelf.occupied)));
+            lines.any(|(_, job, _)| {
                 job.cores >= policy.chunk_cores
-                    && line.length > 0
-                    && line.could_run != Some((self.cluster.layout, false))
                     && self.check_runnable(job, Level::Hard, now).is_ok()
             })
         };
@@ -49,57 +55,81 @@ impl Scheduler {
 }
 
 impl Pass<'_> {
-    /// `turns` are the fronts of lines.
-    pub(super) fn backfill(&mut self, mut turns: Vec<Turn>) {
-        turns.retain(|turn| self.has_room(turn.line));
-        if turns.is_empty() {
+    /// `fronts` has the lines that have had no turn in this round.
+    pub(super) fn backfill(&mut self, mut fronts: Fronts) {
+        if self.scheduler.cluster.unused_cores == 0 || !self.has_blocked {
             return;
         }
         let policy = self.scheduler.site.policy.backfill;
-        let chunk_end = self.scheduler.chunk_end(self.now);
-        let (scheduler, offered) = (&mut *self.scheduler, turns.len());
-        turns.retain(|turn| {
-            scheduler.backfill_ban(scheduler.waiting.job(turn.line), chunk_end).is_none()
-        });
-        if turns.len() < offered {
-            scheduler.agenda.held_back = true;
-            chunk_end.into_iter().for_each(|end| scheduler.agenda.wake_at(end));
+        fronts.rewind(self.scheduler, Order::Rank);
+        let has_banned = self.note_bans(&fronts);
+        let (is_greedy, mut last) = (policy.choice == BackfillChoice::Greedy, None);
+        if policy.depth > 0 || is_greedy {
+            let count = if policy.depth > 0 { policy.depth } else { GREEDY_JOBS };
+            let first = self.first_jobs(fronts.clone(), count);
+            if first.is_empty() && !has_banned {
+                return;
+            }
+            if policy.depth > 0 {
+                fronts.clear();
+                first
+                    .iter()
+                    .unique_by(|turn| turn.line)
+                    .for_each(|&t| fronts.push(self.scheduler, t));
+                (last, self.scheduler.agenda.held_back) = (first.last().copied(), true);
+            }
+            if is_greedy {
+                self.start_best_combination(&first[..first.len().min(GREEDY_JOBS)]);
+            }
         }
-        let mut last = None;
-        if policy.depth > 0 {
-            last = self.first_jobs(&turns, policy.depth).pop();
-            self.scheduler.agenda.held_back = true;
+        if is_greedy || policy.choice == BackfillChoice::BestFit {
+            fronts.rewind(self.scheduler, Order::Worth(policy.metric));
         }
-        let is_within_depth = |turn: &Turn| last.is_none_or(|last| *turn >= last);
-        if policy.choice == BackfillChoice::Greedy {
-            let mut jobs = self.first_jobs(&turns, GREEDY_JOBS);
-            jobs.retain(is_within_depth);
-            self.start_best_combination(&jobs);
-        }
-        let by_worth = |pass: &Self, turn: Turn| match policy.choice {
-            BackfillChoice::FirstFit | BackfillChoice::None => (0, turn),
-            _ => (worth(pass.scheduler.waiting.job(turn.line), policy.metric), turn),
-        };
-        let mut queue: BinaryHeap<_> = turns.into_iter().map(|turn| by_worth(self, turn)).collect();
-        while let Some((_, turn)) = queue.pop().filter(|_| self.scheduler.cluster.unused_cores > 0)
+        self.step = Step::Backfill;
+        while self.scheduler.cluster.unused_cores > 0
+            && let Some(turn) = self.next_offered(&mut fronts)
         {
-            let is_gone = !self.scheduler.waiting.line(turn.line).holds(turn.ticket());
-            if is_gone
-                || (is_within_depth(&turn)
-                    && self.try_start(turn.line, turn.ticket()) == Outcome::Started)
-            {
-                queue.extend(self.next_in_line(turn).map(|next| by_worth(self, next)));
+            let is_within_depth = last.is_none_or(|last| turn >= last);
+            if is_within_depth && self.try_start(turn.line, turn.ticket()) == Outcome::Started {
+                self.call_next(&mut fronts, turn);
             }
         }
     }
 
-    /// The first `count` jobs of these lines, in order.
-    fn first_jobs(&self, fronts: &[Turn], count: usize) -> Vec<Turn> {
-        let mut turns: BinaryHeap<_> = fronts.iter().copied().collect();
+    /// The next job that is left to backfill and has room. It is under a ban only in that step.
+    fn next_offered(&mut self, fronts: &mut Fronts) -> Option<Turn> {
+        loop {
+            let turn = self.next_turn(fronts)?;
+            let job = self.scheduler.waiting.job(turn.line);
+            let ban = self.scheduler.backfill_ban(&job.terms, job.cores, self.chunk_end);
+            if self.is_dealt_with(turn) {
+                self.call_next(fronts, turn);
+            } else if self.must_backfill(job)
+                && ban.is_some() == (self.step == Step::Banned)
+                && self.has_room(turn.line)
+            {
+                return Some(turn);
+            }
+        }
+    }
+
+    /// A job that only a ban holds back needs another pass when that ends. Says if there is one.
+    fn note_bans(&mut self, fronts: &Fronts) -> bool {
+        self.chunk_end = self.scheduler.chunk_end(self.now);
+        self.may_ban |= self.chunk_end.is_some();
+        self.step = Step::Banned;
+        let has_banned = self.may_ban && self.next_offered(&mut fronts.clone()).is_some();
+        if has_banned {
+            self.scheduler.agenda.held_back = true;
+            self.chunk_end.into_iter().for_each(|end| self.scheduler.agenda.wake_at(end));
+        }
+        has_banned
+    }
+
+    fn first_jobs(&mut self, mut fronts: Fronts, count: usize) -> Vec<Turn> {
+        self.step = Step::Counting;
         let in_order = std::iter::from_fn(|| {
-            let turn = turns.pop()?;
-            turns.extend(self.next_in_line(turn));
-            Some(turn)
+            self.next_offered(&mut fronts).inspect(|&turn| self.call_next(&mut fronts, turn))
         });
         in_order.take(count).collect()
     }
@@ -116,8 +146,9 @@ impl Pass<'_> {
                 scheduler.fit(Ask::new(job(turn), self.now, self.now), self.level, false).is_ok()
             })
             .collect();
-        fitting.sort_by_key(|turn| Reverse(worth(job(turn), policy.metric)));
-        let items = fitting.iter().map(|t| (u64::from(job(t).cores), worth(job(t), policy.metric)));
+        let worth = |turn| u128::from(job(turn).size().worth(policy.metric));
+        fitting.sort_by_key(|turn| Reverse(worth(turn)));
+        let items = fitting.iter().map(|turn| (u64::from(job(turn).cores), worth(turn)));
         let mut search = Search {
             items: items.collect(),
             tries_left: policy.most_schedules,
@@ -127,22 +158,12 @@ impl Pass<'_> {
         for index in search.best {
             // Jobs of one line are alike, so it is the line's first that starts.
             let line = fitting[index].line;
-            let waiting = self.scheduler.waiting.line(line);
-            let first = turns.iter().find(|t| t.line == line && waiting.holds(t.ticket()));
+            let waiting = &self.scheduler.waiting;
+            let first = turns.iter().find(|t| t.line == line && waiting.holds(line, t.ticket()));
             if let Some(turn) = first {
                 self.try_start(line, turn.ticket());
             }
         }
-    }
-}
-
-fn worth(job: &Job, metric: BackfillMetric) -> u128 {
-    let (cores, seconds) = (u128::from(job.cores), u128::from(job.window(0).seconds()));
-    match metric {
-        BackfillMetric::Procs => cores,
-        BackfillMetric::Nodes => job.nodes().into(),
-        BackfillMetric::Seconds => seconds,
-        BackfillMetric::ProcSeconds => cores * seconds,
     }
 }
 

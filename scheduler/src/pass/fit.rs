@@ -28,7 +28,7 @@ impl Scheduler {
         let check = |placement: Option<Placement>| {
             let placement = placement.ok_or(Misfit::Nodes)?;
             let usage = job.usage_on(placement.shares(), now, self.cluster.capacity);
-            self.check_limits(job, usage, level, now).map_err(Misfit::Limit)?;
+            self.check_limits(&job.terms, usage, level, now).map_err(Misfit::Limit)?;
             let held = self.cluster.usage_held(job, placement.shares(), job.window(now).end);
             let starved = self.booking_starved_by(job, held, now).filter(|_| !has_booking);
             starved.map_or(Ok(placement), |id| Err(Misfit::Starves(id)))
@@ -50,7 +50,8 @@ impl Scheduler {
         let (mut allowed, mut most) = (job.cores, job.request.cores().most);
         while allowed < most {
             let cores = most - (most - allowed) / 2;
-            match self.check_limits(job, self.cluster.least_usage(job, cores, now), level, now) {
+            let usage = self.cluster.least_usage(job.size_on(cores), now);
+            match self.check_limits(&job.terms, usage, level, now) {
                 Ok(()) => allowed = cores,
                 Err(_) => most = cores - 1,
             }

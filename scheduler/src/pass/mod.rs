@@ -7,188 +7,39 @@
 mod agenda;
 mod allowance;
 mod backfill;
+mod booking;
+mod decision;
 mod fit;
+mod plan;
 mod preempt;
 mod promise;
-
-use std::{collections::BinaryHeap, sync::Arc};
+mod refusals;
+mod round;
+mod shortage;
+mod sieve;
 
 pub(crate) use agenda::Agenda;
 use allowance::Allowance;
+pub use decision::{Decision, Start};
 pub(crate) use fit::Misfit;
 use preempt::Follower;
 use promise::Elders;
-use rustc_hash::FxHashSet;
-use torsion_proto::{JobId, Timestamp, resources::Request};
+use refusals::Refusals;
+use sieve::Sieve;
+use torsion_proto::Timestamp;
 
 use crate::{
-    Flag, Method, Placement, Preemption, Reason, Scheduler, Stage,
+    Reason, Scheduler,
     cluster::{Ask, Booking},
     policy::{BackfillChoice, Level, Style},
     preemption::Prospects,
     queue::{LineId, Ticket, Turn},
-    running::{Phase, Running},
     terms::Job,
     time::known,
 };
 
 /// How soon a job is looked at again when nothing but the passing of time can let it start.
 const RECHECK_SECONDS: i64 = 60;
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Start {
-    pub job: JobId,
-    pub placement: Placement,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Decision {
-    Start(Start),
-    Resume(JobId),
-    Preempt(Preemption),
-}
-
-impl Decision {
-    /// The job that gets to run.
-    pub fn job(&self) -> JobId {
-        match self {
-            Self::Start(Start { job, .. })
-            | Self::Resume(job)
-            | Self::Preempt(Preemption { beneficiary: job, .. }) => *job,
-        }
-    }
-
-    /// Not set for a job that has its place already.
-    pub fn placement(&self) -> Option<&Placement> {
-        match self {
-            Self::Start(Start { placement, .. }) | Self::Preempt(Preemption { placement, .. }) => {
-                Some(placement)
-            }
-            Self::Resume(_) => None,
-        }
-    }
-}
-
-impl Scheduler {
-    /// All that should be done now; each decision is counted from here on. It costs nothing if
-    /// nothing has changed.
-    pub fn plan(&mut self, now: Timestamp) -> Vec<Decision> {
-        self.catch_up(now);
-        let eager = self.site.policy.books_firmly();
-        if self.needs_pass(eager, now) { self.pass(eager, now) } else { Vec::new() }
-    }
-
-    /// When to call `plan` again if nothing else happens first.
-    pub fn next_pass(&self) -> Option<Timestamp> {
-        self.agenda.due.into_iter().chain(self.calendar.due).min()
-    }
-
-    /// Brings fairshare and the reservations up to date, and starts nothing. `plan` does this too.
-    pub fn catch_up(&mut self, now: Timestamp) {
-        self.ledger.advance(now);
-        self.note_overdue(now);
-        if self.calendar.due.is_some_and(|due| due <= now) {
-            self.calendar.refresh(&self.site.policy.standing, &self.cluster, now);
-            self.cluster.set_reservations(self.calendar.binding().cloned());
-            self.agenda.changed();
-        }
-    }
-
-    /// New jobs that cannot start change nothing, unless they take a booking from a job and so
-    /// free one that it held back.
-    fn needs_pass(&mut self, eager: bool, now: Timestamp) -> bool {
-        let Agenda { changed, arrivals, held_back, due, .. } = &self.agenda;
-        let matters = |&number| {
-            self.waiting.fronts_of(number).any(|(line, _)| {
-                let job = self.waiting.job(line);
-                job.terms.has_idle_limit
-                    || (!job.terms.rules.is_empty() && self.waits_on_clock(job, now))
-                    || (self.check_runnable(job, Level::Hard, now).is_ok()
-                        && (eager || *held_back || self.may_fit(job)))
-            })
-        };
-        let is_needed =
-            *changed || due.is_some_and(|due| due <= now) || arrivals.iter().any(matters);
-        self.agenda.arrivals.clear();
-        is_needed
-    }
-
-    /// With `eager`, every booking is worked out, needed or not.
-    pub(crate) fn pass(&mut self, eager: bool, now: Timestamp) -> Vec<Decision> {
-        let mut decisions = Vec::new();
-        loop {
-            (self.agenda.changed, self.agenda.held_back, self.agenda.due) = (false, false, None);
-            if self.has_idle_limits {
-                self.admit_idle(now);
-            }
-            let before = decisions.len();
-            self.book_comebacks(now);
-            if eager || self.waiting.lines().any(|(_, job, _)| self.may_fit(job)) {
-                Pass::new(self, eager, now, &mut decisions).run();
-                self.waiting.sweep();
-            }
-            self.come_back(now, &mut decisions);
-            // A start makes room under an idle limit, and may undo a booking that held a job back.
-            let may_follow =
-                self.agenda.held_back || (self.has_idle_limits && self.idle.has_refused());
-            if decisions.len() == before || !may_follow {
-                return decisions;
-            }
-        }
-    }
-
-    /// A job that even idle nodes could not take gets no booking, and holds up no other.
-    pub(crate) fn could_run(&mut self, line: LineId, now: Timestamp) -> bool {
-        let Self { cluster, waiting, .. } = self;
-        match waiting.line(line).could_run {
-            Some((layout, verdict)) if layout == cluster.layout => verdict,
-            _ => {
-                let verdict = cluster.could_run(waiting.job(line), now);
-                waiting.line_mut(line).could_run = Some((cluster.layout, verdict));
-                verdict
-            }
-        }
-    }
-
-    /// A cheap test that most jobs on a busy cluster fail.
-    pub(crate) fn may_fit(&self, job: &Job) -> bool {
-        let reclaimable = if job.terms.is_preemptor { self.preemptions.preemptee_cores } else { 0 };
-        u64::from(job.cores) <= self.cluster.unused_cores + reclaimable
-    }
-
-    /// Takes a job from the queue to its place, where it waits for any victims to make way.
-    pub(crate) fn start(
-        &mut self,
-        line: LineId,
-        ticket: Ticket,
-        placement: Placement,
-        victims: Vec<(JobId, Method)>,
-        now: Timestamp,
-    ) -> Decision {
-        let (id, job) = (ticket.id, self.waiting.job(line).clone());
-        let mut running = Running::new(job, placement.shares().to_vec(), ticket.arrival.since, now);
-        self.waiting.take(line, ticket);
-        if victims.is_empty() {
-            self.occupy(id, running);
-            return Decision::Start(Start { job: id, placement });
-        }
-        running.phase = Phase::Awaited;
-        self.occupy(id, running);
-        self.preemptions.begin(id, victims.clone());
-        Decision::Preempt(Preemption { beneficiary: id, placement, victims })
-    }
-
-    fn waits_on_clock(&self, job: &Job, now: Timestamp) -> bool {
-        self.check_runnable(job, Level::Hard, now).is_err_and(|reason| eases_with_time(&reason))
-    }
-}
-
-fn eases_with_time(reason: &Reason) -> bool {
-    match reason {
-        Reason::Limit { stage: Stage::Running, measure, .. } => measure.is_timed(),
-        other => *other == Reason::NegativePriority,
-    }
-}
 
 struct Pass<'a> {
     scheduler: &'a mut Scheduler,
@@ -202,17 +53,33 @@ struct Pass<'a> {
     booked: usize,
     /// The bookings of the pass before.
     previous: Vec<Booking>,
-    /// Requests for which there is no room. Room only shrinks during a pass.
-    roomless: FxHashSet<Arc<Request>>,
+    step: Step,
+    sieve: Sieve,
+    /// At the last turn: whether the sieve went by offers, and which line it let through.
+    sifting: (bool, Option<LineId>),
+    /// Until when BFCHUNKSIZE holds small jobs back.
+    chunk_end: Option<Timestamp>,
+    /// Whether any job may be forbidden to backfill.
+    may_ban: bool,
     has_blocked: bool,
-    /// Whether any job was passed over for a soft limit.
-    has_soft_refusal: bool,
+    refusals: Refusals,
     elders: Elders,
     /// Whether any waiting job could find room where no core is unused.
     may_preempt: bool,
     /// Listed when the first preemptor needs them.
     prospects: Option<Prospects>,
     followers: Vec<Follower>,
+}
+
+/// How far a round has come.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    InOrder,
+    /// Finding a job that has room, but may not backfill.
+    Banned,
+    /// Finding the first few jobs that have room, for BACKFILLDEPTH and GREEDY.
+    Counting,
+    Backfill,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -236,8 +103,9 @@ impl<'a> Pass<'a> {
             allowance: Allowance::new(&scheduler.site.policy),
             previous: scheduler.cluster.lift(|booking| !booking.firm),
             may_preempt: scheduler.preemptions.preemptee_cores > 0
-                && (scheduler.waiting.lines())
-                    .any(|(_, job, _)| job.terms.is_preemptor && scheduler.may_fit(job)),
+                && (scheduler.waiting.shelves())
+                    .any(|shelf| shelf.terms.is_preemptor && scheduler.any_may_fit(shelf)),
+            may_ban: scheduler.site.policy.backfill.choice == BackfillChoice::None,
             prospects: None,
             followers: Vec::new(),
             scheduler,
@@ -247,9 +115,12 @@ impl<'a> Pass<'a> {
             decisions,
             entitled: Vec::new(),
             booked: 0,
-            roomless: FxHashSet::default(),
+            step: Step::InOrder,
+            sieve: Sieve::default(),
+            sifting: (false, None),
+            chunk_end: None,
             has_blocked: false,
-            has_soft_refusal: false,
+            refusals: Refusals::default(),
             elders: Elders::default(),
         }
     }
@@ -260,7 +131,7 @@ impl<'a> Pass<'a> {
             Style::Balanced => self.serve_elders(),
         }
         self.round();
-        if self.has_soft_refusal {
+        if self.refusals.soft.get() {
             self.level = Level::Hard;
             self.round();
         }
@@ -271,90 +142,8 @@ impl<'a> Pass<'a> {
         self.set_alarm();
     }
 
-    /// Goes through the queue once, under the limits of one level.
-    fn round(&mut self) {
-        if !self.has_work() {
-            return;
-        }
-        let mut turns = self.fronts();
-        let mut for_backfill = Vec::new();
-        let starts_before = self.decisions.len();
-        while let Some(turn) = turns.pop().filter(|_| self.has_work()) {
-            let is_firm = self.has_firm_booking(turn.ticket());
-            self.has_blocked |= is_firm;
-            let scheduler = &*self.scheduler;
-            // A start may have lowered the rank of its owner's other jobs.
-            if self.decisions.len() > starts_before {
-                let current = scheduler.turn(turn.line, turn.ticket(), self.now);
-                if turns.peek().is_some_and(|next| current < *next) {
-                    turns.push(current);
-                    continue;
-                }
-            }
-            let (job, ticket) = (scheduler.waiting.job(turn.line), turn.ticket());
-            let is_settled = !scheduler.waiting.line(turn.line).holds(ticket)
-                || (self.level == Level::Hard
-                    && self.entitled.iter().any(|t| t.ticket() == ticket))
-                || is_firm;
-            let goes_on = if is_settled {
-                true
-            } else if self.elders.is_promised(ticket) || !self.must_backfill(job) {
-                self.take_turn(turn)
-            } else {
-                for_backfill.extend(scheduler.may_fit(job).then_some(turn));
-                false
-            };
-            turns.extend(goes_on.then(|| self.next_in_line(turn)).flatten());
-        }
-        self.backfill(for_backfill);
-    }
-
     fn has_work(&self) -> bool {
         self.eager || self.may_preempt || self.scheduler.cluster.unused_cores > 0
-    }
-
-    /// The first job of each line that could start or be booked.
-    fn fronts(&mut self) -> BinaryHeap<Turn> {
-        let scheduler = &*self.scheduler;
-        let (mut turns, mut refusals) = (Vec::new(), Refusals::default());
-        for (id, job, line) in scheduler.waiting.lines() {
-            let is_in_play = scheduler.may_fit(job) || self.allowance.may_block_others(job);
-            if !is_in_play
-                || job.terms.is_owed()
-                || line.could_run == Some((scheduler.cluster.layout, false))
-            {
-                continue;
-            }
-            let Some(ticket) = line.front() else { continue };
-            match scheduler.check_eligible(job, ticket, self.level, self.now) {
-                Ok(()) => turns.push(scheduler.turn(id, ticket, self.now)),
-                Err(reason) => refusals.add(job, &reason),
-            }
-        }
-        self.note(refusals);
-        turns.into()
-    }
-
-    fn next_in_line(&self, turn: Turn) -> Option<Turn> {
-        let next = self.scheduler.waiting.line(turn.line).behind(turn.ticket())?;
-        Some(self.scheduler.turn(turn.line, next, self.now))
-    }
-
-    /// Says whether the next job of the same line is worth a turn too.
-    fn take_turn(&mut self, turn: Turn) -> bool {
-        match self.try_start(turn.line, turn.ticket()) {
-            Outcome::Started | Outcome::Follows => true,
-            Outcome::Ineligible => false,
-            Outcome::Blocked if !self.could_run(turn.line) => false,
-            Outcome::Blocked => {
-                self.has_blocked = true;
-                let job = self.scheduler.waiting.job(turn.line);
-                let is_entitled =
-                    !self.elders.is_promised(turn.ticket()) && self.allowance.take(job);
-                self.entitled.extend(is_entitled.then_some(turn));
-                is_entitled
-            }
-        }
     }
 
     fn try_start(&mut self, line: LineId, ticket: Ticket) -> Outcome {
@@ -375,6 +164,9 @@ impl<'a> Pass<'a> {
         }
         self.settle_ahead_of(ticket);
         let own_booking = self.scheduler.cluster.lift_one(ticket.id);
+        if own_booking.is_none() && self.is_ruled_out(line) {
+            return Outcome::Blocked;
+        }
         match self.scheduler.fit(Ask::new(job, now, now), self.level, own_booking.is_some()) {
             Ok(placement) => {
                 self.decisions.push(self.scheduler.start(line, ticket, placement, Vec::new(), now));
@@ -388,120 +180,31 @@ impl<'a> Pass<'a> {
                     Misfit::Limit(reason) => self.refuse(job, &reason),
                     Misfit::Starves(_) if job.terms.is_preemptor => Outcome::Blocked,
                     Misfit::Starves(_) => Outcome::Ineligible,
-                    Misfit::Nodes => Outcome::Blocked,
+                    Misfit::Nodes => {
+                        self.note_misfit(job);
+                        Outcome::Blocked
+                    }
                 }
             }
         }
     }
 
-    fn has_room(&mut self, line: LineId) -> bool {
-        let job = self.scheduler.waiting.job(line);
-        if !self.scheduler.may_fit(job) || self.roomless.contains(&job.request) {
-            return false;
-        }
-        let has_room = self.scheduler.cluster.has_room(&job.request);
-        self.roomless.extend((!has_room).then(|| job.request.clone()));
-        has_room
+    fn refuse(&self, job: &Job, reason: &Reason) -> Outcome {
+        self.refusals.add(&job.terms, reason);
+        Outcome::Ineligible
     }
 
     fn could_run(&mut self, line: LineId) -> bool {
         self.scheduler.could_run(line, self.now)
     }
 
-    fn settle_ahead_of(&mut self, ticket: Ticket) {
-        if self.booked < self.entitled.len() || !self.elders.is_promised(ticket) {
-            self.settle();
-        }
-    }
-
-    /// Puts off again the bookings that are not firm.
-    fn unsettle(&mut self) {
-        let policy = &self.scheduler.site.policy;
-        self.booked = if policy.books_firmly() { self.booked } else { 0 };
-        self.previous.extend(self.scheduler.cluster.lift(|booking| !booking.firm));
-    }
-
-    /// Works out the bookings that have been put off.
-    fn settle(&mut self) {
-        self.book_promise();
-        let Scheduler { cluster, waiting, site, .. } = &mut *self.scheduler;
-        let firm = site.policy.books_firmly();
-        for turn in &self.entitled[self.booked..] {
-            let id = turn.ticket().id;
-            let previous = self.previous.iter().position(|booking| booking.id == id);
-            let previous = previous.map(|position| self.previous.swap_remove(position));
-            cluster.book((id, waiting.job(turn.line)), firm, self.now, self.now, previous);
-        }
-        self.booked = self.entitled.len();
-    }
-
-    /// RESERVATIONPOLICY HIGHEST: each booked job starts, or moves forward around the others. One
-    /// that moves may make room for another, so it goes on until none does.
-    fn honour_firm_bookings(&mut self) {
-        let booked = |pass: &Self| -> Vec<_> {
-            pass.scheduler.cluster.bookings.iter().map(|b| (b.id, b.window.start)).collect()
-        };
-        self.level = Level::Hard;
-        let mut before = Vec::new();
-        while before != booked(self) {
-            before = booked(self);
-            before.iter().for_each(|&(id, _)| self.start_or_rebook(id));
-        }
-        self.level = Level::Soft;
-        for booking in &self.scheduler.cluster.bookings {
-            self.allowance.take(&booking.job);
-        }
-    }
-
-    fn start_or_rebook(&mut self, id: JobId) {
-        let Some((line, ticket)) = self.scheduler.waiting.find(id) else { return };
-        let outcome = self.try_start(line, ticket);
-        let previous = self.scheduler.cluster.lift_one(id);
-        // In a reservation, room depends on other jobs: the search for a booking decides.
-        let is_confined = self.scheduler.waiting.job(line).terms.needs_reservation();
-        if matches!(outcome, Outcome::Blocked | Outcome::Follows)
-            && (is_confined || self.could_run(line))
-        {
-            let Scheduler { cluster, waiting, .. } = &mut *self.scheduler;
-            cluster.book((id, waiting.job(line)), true, self.now, self.now, previous);
-        }
-    }
-
-    fn has_firm_booking(&self, ticket: Ticket) -> bool {
-        self.scheduler.site.policy.books_firmly()
-            && self.scheduler.cluster.booking(ticket.id).is_some()
-    }
-
-    /// The balanced policy needs no second phase: its order is already the best for backfill.
-    fn must_backfill(&self, job: &Job) -> bool {
-        let policy = &self.scheduler.site.policy;
-        let is_plain = policy.backfill.choice == BackfillChoice::FirstFit
-            && (policy.backfill.depth, policy.backfill.chunk_cores) == (0, 0);
-        self.has_blocked
-            && (!job.terms.is_preemptor || job.terms.has(Flag::NoBf))
-            && (job.terms.has(Flag::NoBf)
-                || policy.backfill.choice == BackfillChoice::None
-                || !(self.allowance.has_room(job) || (policy.style == Style::Balanced && is_plain)))
-    }
-
-    fn refuse(&mut self, job: &Job, reason: &Reason) -> Outcome {
-        let mut refusals = Refusals::default();
-        refusals.add(job, reason);
-        self.note(refusals);
-        Outcome::Ineligible
-    }
-
-    fn note(&mut self, refusals: Refusals) {
-        self.has_soft_refusal |= refusals.soft;
-        if refusals.eases_with_time {
-            self.scheduler.agenda.wake_at(self.now + RECHECK_SECONDS);
-        }
-    }
-
     /// With no event to come, a job that was held back may still get its turn: when a booking
     /// falls due, or when it overtakes the job that it was held back for.
     fn set_alarm(&mut self) {
         let Scheduler { agenda, cluster, site, .. } = &mut *self.scheduler;
+        if self.refusals.ease_with_time.get() {
+            agenda.wake_at(self.now + RECHECK_SECONDS);
+        }
         if !agenda.held_back {
             return;
         }
@@ -511,19 +214,5 @@ impl<'a> Pass<'a> {
         if site.policy.weights.can_reorder() {
             agenda.wake_at(self.now + RECHECK_SECONDS);
         }
-    }
-}
-
-/// What follows for a pass from the jobs that it found ineligible.
-#[derive(Default)]
-struct Refusals {
-    soft: bool,
-    eases_with_time: bool,
-}
-
-impl Refusals {
-    fn add(&mut self, job: &Job, reason: &Reason) {
-        self.soft |= job.terms.rules.iter().any(|rule| rule.limit.soft < rule.limit.hard);
-        self.eases_with_time |= eases_with_time(reason);
     }
 }

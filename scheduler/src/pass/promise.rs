@@ -1,15 +1,14 @@
 //! The balanced policy's guard against starvation: the oldest job is promised a start, and keeps
 //! that promise. A long job's promise is set some way off, and smaller jobs pass it until then.
 
-use std::collections::BinaryHeap;
-
 use torsion_proto::Timestamp;
 
 use super::{Outcome, Pass};
 use crate::{
     Flag, Scheduler,
+    ledger::AccountId,
     policy::{Level, Tenure},
-    queue::{SHORT_WALLTIME, Ticket, Turn},
+    queue::{Extreme, Fronts, LineId, Order, SHORT_WALLTIME, Shelf, Ticket, Turn},
 };
 
 /// A job that is not short is due after this many times its walltime,
@@ -20,7 +19,10 @@ const LONGEST_PATIENCE: u64 = 72 * 3600;
 #[derive(Default)]
 pub(super) struct Elders {
     /// The front of each line, by priority and then by age.
-    by_age: BinaryHeap<Turn>,
+    by_age: Fronts,
+    /// The same without one user's.
+    rivals: Option<(AccountId, Fronts)>,
+    /// Found when it is first needed.
     lowest: Option<Turn>,
     /// The job that has the promise, and the time from which it wants its start.
     promised: Option<(Turn, Timestamp)>,
@@ -33,6 +35,66 @@ impl Elders {
     pub fn is_promised(&self, ticket: Ticket) -> bool {
         self.promised.is_some_and(|(turn, _)| turn.ticket() == ticket)
     }
+
+    pub fn promised_line(&self) -> Option<LineId> {
+        self.promised.map(|(turn, _)| turn.line)
+    }
+
+    pub fn awaits_booking(&self) -> bool {
+        self.promised.is_some() && !self.is_booked
+    }
+}
+
+impl Scheduler {
+    /// The shelves that may have a job to give the promise to.
+    fn elder_shelves(&self, now: Timestamp) -> impl Iterator<Item = &Shelf> {
+        self.waiting.shelves().filter(move |shelf| {
+            !shelf.terms.has(Flag::NoReservation)
+                && !shelf.terms.is_owed()
+                && self.check_shelf(shelf, Level::Soft, now).is_ok()
+        })
+    }
+
+    /// The first of these fronts that deserves the promise. It stays among them.
+    fn first_elder(&mut self, fronts: &mut Fronts, now: Timestamp) -> Option<Turn> {
+        loop {
+            let sift = |shelf: &Shelf, slots| {
+                self.without_hopeless(shelf, slots & self.idle.open_lines(shelf))
+            };
+            let turn = fronts.pop(self, sift)?;
+            match self.waiting.front(turn.line) {
+                Some(front) if front != turn.ticket() => {
+                    fronts.push(self, self.turn_by_age(turn.line, front, now));
+                }
+                Some(_) if self.deserves_promise(turn, now) => {
+                    fronts.push(self, turn);
+                    return Some(turn);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn deserves_promise(&mut self, turn: Turn, now: Timestamp) -> bool {
+        self.check_eligible(self.waiting.job(turn.line), turn.ticket(), Level::Soft, now).is_ok()
+            && self.could_run(turn.line, now)
+    }
+
+    /// A runnable job of the lowest rank by age.
+    fn lowest_elder(&self, now: Timestamp) -> Option<Turn> {
+        let mut lowest: Option<Turn> = None;
+        for shelf in self.elder_shelves(now) {
+            let bound = self.bound_by_age(shelf, Extreme::Lowest, now);
+            if lowest.is_none_or(|lowest| bound.rank < lowest.rank) {
+                let lines = shelf.lines(self.without_hopeless(shelf, shelf.occupied));
+                let runnable =
+                    lines.filter(|(_, job, _)| self.check_runnable(job, Level::Soft, now).is_ok());
+                let turns = runnable.map(|(line, _, front)| self.turn_by_age(line, front, now));
+                lowest = turns.chain(lowest).min();
+            }
+        }
+        lowest
+    }
 }
 
 impl Pass<'_> {
@@ -41,22 +103,16 @@ impl Pass<'_> {
         if scheduler.site.policy.bookings.tenure == Tenure::Never {
             return;
         }
-        let fronts = scheduler.waiting.lines().filter_map(|(id, job, line)| {
-            let is_out = job.terms.has(Flag::NoReservation)
-                || job.terms.is_owed()
-                || line.could_run == Some((scheduler.cluster.layout, false))
-                || scheduler.check_runnable(job, Level::Soft, self.now).is_err();
-            Some(scheduler.turn_by_age(id, line.front().filter(|_| !is_out)?, self.now))
-        });
-        self.elders.by_age = fronts.collect();
-        self.elders.lowest = self.elders.by_age.iter().min().copied();
+        let shelves = scheduler.elder_shelves(self.now);
+        self.elders.by_age = Fronts::new(scheduler, shelves, Order::Age, self.now);
         self.pass_promise_on();
     }
 
     /// Starts the elders that are due and fit, and leaves the promise with the next.
     fn pass_promise_on(&mut self) {
         while self.has_work() {
-            let Some(oldest) = self.oldest() else { break };
+            let oldest = self.scheduler.first_elder(&mut self.elders.by_age, self.now);
+            let Some(oldest) = oldest else { break };
             let elder = self.holder(oldest).or_else(|| self.rival_of(oldest)).unwrap_or(oldest);
             let from = self.due(elder).min(self.due(oldest));
             self.elders.promised = None;
@@ -92,8 +148,7 @@ impl Pass<'_> {
         self.pass_promise_on();
         let Pass { entitled, elders, scheduler, .. } = self;
         entitled.retain(|turn| {
-            scheduler.waiting.line(turn.line).holds(turn.ticket())
-                && !elders.is_promised(turn.ticket())
+            scheduler.waiting.holds(turn.line, turn.ticket()) && !elders.is_promised(turn.ticket())
         });
     }
 
@@ -117,33 +172,15 @@ impl Pass<'_> {
         }
     }
 
-    fn oldest(&mut self) -> Option<Turn> {
-        while let Some(&turn) = self.elders.by_age.peek() {
-            let front = self.scheduler.waiting.line(turn.line).front();
-            if front == Some(turn.ticket()) && self.deserves_promise(turn) {
-                return Some(turn);
-            }
-            self.elders.by_age.pop();
-            let newer = front.filter(|&front| front != turn.ticket());
-            let newer = newer.map(|front| self.scheduler.turn_by_age(turn.line, front, self.now));
-            self.elders.by_age.extend(newer);
-        }
-        None
-    }
-
-    fn deserves_promise(&mut self, turn: Turn) -> bool {
-        let job = self.scheduler.waiting.job(turn.line);
-        self.scheduler.check_eligible(job, turn.ticket(), Level::Soft, self.now).is_ok()
-            && self.could_run(turn.line)
-    }
-
     /// The job that has the promise already. It loses it only to a job of higher priority, or by
     /// becoming unable to run.
     fn holder(&mut self, oldest: Turn) -> Option<Turn> {
         let id = self.scheduler.cluster.bookings.iter().find(|booking| booking.firm)?.id;
         let found = self.scheduler.waiting.find(id);
         let turn = found.map(|(line, ticket)| self.scheduler.turn_by_age(line, ticket, self.now));
-        let kept = turn.filter(|&turn| turn.rank >= oldest.rank && self.deserves_promise(turn));
+        let kept = turn.filter(|&turn| {
+            turn.rank >= oldest.rank && self.scheduler.deserves_promise(turn, self.now)
+        });
         if kept.is_none() {
             self.scheduler.cluster.lift_one(id);
         }
@@ -157,26 +194,31 @@ impl Pass<'_> {
         if self.elders.is_unopposed || agenda.last_served.as_ref() != Some(&owner.who.user) {
             return None;
         }
-        let owned = waiting.lines().filter(|(_, job, _)| job.terms.user == owner.user);
-        let is_flood =
-            owned.map(|(_, _, line)| line.length).sum::<u64>() > cluster.capacity.cores.into();
-        let others = self.elders.by_age.iter().filter(|_| is_flood);
-        let others = others.filter(|turn| waiting.job(turn.line).terms.user != owner.user);
-        let fronts = others.filter_map(|turn| {
-            Some(self.scheduler.turn_by_age(turn.line, waiting.line(turn.line).front()?, self.now))
-        });
-        let mut rivals: BinaryHeap<_> = fronts.filter(|turn| turn.rank >= oldest.rank).collect();
-        let rival = std::iter::from_fn(|| rivals.pop()).find(|&turn| self.deserves_promise(turn));
+        let (user, now) = (owner.user, self.now);
+        if waiting.length_for(user) <= cluster.capacity.cores.into() {
+            return None;
+        }
+        let known = self.elders.rivals.take().filter(|(without, _)| *without == user);
+        let (_, rivals) = self.elders.rivals.insert(known.unwrap_or_else(|| {
+            let others = self.scheduler.elder_shelves(now).filter(|shelf| shelf.terms.user != user);
+            (user, Fronts::new(self.scheduler, others, Order::Age, now))
+        }));
+        let rival = self.scheduler.first_elder(rivals, now).filter(|turn| turn.rank >= oldest.rank);
         self.elders.is_unopposed = rival.is_none();
         rival
     }
 
     /// A job shows no patience to jobs of lower priority.
-    fn due(&self, turn: Turn) -> Timestamp {
-        let outranks = self.elders.lowest.is_some_and(|lowest| lowest.rank < turn.rank);
+    fn due(&mut self, turn: Turn) -> Timestamp {
+        let (since, now) = (turn.ticket().arrival.since, self.now);
         let walltime = self.scheduler.waiting.job(turn.line).request.walltime;
-        let long = walltime.filter(|&walltime| walltime > SHORT_WALLTIME && !outranks);
+        let long = walltime.filter(|&walltime| walltime > SHORT_WALLTIME);
         let patience = long.map_or(0, |walltime| walltime.saturating_mul(PATIENCE));
-        turn.ticket().arrival.since.saturating_add_unsigned(patience.min(LONGEST_PATIENCE))
+        let due = since.saturating_add_unsigned(patience.min(LONGEST_PATIENCE));
+        if due <= now {
+            return due;
+        }
+        self.elders.lowest = self.elders.lowest.or_else(|| self.scheduler.lowest_elder(now));
+        if self.elders.lowest.is_some_and(|lowest| lowest.rank < turn.rank) { since } else { due }
     }
 }

@@ -5,9 +5,9 @@
 use std::cmp::Reverse;
 
 use itertools::Itertools;
-use torsion_proto::resources::{Part, Request};
+use torsion_proto::resources::Part;
 
-use super::{Offer, Shortfall, need_of, parts};
+use super::{Offer, Shortfall, Taken, need_of, parts};
 use crate::Amount;
 
 /// Beyond one look at each node for each kind of chunk.
@@ -21,12 +21,11 @@ struct Batch {
     count: u32,
 }
 
-pub(super) fn assign<'o, 'n>(
-    request: &Request,
+pub(super) fn assign<'a>(
     parts: &[Part],
-    offers: &'o [Offer<'n>],
-) -> Result<Vec<(&'o Offer<'n>, Amount)>, Shortfall> {
-    let per_core = request.memory_per_core(request.cores().least);
+    per_core: u64,
+    offers: &'a [Offer],
+) -> Result<Taken<'a>, Shortfall> {
     let too_few = parts.iter().find_map(|part| {
         let each = offers.iter().map(|offer| u64::from(room_for(part, per_core, offer)));
         let found = each.sum::<u64>().min(part.nodes.into()) as u32;
@@ -40,7 +39,7 @@ pub(super) fn assign<'o, 'n>(
     });
     too_few.map_or(Ok(()), Err)?;
     let Some(batches) = pack(parts, per_core, offers.to_vec()) else {
-        return parts::assign(request, parts, offers).map_err(|_| Shortfall::ChunksCompete);
+        return parts::assign(parts, per_core, offers).map_err(|_| Shortfall::ChunksCompete);
     };
     let mut amounts = vec![Amount::default(); offers.len()];
     for &Batch { part, offer, count } in &batches {

@@ -34,11 +34,15 @@ pub struct Share {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Placement(Vec<Share>);
 
+/// What a search takes from each offer, in the order of the request's parts.
+type Taken<'a> = Vec<(&'a Offer<'a>, Amount)>;
+
 /// Places `request` on the offers, preferring earlier ones.
 pub fn place(request: &Request, offers: &[Offer]) -> Result<Placement, Shortfall> {
+    let per_core = request.memory_per_core(request.cores().least);
     let taken = match &request.shape {
-        Shape::Parts(parts) => parts::assign(request, parts, offers)?,
-        Shape::Chunks(parts) => chunks::assign(request, parts, offers)?,
+        Shape::Parts(parts) => parts::assign(parts, per_core, offers)?,
+        Shape::Chunks(parts) => chunks::assign(parts, per_core, offers)?,
         Shape::Procs { range, labels } => procs::assign(request, *range, labels, offers)?,
     };
     let placement = Placement::checked(request, &taken);
@@ -85,6 +89,16 @@ pub(crate) fn usable_cores(request: &Request, offer @ Offer { node, free, .. }: 
         }
         Shape::Procs { labels, .. } if node.has_labels(labels) => cores_in(*free, per_core),
         Shape::Procs { .. } => 0,
+    }
+}
+
+/// A node with fewer cores free is of no use to the request.
+pub(crate) fn least_on_a_node(request: &Request) -> u32 {
+    match &request.shape {
+        Shape::Parts(parts) | Shape::Chunks(parts) => {
+            parts.iter().map(|part| part.cores).min().unwrap_or(1)
+        }
+        Shape::Procs { .. } => 1,
     }
 }
 

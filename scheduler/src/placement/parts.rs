@@ -3,17 +3,15 @@
 
 use std::collections::VecDeque;
 
-use torsion_proto::resources::{Part, Request};
+use torsion_proto::resources::Part;
 
-use super::{Offer, Shortfall, need_of, suits};
-use crate::Amount;
+use super::{Offer, Shortfall, Taken, need_of, suits};
 
-pub(super) fn assign<'o, 'n>(
-    request: &Request,
+pub(super) fn assign<'a>(
     parts: &[Part],
-    offers: &'o [Offer<'n>],
-) -> Result<Vec<(&'o Offer<'n>, Amount)>, Shortfall> {
-    let per_core = request.memory_per_core(request.cores().least);
+    per_core: u64,
+    offers: &'a [Offer],
+) -> Result<Taken<'a>, Shortfall> {
     let mut matching = Matching {
         parts,
         offers,

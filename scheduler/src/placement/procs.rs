@@ -2,15 +2,14 @@
 
 use torsion_proto::resources::{ProcRange, Request};
 
-use super::{Offer, Shortfall, cores_in, cores_with_memory};
-use crate::Amount;
+use super::{Offer, Shortfall, Taken, cores_in, cores_with_memory};
 
-pub(super) fn assign<'o, 'n>(
+pub(super) fn assign<'a>(
     request: &Request,
     range: ProcRange,
     labels: &[String],
-    offers: &'o [Offer<'n>],
-) -> Result<Vec<(&'o Offer<'n>, Amount)>, Shortfall> {
+    offers: &'a [Offer],
+) -> Result<Taken<'a>, Shortfall> {
     let mut wanted = range.most;
     loop {
         let per_core = request.memory_per_core(wanted);

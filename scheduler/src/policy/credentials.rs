@@ -9,24 +9,10 @@ use super::{HostPattern, Limit, Sharing};
 use crate::{Method, Name};
 
 /// The kinds of credential. A queue is a class to Maui.
-#[derive(
-    Debug,
-    Clone,
-    Copy,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    Deserialize,
-    Display,
-    EnumString,
-    VariantArray,
-    VariantNames,
-)]
-#[strum(serialize_all = "UPPERCASE")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[derive(Display, EnumString, VariantArray, VariantNames)]
+#[strum(serialize_all = "UPPERCASE")]
 pub enum Kind {
     User,
     Group,
@@ -104,22 +90,10 @@ pub enum TargetKind {
 }
 
 /// QFLAGS and JOBFLAGS.
-#[derive(
-    Debug,
-    Clone,
-    Copy,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    Display,
-    EnumString,
-    VariantNames,
-)]
-#[strum(serialize_all = "UPPERCASE")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
+#[derive(Display, EnumString, VariantNames)]
+#[strum(serialize_all = "UPPERCASE")]
 pub enum Flag {
     #[strum(to_string = "DEDICATED", serialize = "DEDICATEDNODE")]
     Dedicated,

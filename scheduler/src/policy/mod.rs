@@ -115,9 +115,12 @@ impl Policy {
         self.entries(Kind::Class, queue).find_map(|entry| entry.default_walltime)
     }
 
-    pub(crate) fn limits(&self) -> impl Iterator<Item = &Limit> {
-        let entries = self.credentials.values().flat_map(BTreeMap::values).chain([&self.system]);
-        entries.flat_map(|entry| &entry.limits)
+    /// Each with the kind of credential that has it; none for the system's.
+    pub(crate) fn limits(&self) -> impl Iterator<Item = (Option<Kind>, &Limit)> {
+        let owned = self.credentials.iter().flat_map(|(&kind, entries)| {
+            entries.values().flat_map(|entry| &entry.limits).map(move |limit| (Some(kind), limit))
+        });
+        owned.chain(self.system.limits.iter().map(|limit| (None, limit)))
     }
 
     pub(crate) fn books_firmly(&self) -> bool {

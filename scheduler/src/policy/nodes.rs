@@ -77,6 +77,14 @@ impl Nodes {
         }
     }
 
+    /// Whether any node keeps users apart, or limits each.
+    pub fn tell_users_apart(&self) -> bool {
+        self.entries.values().any(|node| {
+            node.sharing == Some(Sharing::SingleUser)
+                || node.jobs_per_user.or(node.cores_per_user).is_some()
+        })
+    }
+
     /// The most of a generic resource that any one node has.
     pub fn most_on_a_node(&self, resource: &str) -> Option<u32> {
         self.entries.values().filter_map(|entry| entry.resources.get(resource)).max().copied()

@@ -53,7 +53,7 @@ pub(crate) struct Preemptions {
     /// The same, by victim.
     fates: BTreeMap<JobId, (JobId, Method)>,
     /// Those at work, and the cores that they keep from others.
-    pub preemptees: BTreeSet<JobId>,
+    pub preemptees: imbl::OrdSet<JobId>,
     pub preemptee_cores: u64,
     /// The lowest priority among them, when a pass last looked for victims.
     pub lowest_priority: Option<f64>,

@@ -2,8 +2,13 @@
 
 use torsion_proto::{JobId, Timestamp};
 
-use super::Ticket;
-use crate::{Reason, Scheduler, Stage, ledger::Usage, policy::Level, terms::Job};
+use super::{Shelf, Ticket};
+use crate::{
+    Reason, Scheduler, Stage,
+    ledger::Usage,
+    policy::Level,
+    terms::{Job, Size, Terms},
+};
 
 impl Scheduler {
     pub(crate) fn check_eligible(
@@ -30,26 +35,46 @@ impl Scheduler {
         level: Level,
         now: Timestamp,
     ) -> Result<(), Reason> {
-        if let Some(reason) = &job.terms.barred {
+        self.check_size(&job.terms, || job.size(), level, now)
+    }
+
+    /// It fails only if no line of the shelf is runnable.
+    pub(crate) fn check_shelf(
+        &self,
+        shelf: &Shelf,
+        level: Level,
+        now: Timestamp,
+    ) -> Result<(), Reason> {
+        self.check_size(&shelf.terms, || shelf.bounds.least, level, now)
+    }
+
+    pub(crate) fn check_size(
+        &self,
+        terms: &Terms,
+        size: impl FnOnce() -> Size,
+        level: Level,
+        now: Timestamp,
+    ) -> Result<(), Reason> {
+        if let Some(reason) = &terms.barred {
             return Err(reason.clone());
         }
-        if !job.terms.queue_started {
-            return Err(Reason::QueueStopped(job.terms.who.queue.clone()));
+        if !terms.queue_started {
+            return Err(Reason::QueueStopped(terms.who.queue.clone()));
         }
-        if job.terms.rules.is_empty() {
+        if terms.rules.is_empty() {
             return Ok(());
         }
-        self.check_limits(job, self.cluster.least_usage(job, job.cores, now), level, now)
+        self.check_limits(terms, self.cluster.least_usage(size(), now), level, now)
     }
 
     pub(crate) fn check_limits(
         &self,
-        job: &Job,
+        terms: &Terms,
         usage: Usage,
         level: Level,
         now: Timestamp,
     ) -> Result<(), Reason> {
-        job.terms.rules.iter().try_for_each(|rule| {
+        terms.rules.iter().try_for_each(|rule| {
             let others = match rule.limit.stage {
                 Stage::Running => self.ledger[rule.account].running,
                 Stage::OneJob => Usage::default(),

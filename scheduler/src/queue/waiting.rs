@@ -1,16 +1,22 @@
-//! Waiting jobs with the same owner, queue and request form a line, and a pass looks only at the
-//! front of each, so its cost does not grow with the length of the queue.
+//! Where each waiting job is. A copy of it costs a few words for each shelf, and nothing for a job.
 
 use std::{
-    collections::{BTreeMap, hash_map::Entry},
-    ops::Bound,
+    collections::BTreeSet,
+    hash::BuildHasher,
+    ops::{Bound, RangeInclusive},
+    sync::Arc,
 };
 
-use indexmap::IndexMap;
+use imbl::{OrdMap, OrdSet};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use torsion_proto::{Indices, JobId, JobNumber, Timestamp};
 
-use crate::terms::Job;
+use super::{Demand, LineId, Shelf, shelf::Line};
+use crate::{
+    ledger::AccountId,
+    scratch::Scratch,
+    terms::{Job, Terms},
+};
 
 /// A job's place in its line: the lowest is first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,69 +31,51 @@ pub(crate) struct Arrival {
     pub place: u64,
 }
 
-/// Good until the next `sweep` or `remove`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct LineId(usize);
-
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Line {
-    jobs: BTreeMap<(Arrival, JobNumber), Option<Indices>>,
-    /// Counting each member of an array.
-    pub length: u64,
-    /// Whether the job fits the idle cluster, and under which layout that was found.
-    pub could_run: Option<(u64, bool)>,
-}
+/// An array whose members differ has several.
+type Place = (JobNumber, LineId, Arrival);
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Waiting {
-    lines: IndexMap<Job, Line, FxBuildHasher>,
-    by_number: FxHashMap<JobNumber, (Job, Arrival)>,
-    /// The further lines of the few arrays whose members differ.
-    further: FxHashMap<JobNumber, Vec<(Job, Arrival)>>,
-    emptied: Vec<LineId>,
+    /// By id.
+    shelves: Vec<Option<Shelf>>,
+    unused_ids: BTreeSet<u32>,
+    emptied: Vec<u32>,
+    /// With an array's members.
+    places: OrdMap<Place, Option<Box<Indices>>>,
+    /// The jobs of each line but its front.
+    behind: OrdSet<(LineId, Arrival, JobNumber)>,
+    /// Counting each member of an array.
+    lengths: FxHashMap<AccountId, u64>,
+    /// A copy, which takes few new jobs, does without: each gets a line of its own there.
+    directory: Scratch<Directory>,
+}
+
+/// Where a new job goes.
+#[derive(Debug, Default)]
+struct Directory {
+    /// By the hash of the line's job.
+    lines: FxHashMap<u64, LineId>,
+    /// The shelves that are not full, by the address of their terms.
+    roomy: BTreeSet<(usize, u32)>,
+}
+
+fn address(terms: &Arc<Terms>) -> usize {
+    Arc::as_ptr(terms).addr()
 }
 
 fn length_of(members: Option<&Indices>) -> u64 {
     members.map_or(1, Indices::len)
 }
 
-impl Line {
-    pub fn front(&self) -> Option<Ticket> {
-        self.jobs.first_key_value().map(first_ticket)
-    }
-
-    pub fn behind(&self, Ticket { arrival, id }: Ticket) -> Option<Ticket> {
-        let key = (arrival, id.number);
-        let sibling = id.index.and_then(|index| {
-            let mut ranges = self.jobs.get(&key)?.as_ref()?.ranges();
-            let next = index.checked_add(1)?;
-            Some(ranges.find(|range| range.end > next)?.start.max(next))
-        });
-        match sibling {
-            Some(index) => Some(Ticket { arrival, id: JobId { index: Some(index), ..id } }),
-            None => {
-                self.jobs.range((Bound::Excluded(key), Bound::Unbounded)).next().map(first_ticket)
-            }
-        }
-    }
-
-    /// Each job's first ticket, with its members if it is an array.
-    pub fn jobs(&self) -> impl Iterator<Item = (Ticket, Option<&Indices>)> {
-        self.jobs.iter().map(|entry| (first_ticket(entry), entry.1.as_ref()))
-    }
-
-    pub fn holds(&self, Ticket { arrival, id }: Ticket) -> bool {
-        self.jobs.get(&(arrival, id.number)).is_some_and(|members| match (members, id.index) {
-            (Some(members), Some(index)) => members.contains(index),
-            (members, index) => members.is_none() && index.is_none(),
-        })
-    }
+fn ticket(number: JobNumber, arrival: Arrival, members: Option<&Indices>) -> Ticket {
+    Ticket { arrival, id: JobId { number, index: members.and_then(Indices::first) } }
 }
 
-fn first_ticket(
-    (&(arrival, number), members): (&(Arrival, JobNumber), &Option<Indices>),
-) -> Ticket {
-    Ticket { arrival, id: JobId { number, index: members.as_ref().and_then(Indices::first) } }
+fn places_of(number: JobNumber) -> RangeInclusive<Place> {
+    let first = (LineId { shelf: 0, slot: 0 }, Arrival { since: Timestamp::MIN, place: 0 });
+    let last =
+        (LineId { shelf: u32::MAX, slot: 0 }, Arrival { since: Timestamp::MAX, place: u64::MAX });
+    (number, first.0, first.1)..=(number, last.0, last.1)
 }
 
 impl Waiting {
@@ -97,92 +85,131 @@ impl Waiting {
         number: JobNumber,
         job: Job,
         arrival: Arrival,
-        members: Option<Indices>,
+        mut members: Option<Indices>,
     ) {
-        let entry = self.lines.entry(job);
-        let job = entry.key().clone();
-        let line = entry.or_default();
-        let length = length_of(members.as_ref());
-        match (line.jobs.get_mut(&(arrival, number)), members) {
-            (Some(Some(alike)), Some(members)) => {
-                alike.add(&members);
-                line.length += length;
-            }
-            (Some(_), _) => {}
-            (None, members) => {
-                line.jobs.insert((arrival, number), members);
-                line.length += length;
-                self.index(number, (job, arrival));
-            }
+        *self.lengths.entry(job.terms.user).or_default() += length_of(members.as_ref());
+        let hash = FxBuildHasher.hash_one(&job);
+        let known = self.directory.lines.get(&hash).filter(|&&line| *self.job(line) == job);
+        let Some(&line) = known else {
+            let line = self.open(Line::new(job, ticket(number, arrival, members.as_ref())));
+            self.directory.lines.insert(hash, line);
+            self.places.insert((number, line, arrival), members.map(Box::new));
+            return;
+        };
+        if let Some(members) = &mut members {
+            self.members(line, arrival, number).into_iter().for_each(|alike| members.add(alike));
         }
+        let front = self.shelf(line.shelf).line(line.slot).front;
+        let (new, old) = ((arrival, number), (front.arrival, front.id.number));
+        if new <= old {
+            self.set_front(line, Some(ticket(number, arrival, members.as_ref())));
+        }
+        if new != old {
+            let (arrival, number) = new.max(old);
+            self.behind.insert((line, arrival, number));
+        }
+        self.places.insert((number, line, arrival), members.map(Box::new));
     }
 
-    fn index(&mut self, number: JobNumber, place: (Job, Arrival)) {
-        match self.by_number.entry(number) {
-            Entry::Vacant(first) => drop(first.insert(place)),
-            Entry::Occupied(_) => self.further.entry(number).or_default().push(place),
+    fn open(&mut self, line: Line) -> LineId {
+        let owner = address(&line.job.terms);
+        let roomy = self.directory.roomy.range((owner, 0)..=(owner, u32::MAX)).next();
+        let id = roomy.map(|&(_, id)| id).unwrap_or_else(|| {
+            let id = self.unused_ids.pop_first().unwrap_or(self.shelves.len() as u32);
+            self.shelves.resize(self.shelves.len().max(id as usize + 1), None);
+            self.directory.roomy.insert((owner, id));
+            id
+        });
+        let shelf = self.shelves[id as usize].get_or_insert_with(|| Shelf::new(id, &line));
+        let line = shelf.add(line);
+        if shelf.is_full() {
+            self.directory.roomy.remove(&(owner, id));
         }
+        line
     }
 
     pub fn remove(&mut self, number: JobNumber) -> bool {
-        let Some(first) = self.by_number.remove(&number) else { return false };
-        let further = self.further.remove(&number).unwrap_or_default();
-        for (job, arrival) in [first].into_iter().chain(further) {
-            let Some(line) = self.lines.get_mut(&job) else { continue };
-            line.length -=
-                line.jobs.remove(&(arrival, number)).map_or(0, |m| length_of(m.as_ref()));
-            if line.length == 0 {
-                self.lines.swap_remove(&job);
-            }
+        if self.places.get_max().is_none_or(|((last, ..), _)| *last < number) {
+            return false;
         }
-        true
+        let places: Vec<_> = self.places.range(places_of(number)).map(|(at, _)| *at).collect();
+        places.iter().for_each(|&place| self.leave(place));
+        self.sweep();
+        !places.is_empty()
     }
 
-    /// Takes out one job that has started. Its line stays, even if empty, until `sweep`.
-    pub fn take(&mut self, line_id: LineId, Ticket { arrival, id }: Ticket) {
-        let (line, key) = (&mut self.lines[line_id.0], (arrival, id.number));
-        line.length -= 1;
-        if let (Some(Some(members)), Some(index)) = (line.jobs.get_mut(&key), id.index) {
-            members.remove(&Indices::one(index));
-            if !members.is_empty() {
-                return;
-            }
-        }
-        line.jobs.remove(&key);
-        if line.length == 0 {
-            self.emptied.push(line_id);
-        }
-        let first = self.by_number.remove(&id.number);
-        if let Some(further) = self.further.remove(&id.number) {
-            let taken = (self.job(line_id).clone(), arrival);
-            let others = first.into_iter().chain(further).filter(|place| *place != taken);
-            others.for_each(|place| self.index(id.number, place));
+    /// Takes out one job that has started. Its line can be asked about until `sweep`.
+    pub fn take(&mut self, line: LineId, taken @ Ticket { arrival, id }: Ticket) {
+        let place = (id.number, line, arrival);
+        let members = id.index.and_then(|_| self.places.get_mut(&place)?.as_mut());
+        let (Some(members), Some(index)) = (members.filter(|m| m.len() > 1), id.index) else {
+            return self.leave(place);
+        };
+        members.remove(&Indices::one(index));
+        let next = ticket(id.number, arrival, Some(members));
+        self.shorten(line, 1);
+        if self.front(line) == Some(taken) {
+            self.set_front(line, Some(next));
         }
     }
 
+    fn leave(&mut self, place @ (number, line, arrival): Place) {
+        let Some(members) = self.places.remove(&place) else { return };
+        self.shorten(line, length_of(members.as_deref()));
+        if self.behind.remove(&(line, arrival, number)).is_none() {
+            let next = self.after(line, arrival, number);
+            next.inspect(|next| _ = self.behind.remove(&(line, next.arrival, next.id.number)));
+            self.set_front(line, next);
+        }
+    }
+
+    fn shorten(&mut self, line: LineId, by: u64) {
+        let user = self.shelf(line.shelf).terms.user;
+        self.lengths.entry(user).and_modify(|length| *length -= by);
+    }
+
+    fn set_front(&mut self, line: LineId, front: Option<Ticket>) {
+        let Some(shelf) = &mut self.shelves[line.shelf as usize] else { return };
+        shelf.set_front(line.slot, front);
+        if front.is_none() {
+            let hash = FxBuildHasher.hash_one(&shelf.line(line.slot).job);
+            if self.directory.lines.get(&hash) == Some(&line) {
+                self.directory.lines.remove(&hash);
+            }
+            self.directory.roomy.insert((address(&shelf.terms), shelf.id));
+            self.emptied.extend((shelf.occupied == 0).then_some(shelf.id));
+        }
+    }
+
+    /// Drops the shelves that have no job left.
     pub fn sweep(&mut self) {
-        self.emptied.sort_unstable();
-        while let Some(LineId(index)) = self.emptied.pop() {
-            self.lines.swap_remove_index(index);
+        while let Some(id) = self.emptied.pop() {
+            if let Some(shelf) = self.shelves[id as usize].take_if(|shelf| shelf.occupied == 0) {
+                self.directory.roomy.remove(&(address(&shelf.terms), id));
+                self.unused_ids.insert(id);
+            }
+        }
+        while self.shelves.pop_if(|last| last.is_none()).is_some() {
+            self.unused_ids.pop_last();
         }
     }
 
     /// Gives each line new terms, after a change of policy.
-    pub fn map_jobs(&mut self, mut renew: impl FnMut(&Job) -> Job) {
-        self.by_number.clear();
-        self.further.clear();
-        for (job, line) in std::mem::take(&mut self.lines) {
-            let job = renew(&job);
-            line.jobs
-                .keys()
-                .for_each(|&(arrival, number)| self.index(number, (job.clone(), arrival)));
-            self.lines.insert(job, line);
+    pub fn renew_terms(&mut self, mut renew: impl FnMut(&Terms) -> Arc<Terms>) {
+        let Directory { lines, roomy } = &mut *self.directory;
+        lines.clear();
+        roomy.clear();
+        for shelf in self.shelves.iter_mut().flatten() {
+            shelf.set_terms(renew(&shelf.terms));
+            roomy.extend((!shelf.is_full()).then(|| (address(&shelf.terms), shelf.id)));
+            let all = shelf.lines(shelf.occupied);
+            lines.extend(all.map(|(line, job, _)| (FxBuildHasher.hash_one(job), line)));
         }
     }
 
     pub fn find(&self, id: JobId) -> Option<(LineId, Ticket)> {
         let mut tickets = self.fronts_of(id.number).map(|(line, t)| (line, Ticket { id, ..t }));
-        tickets.find(|&(line, ticket)| self.line(line).holds(ticket))
+        tickets.find(|&(line, ticket)| self.holds(line, ticket))
     }
 
     /// A plain job, or the first waiting member of an array.
@@ -192,27 +219,88 @@ impl Waiting {
 
     /// The first of a job's members in each line that has any.
     pub fn fronts_of(&self, number: JobNumber) -> impl Iterator<Item = (LineId, Ticket)> {
-        let further = self.further.get(&number).into_iter().flatten();
-        self.by_number.get(&number).into_iter().chain(further).filter_map(move |(job, arrival)| {
-            let (index, _, line) = self.lines.get_full(job)?;
-            Some((LineId(index), first_ticket(line.jobs.get_key_value(&(*arrival, number))?)))
+        (self.places.range(places_of(number))).map(|(&(number, line, arrival), members)| {
+            (line, ticket(number, arrival, members.as_deref()))
         })
     }
 
-    pub fn lines(&self) -> impl ExactSizeIterator<Item = (LineId, &Job, &Line)> {
-        self.lines.iter().enumerate().map(|(index, (job, line))| (LineId(index), job, line))
+    /// By number: each job's first ticket in each of its lines.
+    pub fn jobs(&self) -> impl Iterator<Item = (LineId, Ticket)> {
+        self.places.iter().map(|(&(number, line, arrival), members)| {
+            (line, ticket(number, arrival, members.as_deref()))
+        })
     }
 
-    pub fn job(&self, LineId(index): LineId) -> &Job {
-        let Some((job, _)) = self.lines.get_index(index) else { unreachable!("a line was swept") };
-        job
+    pub fn front(&self, line: LineId) -> Option<Ticket> {
+        let shelf = self.shelf(line.shelf);
+        (shelf.occupied & line.bit() != 0).then(|| shelf.line(line.slot).front)
     }
 
-    pub fn line(&self, LineId(index): LineId) -> &Line {
-        &self.lines[index]
+    /// The next to start after this one, which may be a member of the same array.
+    pub fn behind(&self, line: LineId, Ticket { arrival, id }: Ticket) -> Option<Ticket> {
+        let sibling = id.index.and_then(|index| {
+            let mut ranges = self.members(line, arrival, id.number)?.ranges();
+            let next = index.checked_add(1)?;
+            Some(ranges.find(|range| range.end > next)?.start.max(next))
+        });
+        let sibling =
+            sibling.map(|index| Ticket { arrival, id: JobId { index: Some(index), ..id } });
+        sibling.or_else(|| self.next_job(line, Ticket { arrival, id }))
     }
 
-    pub fn line_mut(&mut self, LineId(index): LineId) -> &mut Line {
-        &mut self.lines[index]
+    /// As `behind`, but it passes over the rest of an array.
+    pub fn next_job(&self, line: LineId, Ticket { arrival, id }: Ticket) -> Option<Ticket> {
+        let front = self.front(line)?;
+        match (front.arrival, front.id.number) > (arrival, id.number) {
+            true => Some(front),
+            false => self.after(line, arrival, id.number),
+        }
+    }
+
+    fn after(&self, line: LineId, arrival: Arrival, number: JobNumber) -> Option<Ticket> {
+        let later = (Bound::Excluded((line, arrival, number)), Bound::Unbounded);
+        let &(_, arrival, number) =
+            self.behind.range(later).next().filter(|next| next.0 == line)?;
+        Some(ticket(number, arrival, self.members(line, arrival, number)))
+    }
+
+    pub fn members(&self, line: LineId, arrival: Arrival, number: JobNumber) -> Option<&Indices> {
+        self.places.get(&(number, line, arrival))?.as_deref()
+    }
+
+    pub fn holds(&self, line: LineId, ticket @ Ticket { arrival, id }: Ticket) -> bool {
+        let has_member = |members: &Option<Box<Indices>>| match (members, id.index) {
+            (Some(members), Some(index)) => members.contains(index),
+            (members, index) => members.is_none() && index.is_none(),
+        };
+        self.front(line) == Some(ticket)
+            || self.places.get(&(id.number, line, arrival)).is_some_and(has_member)
+    }
+
+    /// Those that have a job.
+    pub fn shelves(&self) -> impl Iterator<Item = &Shelf> + Clone {
+        self.shelves.iter().flatten().filter(|shelf| shelf.occupied != 0)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.places.is_empty()
+    }
+
+    /// How many of a user's jobs wait.
+    pub fn length_for(&self, user: AccountId) -> u64 {
+        self.lengths.get(&user).copied().unwrap_or(0)
+    }
+
+    pub fn shelf(&self, id: u32) -> &Shelf {
+        let Some(shelf) = &self.shelves[id as usize] else { unreachable!("a shelf was swept") };
+        shelf
+    }
+
+    pub fn job(&self, line: LineId) -> &Job {
+        &self.shelf(line.shelf).line(line.slot).job
+    }
+
+    pub fn demand(&self, line: LineId) -> Demand {
+        self.shelf(line.shelf).demand(line.slot)
     }
 }

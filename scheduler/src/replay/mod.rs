@@ -94,7 +94,7 @@ impl Workload {
         loop {
             let arrival = arrivals.peek().map(|(_, job)| self.epoch + job.submit);
             let event = arrival.into_iter().chain(ends.peek().map(|end| end.0.0)).min();
-            let has_waiting = scheduler.waiting.lines().len() > 0 || !left.is_empty();
+            let has_waiting = !scheduler.waiting.is_empty() || !left.is_empty();
             let alarm = scheduler
                 .next_pass()
                 .filter(|&alarm| has_waiting && (event.is_some() || alarm < last_event + PATIENCE));

@@ -30,7 +30,7 @@ impl Scheduler {
         }
         self.could_ever_place(request).map_err(Reason::TooLarge)?;
         // A limit of no jobs at all is how an admin holds jobs for a while, not how they refuse them.
-        let usage = self.cluster.least_usage(&job, job.cores, 0);
+        let usage = self.cluster.least_usage(job.size(), 0);
         let mut binding =
             job.terms.rules.iter().filter(|r| r.limit.hard > 0 || r.limit.stage == Stage::OneJob);
         if let Some(rule) = binding.find(|r| !r.allows(Usage::default(), usage, Level::Hard, 0)) {

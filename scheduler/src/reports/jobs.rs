@@ -2,14 +2,16 @@
 
 use std::cmp::Reverse;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize, Serializer};
 use torsion_proto::{Indices, JobId, JobNumber, Timestamp};
 
 use crate::{
-    Component, Factor, Flag, Kind, Name, Reason, Scheduler, Share, SystemPriority,
+    Component, Credentials, Factor, Flag, Kind, Name, NodeId, Reason, Scheduler, Share,
+    SystemPriority,
     policy::{DEFAULT, Level, Style},
-    queue::{Arrival, Ticket, Turn},
-    running::Phase,
+    queue::{Arrival, Fronts, LineId, Order, Ticket, Turn},
+    running::{Phase, Running},
     terms::{Job, Terms},
     time::known,
 };
@@ -35,6 +37,7 @@ pub struct WaitingJob {
 pub struct RunningJob {
     #[serde(serialize_with = "as_text")]
     pub job: JobId,
+    pub user: Name,
     pub qos: Option<Name>,
     pub start: Timestamp,
     pub end: Option<Timestamp>,
@@ -87,30 +90,72 @@ impl Scheduler {
     /// Every candidate, in the order of the queue. An array that an idle limit cuts through comes
     /// twice: its eligible members, and its blocked ones.
     pub fn waiting_jobs(&self, now: Timestamp) -> Vec<WaitingJob> {
-        let mut all = Vec::new();
-        for (id, job, line) in self.waiting.lines() {
-            for (ticket, members) in line.jobs() {
-                let turn = self.turn(id, ticket, now);
-                let mut members = members.cloned();
-                if let Some(members) = members.as_mut().filter(|_| job.terms.has_idle_limit) {
-                    let member = |index| JobId { index: Some(index), ..ticket.id };
-                    let admitted =
-                        members.iter().take_while(|&i| self.idle.admitted_at(member(i)).is_some());
-                    let rest = &*members - &members.lowest(admitted.count() as u64);
-                    if let Some(first) = rest.first().filter(|_| rest != *members) {
-                        members.remove(&rest);
-                        let turn = self.turn(id, Ticket { id: member(first), ..ticket }, now);
-                        all.push((turn, Some(rest)));
-                    }
-                }
-                all.push((turn, members));
-            }
+        self.waiting_among(|_, _| true, now).collect()
+    }
+
+    /// As `waiting_jobs`, for the jobs that are chosen by number and owner.
+    pub fn waiting_among(
+        &self,
+        is_chosen: impl Fn(JobNumber, &Credentials) -> bool,
+        now: Timestamp,
+    ) -> impl Iterator<Item = WaitingJob> {
+        let chosen = self.waiting.jobs().filter(|&(line, ticket)| {
+            is_chosen(ticket.id.number, &self.waiting.shelf(line.shelf).terms.who)
+        });
+        let mut turns = Vec::new();
+        for (line, ticket) in chosen {
+            turns.push(self.turn(line, ticket, now));
+            turns.extend(self.first_kept_out(line, ticket).map(|rest| self.turn(line, rest, now)));
         }
-        all.sort_unstable_by_key(|&(turn, _)| Reverse(turn));
+        turns.sort_unstable_by_key(|&turn| Reverse(turn));
+        let beneficiaries = self.preemptions.beneficiaries().filter(|id| {
+            self.running.get(id).is_some_and(|running| is_chosen(id.number, &running.job.terms.who))
+        });
+        let beneficiaries = beneficiaries.filter_map(|id| self.beneficiary(id, now)).collect_vec();
+        beneficiaries
+            .into_iter()
+            .chain(turns.into_iter().map(move |turn| self.describe_all(turn, now)))
+    }
+
+    /// The first few of `waiting_jobs`, at a cost that does not grow with the queue.
+    pub fn first_waiting(&self, now: Timestamp, count: usize) -> Vec<WaitingJob> {
+        let mut fronts = Fronts::new(self, self.waiting.shelves(), Order::Rank, now);
+        let in_order = std::iter::from_fn(|| {
+            let turn = fronts.pop(self, |_, slots| slots)?;
+            let (line, ticket) = (turn.line, turn.ticket());
+            let next =
+                self.first_kept_out(line, ticket).or_else(|| self.waiting.next_job(line, ticket));
+            next.into_iter().for_each(|next| fronts.push(self, self.turn(line, next, now)));
+            Some(self.describe_all(turn, now))
+        });
         let beneficiaries =
             self.preemptions.beneficiaries().filter_map(|id| self.beneficiary(id, now));
-        let waiting = all.into_iter().map(|(turn, members)| self.describe(turn, members, now));
-        beneficiaries.chain(waiting).collect()
+        beneficiaries.chain(in_order).take(count).collect()
+    }
+
+    /// The first member behind this one that an idle limit keeps out, if it lets this one in.
+    fn first_kept_out(
+        &self,
+        line: LineId,
+        ticket @ Ticket { arrival, id }: Ticket,
+    ) -> Option<Ticket> {
+        let terms = &self.waiting.shelf(line.shelf).terms;
+        let is_admitted = |id| self.idle.admitted_at(terms, id).is_some();
+        id.index.filter(|_| terms.has_idle_limit && is_admitted(id))?;
+        let members = self.waiting.members(line, arrival, id.number)?.iter();
+        let mut later = members.map(|index| JobId { index: Some(index), ..id }).filter(|&m| m > id);
+        later.find(|&member| !is_admitted(member)).map(|id| Ticket { id, ..ticket })
+    }
+
+    /// A job, or the members from this one on that are in the same state.
+    fn describe_all(&self, turn: Turn, now: Timestamp) -> WaitingJob {
+        let (line, ticket @ Ticket { arrival, id }) = (turn.line, turn.ticket());
+        let members = id.index.and_then(|first| {
+            let end = self.first_kept_out(line, ticket).and_then(|rest| rest.id.index);
+            let all = self.waiting.members(line, arrival, id.number)?;
+            Some(all & &Indices::from(first..end.unwrap_or(u32::MAX)))
+        });
+        self.describe(turn, members, now)
     }
 
     /// One job or member, and what stops it, whether it is blocked or only waits for nodes.
@@ -120,17 +165,26 @@ impl Scheduler {
         }
         let (line, ticket) = self.waiting.find(id)?;
         let report = self.describe(self.turn(line, ticket, now), id.index.map(Indices::one), now);
-        let no_place = || self.why_no_place(self.waiting.job(line), ticket, now);
+        let no_place = || self.why_no_place(line, ticket, now);
         let reason = report.blocked.clone().or_else(no_place);
         Some((report, reason))
     }
 
     pub fn running_jobs(&self) -> impl Iterator<Item = RunningJob> {
-        self.running.keys().filter_map(|&job| self.running_job(job))
+        self.running.iter().filter_map(|(&job, running)| self.describe_running(job, running))
+    }
+
+    /// Those that run on this node, or are suspended there.
+    pub fn running_on(&self, node: NodeId) -> impl Iterator<Item = RunningJob> {
+        let tenants = self.cluster.hosts.get(&node).into_iter().flat_map(|host| &host.tenants);
+        tenants.map(|tenant| tenant.id).sorted().dedup().filter_map(|job| self.running_job(job))
     }
 
     pub fn running_job(&self, job: JobId) -> Option<RunningJob> {
-        let running = self.running.get(&job)?;
+        self.describe_running(job, self.running.get(&job)?)
+    }
+
+    fn describe_running(&self, job: JobId, running: &Running) -> Option<RunningJob> {
         let (end, suspension) = match running.phase {
             Phase::Awaited => return None,
             Phase::Working => (running.window.end, None),
@@ -145,6 +199,7 @@ impl Scheduler {
         Some(RunningJob {
             suspension,
             job,
+            user: running.job.terms.who.user.clone(),
             qos: name_of(&running.job.terms, Kind::Qos),
             start: running.window.start,
             end: known(end),

@@ -5,7 +5,7 @@
 //! | `qsub`, `qalter`, `setqos` | [`Scheduler::admit`](crate::Scheduler::admit) |
 //! | `qrun`, `runjob` | `place_now` |
 //! | `qstat -f` | `why_waiting` |
-//! | `showq`, `diagnose -q` | `waiting_jobs` |
+//! | `showq`, `diagnose -q` | `waiting_jobs`, or `first_waiting` for the head of the queue |
 //! | `checkjob`, `diagnose -p` | `waiting_job`, `priority`, `node_verdicts`, and the outlook's `start_of` |
 //! | `showstart` | `outlook`, then [`Outlook::start_of`] |
 //! | `showres`, `diagnose -r` | `reservations`, `running_jobs` and [`Outlook::bookings`] |
@@ -24,4 +24,5 @@ mod usage;
 pub use jobs::{ComponentReport, FactorReport, PriorityReport, RunningJob, Suspension, WaitingJob};
 pub use nodes::{BackfillWindow, NodeReport, NodeVerdict, ResourceCount};
 pub use outlook::{BookedJob, Estimate, Outlook};
+pub(crate) use reasons::Explained;
 pub use usage::{CredentialReport, LimitReport, UsageReport};

@@ -81,6 +81,10 @@ impl Scheduler {
         })
     }
 
+    pub fn node_name(&self, id: NodeId) -> Option<Name> {
+        Some(self.cluster.hosts.get(&id)?.node.name.clone())
+    }
+
     pub fn partition_of(&self, id: NodeId) -> Option<Name> {
         Some(self.cluster.hosts.get(&id)?.partition().into())
     }
@@ -94,15 +98,15 @@ impl Scheduler {
         let Some((line, ticket)) = self.waiting.find_first(number) else { return Vec::new() };
         let job = self.waiting.job(line);
         let verdict = |host: &Host| {
-            if !job.terms.zones.iter().any(|zone| host.is_in(zone)) {
+            if !host.is_in_any(&job.terms.zones) {
                 let rule = Some(Reason::NodeRule("PARTITION or NODESETPOLICY"));
                 return NodeVerdict { node: host.id, usable_cores: 0, rule };
             }
             // Its own booking takes nothing from it.
-            let rival = self.cluster.kept().find(|&(id, _, shares, window)| {
+            let rival = self.cluster.kept().find(|&(id, .., window)| {
                 id != ticket.id
                     && window.overlap(job.window(now)).is_some()
-                    && shares.iter().any(|share| share.node == host.id)
+                    && host.tenants.iter().any(|t| t.id == id && t.tenancy.is_future())
             });
             let judge = |heeds_bookings| {
                 let ask = Ask { heeds_bookings, ..Ask::new(job, now, now) };
@@ -128,17 +132,10 @@ impl Outlook {
         let request = Request { shape, job_memory: 0, core_memory: 0, walltime: None };
         let job = scheduler.imagine(who, wishes, Arc::new(request));
         let cluster = &scheduler.cluster;
-        let hosts =
-            cluster.open_hosts().filter(|h| job.terms.zones.iter().any(|zone| h.is_in(zone)));
+        let hosts = cluster.open_hosts().filter(|host| host.is_in_any(&job.terms.zones));
         let hosts = hosts.sorted_by_key(|host| host.id).collect_vec();
 
-        // A node offers less only once a window reaches into a booking or a reservation.
-        let bookings = cluster.kept().map(|(.., window)| window.start);
-        let reservations = scheduler.reservations().flat_map(|reservation| {
-            let grace = reservation.access.time_limit.unwrap_or(0);
-            [reservation.start, reservation.start.max(now).saturating_add_unsigned(grace)]
-        });
-        let ends = bookings.chain(reservations).filter_map(known).filter(|&end| end > now);
+        let ends = cluster.narrowings(now).filter_map(known);
         let lengths = ends.sorted().dedup().map(|end| Some(elapsed(now, end))).chain([None]);
         let windows = lengths.map(|seconds| {
             let ask = Ask { window: Window::of(now, seconds), ..Ask::new(&job, now, now) };

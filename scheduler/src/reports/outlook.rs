@@ -7,10 +7,10 @@ use serde::Serialize;
 use torsion_proto::{JobId, Timestamp};
 
 use super::jobs::as_text;
-use crate::{Candidate, Kind, Name, Scheduler, Share, running::Phase, time::known};
+use crate::{Candidate, Name, Scheduler, Share, running::Phase, terms::Job, time::known};
 
-/// Bounds the work of one estimate: passes, times the lines and nodes that each may look at.
-const EFFORT: usize = 20_000_000;
+/// Bounds the work of one estimate: passes, times the shelves and nodes that each may look at.
+const EFFORT: usize = 2_000_000;
 const MOST_PASSES: usize = 100_000;
 
 /// Independent of the scheduler that it was taken from, so another thread can do the looking.
@@ -47,7 +47,6 @@ pub enum Estimate {
 }
 
 impl Scheduler {
-    /// Costs a copy of the queue.
     pub fn outlook(&self, now: Timestamp) -> Outlook {
         Outlook { scheduler: self.clone(), now }
     }
@@ -58,9 +57,9 @@ impl Outlook {
     pub fn bookings(&mut self) -> Vec<BookedJob> {
         self.book_all();
         let cluster = &self.scheduler.cluster;
-        let bookings = cluster.kept().map(|(job, own, shares, window)| BookedJob {
+        let bookings = cluster.kept().map(|(job, Job { terms, .. }, shares, window)| BookedJob {
             job,
-            user: own.terms.name(Kind::User).cloned().unwrap_or_default(),
+            user: terms.who.user.clone(),
             start: cluster.comeback(job).map_or(known(window.start), |comeback| comeback.due),
             end: known(window.end),
             shares: shares.to_vec(),
@@ -112,7 +111,8 @@ impl Outlook {
         scheduler.carry_out_preemptions(*now);
         let mut ends: BinaryHeap<_> =
             scheduler.running.keys().filter_map(|&id| end_of(scheduler, id)).collect();
-        let size = scheduler.waiting.lines().len() + scheduler.cluster.hosts.len();
+        let shelves = scheduler.waiting.shelves().map(|shelf| 1 + shelf.occupied.count_ones() / 16);
+        let size = shelves.sum::<u32>() as usize + scheduler.cluster.hosts.values().len();
         for _ in 0..(EFFORT / size.max(1)).min(MOST_PASSES) {
             let arrives = arrival.as_ref().map(|candidate| candidate.since);
             let events = [ends.peek().map(|next| next.0.0), scheduler.next_pass(), arrives];
@@ -136,10 +136,8 @@ impl Outlook {
                 }
                 ends.extend(end_of(scheduler, decision.job()));
             }
-            let is_hopeless = |(line, _)| {
-                scheduler.waiting.line(line).could_run == Some((scheduler.cluster.layout, false))
-            };
-            if ends.is_empty() && scheduler.waiting.find(id).is_some_and(is_hopeless) {
+            let found = scheduler.waiting.find(id).filter(|_| ends.is_empty());
+            if found.is_some_and(|(line, _)| !scheduler.could_run(line, *now)) {
                 return Estimate::Unknown;
             }
         }

@@ -1,5 +1,11 @@
 //! Finds out what stops a job. A pass only needs to know that something does.
 
+use std::{
+    hash::Hash,
+    sync::{Mutex, PoisonError},
+};
+
+use rustc_hash::FxHashMap;
 use torsion_proto::{JobId, JobNumber, Timestamp};
 
 use crate::{
@@ -8,9 +14,45 @@ use crate::{
     pass::Misfit,
     placement::{place_lazily, usable_cores},
     policy::Level,
-    queue::Ticket,
+    queue::{LineId, Ticket, digest},
     terms::Job,
 };
+
+/// A listing asks about thousands of jobs that are alike, and each answer takes a look at the nodes.
+#[derive(Debug, Default)]
+pub(crate) struct Explained {
+    /// By request, less its walltime.
+    shortfalls: Memo<u64>,
+    obstacles: Memo<Job>,
+}
+
+/// The cluster's layout and count of changes, and the time.
+type Moment = (u64, u64, Timestamp);
+
+/// Holds the answers of one moment.
+#[derive(Debug)]
+struct Memo<K>(Mutex<(Moment, FxHashMap<K, Option<Reason>>)>);
+
+impl<K> Default for Memo<K> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<K: Eq + Hash> Memo<K> {
+    fn recall(
+        &self,
+        moment: Moment,
+        key: K,
+        find: impl FnOnce() -> Option<Reason>,
+    ) -> Option<Reason> {
+        let (made, answers) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if std::mem::replace(made, moment) != moment {
+            *answers = FxHashMap::default();
+        }
+        answers.entry(key).or_insert_with(find).clone()
+    }
+}
 
 impl Scheduler {
     /// Why a candidate has not started; `None` if it is no candidate, or nothing stops it.
@@ -21,7 +63,7 @@ impl Scheduler {
         let (line, ticket) = self.waiting.find_first(number)?;
         let job = self.waiting.job(line);
         let blocked = self.check_eligible(job, ticket, Level::Hard, now).err();
-        blocked.or_else(|| self.why_no_place(job, ticket, now))
+        blocked.or_else(|| self.why_no_place(line, ticket, now))
     }
 
     pub(super) fn why_awaited(&self, id: JobId) -> Option<Reason> {
@@ -40,29 +82,65 @@ impl Scheduler {
     }
 
     /// For a job that is eligible.
-    pub(super) fn why_no_place(&self, job: &Job, ticket: Ticket, now: Timestamp) -> Option<Reason> {
-        if let Some(rule) = self.cluster.standing_without_gap(job, now) {
+    pub(super) fn why_no_place(
+        &self,
+        line: LineId,
+        ticket: Ticket,
+        now: Timestamp,
+    ) -> Option<Reason> {
+        let job = self.waiting.job(line);
+        let find = || self.find_obstacle(line, ticket, now);
+        let is_kept = || self.cluster.kept().any(|(id, ..)| id == ticket.id);
+        match job.terms.is_preemptor || is_kept() {
+            true => find(),
+            false => self.explained.obstacles.recall(self.moment(now), job.clone(), find),
+        }
+    }
+
+    fn moment(&self, now: Timestamp) -> Moment {
+        (self.cluster.layout, self.cluster.changes, now)
+    }
+
+    /// Why the request does not fit on what no job is using, if it does not.
+    fn why_no_room(&self, job: &Job, now: Timestamp) -> Option<Reason> {
+        let Job { request, .. } = job;
+        let key = digest((&request.shape, request.job_memory, request.core_memory));
+        self.explained.shortfalls.recall(self.moment(now), key, || {
+            let has_room = self.cluster.has_room(request);
+            let shortfall = (!has_room).then(|| self.place_now(request, &[]).err())??;
+            let unavailable = self.could_place_on_available(job).map_err(Reason::NodesUnavailable);
+            Some(unavailable.err().unwrap_or(Reason::Busy(shortfall)))
+        })
+    }
+
+    fn find_obstacle(&self, line: LineId, ticket: Ticket, now: Timestamp) -> Option<Reason> {
+        let job = self.waiting.job(line);
+        if self.known_feasibility(line) != Some(true)
+            && let Some(rule) = self.cluster.standing_without_gap(job, now)
+        {
             return Some(Reason::NoGap(rule.into()));
         }
         let wishes = &job.terms.wishes;
         if wishes.needs_checkpoints
             && self.cluster.available_hosts().all(|h| job.misses_checkpoints_on(&h.node))
         {
-            return Some(Reason::NoCheckpoints);
+            return Some(Reason::NoCheckpointsAnywhere);
         }
         if wishes.restart.is_some() {
             return Some(Reason::AwayFromImage);
         }
-        if let Err(shortfall) = self.place_now(&job.request, &[]) {
-            let unavailable = self.could_place_on_available(job).map_err(Reason::NodesUnavailable);
-            let outranked = self.is_outranked(job, ticket, now).then_some(Reason::Outranked);
-            return Some(unavailable.err().or(outranked).unwrap_or(Reason::Busy(shortfall)));
+        match self.why_no_room(job, now) {
+            Some(Reason::Busy(_)) if self.is_outranked(job, ticket, now) => {
+                return Some(Reason::Outranked);
+            }
+            Some(reason) => return Some(reason),
+            None => {}
         }
         let (ask, has_booking) =
             (Ask::new(job, now, now), self.cluster.booking(ticket.id).is_some());
         if self.fit(ask, Level::Hard, has_booking).is_ok() {
             let has_depth = self.site.policy.backfill.depth > 0;
-            let ban = self.backfill_ban(job, self.chunk_end(now));
+            let ban = self.backfill_ban(&job.terms, job.cores, self.chunk_end(now));
             let ban = ban.or(has_depth.then_some("BACKFILLDEPTH")).map(Reason::NoBackfill);
             // A booking that waits for a job past its walltime lapses, and the next pass renews it.
             let lapsed =

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Nodes across which one job may spread.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Zone {
     /// Not set where the cluster has only one.
     pub partition: Option<Name>,

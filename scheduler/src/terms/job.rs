@@ -11,7 +11,12 @@ use torsion_proto::{
 };
 
 use super::Terms;
-use crate::{Amount, Checkpoints, Node, Share, ledger::Usage, time::Window};
+use crate::{
+    Amount, Checkpoints, Node, Share, ledger::Usage, policy::BackfillMetric, time::Window,
+};
+
+/// For a job with no walltime, as in Maui: a hundred days.
+const LONGEST_WALLTIME: u64 = 8_639_999;
 
 /// Equal for jobs that differ only in how long they have waited.
 #[derive(Debug, Clone)]
@@ -20,6 +25,57 @@ pub(crate) struct Job {
     pub request: Arc<Request>,
     /// The fewest that it starts on.
     pub cores: u32,
+}
+
+/// All of a request that priority and limits look at.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Size {
+    pub cores: u32,
+    pub nodes: u32,
+    pub memory: u64,
+    /// The length of its window.
+    pub seconds: u64,
+    /// As priority counts it.
+    pub walltime: u64,
+}
+
+/// What a job counts as asking for, in priorities and statistics.
+pub fn nominal_walltime(walltime: Option<u64>) -> u64 {
+    walltime.unwrap_or(LONGEST_WALLTIME).max(1)
+}
+
+impl Size {
+    pub fn area(self) -> f64 {
+        f64::from(self.cores) * self.walltime as f64
+    }
+
+    /// To backfill.
+    pub fn worth(self, metric: BackfillMetric) -> u64 {
+        match metric {
+            BackfillMetric::Procs => self.cores.into(),
+            BackfillMetric::Nodes => self.nodes.into(),
+            BackfillMetric::Seconds => self.seconds,
+            BackfillMetric::ProcSeconds => self.seconds.saturating_mul(self.cores.into()),
+        }
+    }
+
+    pub fn least(self, other: Self) -> Self {
+        self.combine(other, u64::min)
+    }
+
+    pub fn most(self, other: Self) -> Self {
+        self.combine(other, u64::max)
+    }
+
+    fn combine(self, other: Self, pick: impl Fn(u64, u64) -> u64) -> Self {
+        Self {
+            cores: pick(self.cores.into(), other.cores.into()) as u32,
+            nodes: pick(self.nodes.into(), other.nodes.into()) as u32,
+            memory: pick(self.memory, other.memory),
+            seconds: pick(self.seconds, other.seconds),
+            walltime: pick(self.walltime, other.walltime),
+        }
+    }
 }
 
 impl Job {
@@ -32,12 +88,19 @@ impl Job {
         Window::of(start, self.request.walltime)
     }
 
-    /// The fewest that it starts on.
-    pub fn nodes(&self) -> u32 {
-        match &self.request.shape {
+    /// The least that it starts on.
+    pub fn size(&self) -> Size {
+        self.size_on(self.cores)
+    }
+
+    pub fn size_on(&self, cores: u32) -> Size {
+        let nodes = match &self.request.shape {
             Shape::Parts(parts) => parts.iter().map(|part| part.nodes).sum(),
             Shape::Chunks(_) | Shape::Procs { .. } => 1,
-        }
+        };
+        let (memory, walltime) = (self.request.memory(cores), self.request.walltime);
+        let (seconds, walltime) = (self.window(0).seconds(), nominal_walltime(walltime));
+        Size { cores, nodes, memory, seconds, walltime }
     }
 
     /// Whether it needs checkpoints that this node cannot take.

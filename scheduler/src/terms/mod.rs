@@ -5,11 +5,15 @@ mod access;
 mod job;
 mod rules;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 pub(crate) use access::Zone;
 use itertools::Itertools;
-pub(crate) use job::Job;
+pub use job::nominal_walltime;
+pub(crate) use job::{Job, Size};
 pub(crate) use rules::Rule;
 use strum::VariantArray;
 
@@ -18,6 +22,7 @@ use crate::{
     RunLimits, Share, Sharing, Stage, Target, Wishes,
     ledger::{AccountId, Ledger},
     policy::{CredentialPolicy, DEFAULT, HostPattern, Service, Weight, Yielding},
+    queue::digest,
 };
 
 /// Everything that terms are worked out from.
@@ -26,9 +31,25 @@ pub(crate) struct Site {
     pub policy: Policy,
     pub queues: BTreeMap<Name, Queue>,
     pub limits: RunLimits,
+    /// For a QOS with no weights of its own. A pass reads it for every owner, so they share it.
+    formula: Formula,
+    /// Every limit on idle jobs counts within one credential of this kind.
+    idle_kind: Option<Kind>,
 }
 
-type Formula = Vec<(Component, Weight, Vec<(Factor, Weight)>)>;
+impl Site {
+    pub fn set_policy(&mut self, policy: Policy) {
+        self.formula = formula(&policy, Service::default());
+        let binds_within = |kind| {
+            let mut idle = policy.limits().filter(|(_, limit)| limit.stage == Stage::Idle);
+            idle.all(|(owner, limit)| owner == Some(kind) || limit.subject().2 == Some(kind))
+        };
+        self.idle_kind = Kind::VARIANTS.iter().copied().find(|&kind| binds_within(kind));
+        self.policy = policy;
+    }
+}
+
+type Formula = Arc<[(Component, Weight, Vec<(Factor, Weight)>)]>;
 
 #[derive(Debug)]
 pub(crate) struct Terms {
@@ -43,6 +64,8 @@ pub(crate) struct Terms {
     pub accounts: Vec<AccountId>,
     pub rules: Vec<Rule>,
     pub has_idle_limit: bool,
+    /// Jobs of different circles share no idle limit.
+    pub idle_circle: AccountId,
     /// The parts of the priority that have any weight.
     pub formula: Formula,
     pub service: Service,
@@ -61,6 +84,8 @@ pub(crate) struct Terms {
     /// Generic resources: for the whole job, and on each of its nodes.
     pub floating: Vec<(Name, u32)>,
     pub local: Vec<(Name, u32)>,
+    /// A digest of all that decides what a node offers these jobs, but for whose they are.
+    pub node_rules: u64,
 }
 
 #[derive(Debug)]
@@ -139,7 +164,22 @@ impl Terms {
         let yielding = policy.preemption;
         let dedicated = flags.contains(&Flag::Dedicated).then_some(Sharing::SingleJob);
         let sharing = [Some(wishes.sharing), dedicated, class().find_map(|entry| entry.sharing)];
+        let sharing = sharing.into_iter().flatten().filter(|_| !policy.nodes.pooled).max();
+        let circle = site.idle_kind.and_then(|kind| credentials[kind as usize].as_ref());
+        let has_own_weights = service.queue_time_weight != 0.0 || service.expansion_weight != 0.0;
+        let confinement = (&wishes.reservation, flags.contains(&Flag::UseReserved));
+        let images = (wishes.needs_checkpoints, &wishes.restart);
         Self {
+            node_rules: digest((
+                &who.queue,
+                &zones,
+                sharing,
+                &floating,
+                &local,
+                confinement,
+                images,
+            )),
+            idle_circle: circle.map_or(AccountId::SYSTEM, |credential| credential.account),
             barred,
             is_preemptor: flags.contains(&Flag::Preemptor),
             preemption: Yielding {
@@ -154,14 +194,9 @@ impl Terms {
             user: ledger.open(vec![(Kind::User, who.user.clone())]),
             accounts: accounts.unique().collect(),
             has_idle_limit: rules.iter().any(|rule| rule.limit.stage == Stage::Idle),
-            formula: formula(policy, service),
+            formula: if has_own_weights { formula(policy, service) } else { site.formula.clone() },
             bucket: policy.bookings.buckets.values().position(|b| b.qos.iter().any(in_bucket)),
-            sharing: sharing
-                .into_iter()
-                .flatten()
-                .filter(|_| !policy.nodes.pooled)
-                .max()
-                .unwrap_or_default(),
+            sharing: sharing.unwrap_or_default(),
             hosts: class().find_map(|entry| entry.hosts.clone()),
             features: class().find_map(|entry| entry.features.clone()).unwrap_or_default(),
             cores_per_node: class().find_map(|entry| entry.cores_per_node),

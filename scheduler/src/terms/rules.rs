@@ -80,7 +80,6 @@ fn from_qmgr(limits: RunLimits, name: impl Fn(&str) -> String) -> impl Iterator<
         ("max_running", None, jobs(limits.max_running)),
         ("max_user_run", Some(Kind::User), jobs(limits.max_user_run)),
         ("max_group_run", Some(Kind::Group), jobs(limits.max_group_run)),
-        ("resources_available.nodect", None, (Measure::Nodes, limits.most_nodes)),
         ("resources_available.procct", None, (Measure::Cores, limits.most_cores)),
         ("resources_available.mem", None, (Measure::Megabytes, megabytes)),
     ];

@@ -31,7 +31,7 @@ fn a_job_that_waits_for_an_offline_node_holds_up_no_other() {
     let wide = cluster.qsub("nodes=2:ppn=8");
     let small = cluster.qsub("nodes=1");
     assert_eq!(cluster.schedule(), "2 on n1:1");
-    assert!(cluster.why(wide).ends_with("neither down nor offline"));
+    assert!(cluster.why(wide).ends_with("not down, offline or busy"));
 
     cluster.finish(small);
     cluster.set_node(2, true);

@@ -150,7 +150,7 @@ fn a_job_that_cannot_be_placed_uses_up_no_idle_limit() {
     let wide = cluster.qsub("nodes=3:ppn=8");
     let small = cluster.qsub_as("bob", "procs=1");
     assert_eq!(cluster.schedule(), "2 on n1:1");
-    assert!(cluster.why(wide).ends_with("neither down nor offline"), "{}", cluster.why(wide));
+    assert!(cluster.why(wide).ends_with("not down, offline or busy"), "{}", cluster.why(wide));
     cluster.finish(small);
     cluster.set_node(3, true);
     assert_eq!(cluster.schedule(), "1 on n1:8+n2:8+n3:8");

@@ -8,6 +8,7 @@ mod balanced;
 mod basics;
 mod config;
 mod limits;
+mod long_queues;
 mod nodes;
 mod preemption;
 mod preemption_properties;

@@ -167,7 +167,7 @@ fn a_job_suspended_by_hand_stays_so_and_then_goes_before_the_queue() {
     cluster.finish(2);
     assert_eq!(cluster.schedule(), "3 on n1:8");
     cluster.qsub("nodes=1:ppn=8,walltime=1000");
-    cluster.scheduler.wants_resume(job(1));
+    cluster.scheduler.suspended(job(1), 0, false);
     assert_eq!(cluster.schedule(), "");
     cluster.set_node(1, false);
     cluster.finish(3);
@@ -286,7 +286,7 @@ fn a_job_goes_only_where_it_can_be_checkpointed_or_restored() {
     cluster.set_node(2, false);
     let stranded = cluster.qsub_with("ann", "", |wishes| wishes.needs_checkpoints = true);
     assert_eq!(cluster.schedule(), "");
-    assert_eq!(cluster.why(stranded), "too few free nodes can checkpoint it");
+    assert_eq!(cluster.why(stranded), "no node that is up can checkpoint it; pbsnodes says why");
 }
 
 #[test]
