@@ -13,11 +13,23 @@ use torsion_scheduler::{
 };
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Queue {
+pub struct Queue<Jobs = Vec<Job>> {
     pub now: Timestamp,
     pub cluster: Occupancy,
     /// Running jobs by their ends, then the others in the order of the queue.
-    pub jobs: Vec<Job>,
+    pub jobs: Jobs,
+}
+
+/// The queue in sums, counting each member of an array.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Backlog {
+    pub now: Timestamp,
+    pub active_jobs: u64,
+    pub eligible_jobs: u64,
+    pub blocked_jobs: u64,
+    /// What the eligible jobs ask for.
+    pub backlog_proc_hours: f64,
+    pub cluster: Occupancy,
 }
 
 /// Of the nodes that are up or have jobs.

@@ -99,7 +99,7 @@ fn a_job_that_needs_an_offline_node_says_so_and_starts_when_it_is_back() {
         "n2                   offline                    bad disk"
     );
     let job = cluster.qsub("-l nodes=2:ppn=8", "true");
-    assert!(cluster.attribute(&job, "comment").unwrap().ends_with("neither down nor offline"));
+    assert!(cluster.attribute(&job, "comment").unwrap().ends_with("not down, offline or busy"));
     cluster.admin("pbsnodes -c n2").ok();
     assert_eq!(cluster.finish(&job), Some(0));
 }

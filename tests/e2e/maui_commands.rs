@@ -1,7 +1,12 @@
 //! Each of Maui's commands, as text and as JSON.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
-use torsion_tests::{Cluster, User, is_root, lacks};
+use torsion_tests::{
+    Cluster, User, is_root, lacks,
+    large::{LargeCluster, job_of_some_shape},
+};
 
 use crate::policies::{json_of, under};
 
@@ -258,4 +263,20 @@ fn without_query_other_jobs_usage_shows_no_other_group_or_account() {
         let shown = cluster.sh_as(&User::bob(), "diagnose -f --json").ok();
         assert_eq!(["rivals", "secret"].map(|name| shown.contains(name)), [is_shown; 2], "{shown}");
     }
+}
+
+#[test]
+fn a_queue_that_is_copied_in_many_turns_is_listed_whole_and_once() {
+    let large = LargeCluster::up(1, 40, 1, "");
+    let cluster = &large.cluster;
+    cluster.qsub("-t 1-1300 -l walltime=1:00:00", "true");
+    large.submit(2500, job_of_some_shape);
+    cluster.qsub("-h", "true");
+    let queue = json_of(cluster, "showq");
+    let sections = ["active", "idle", "blocked"].map(|section| ids(&queue[section]));
+    assert_eq!(sections.each_ref().map(Vec::len), [1280, 2520, 1]);
+    assert_eq!(BTreeSet::from_iter(sections.iter().flatten()).len(), 3801);
+    assert_eq!(ids(&json_of(cluster, "showq -r")["active"]), sections[0]);
+    let sums = json_of(cluster, "showstats");
+    assert_eq!([&sums["active_jobs"], &sums["eligible_jobs"]], [1280, 2520]);
 }

@@ -71,9 +71,13 @@ pub fn main(options: Options, console: &mut Console) -> Outcome {
 }
 
 fn on_jobs(options: &Options, console: &mut Console) -> Outcome {
-    let mut queue: Queue =
-        ask(if options.priorities { Subject::Priorities } else { Subject::Queue }, "")?;
     let typed = options.name.as_deref();
+    let subject = match options {
+        Options { priorities: true, .. } => Subject::Priorities,
+        Options { blocked: true, name: None, .. } => Subject::Blocked,
+        _ => Subject::Queue,
+    };
+    let mut queue: Queue = ask(subject, typed.unwrap_or_default())?;
     let named = typed.and_then(JobName::parse).map(|(name, _)| name);
     let all = Sections::of(&mut queue, |row| match named {
         Some(JobName::One(id)) if id.index.is_some() => row.id == id.to_string(),

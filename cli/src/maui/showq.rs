@@ -5,11 +5,17 @@ use std::io;
 use clap::Parser;
 use itertools::Either;
 use serde::Serialize;
-use torsion_proto::{Indices, JobId, Timestamp, wire::batch::inquiry::Subject};
+use torsion_proto::{
+    Indices, JobId, Timestamp,
+    wire::batch::{
+        Inquiry,
+        inquiry::{Applicant, Subject},
+    },
+};
 use torsion_server::answers::{Job, JobState, Occupancy, Queue};
 
 use super::{
-    server::{Format, Out, ask},
+    server::{Format, Out, inquire},
     style::{date, percent, plural, ratio, span, walltime},
 };
 use crate::commands::shared::{
@@ -77,7 +83,7 @@ impl<'a> Sections<'a> {
     }
 
     /// In processor-hours.
-    pub fn backlog(&self) -> f64 {
+    fn backlog(&self) -> f64 {
         let each = |row: &Row| row.job.procs as f64 * walltime(row.job.walltime) as f64;
         self.idle.iter().map(each).fold(0.0, |sum, more| sum + more) / 3600.0
     }
@@ -113,18 +119,15 @@ impl Row<'_> {
 }
 
 pub fn main(options: Options, console: &mut Console) -> Outcome {
-    let mut queue: Queue = ask(Subject::Queue, "")?;
-    let is_chosen = |row: &Row| options.user.as_ref().is_none_or(|user| **user == *row.job.user);
-    let mut sections = Sections::of(&mut queue, is_chosen);
-    let Sections { active, idle, blocked, .. } = &mut sections;
-    let (as_text, others): (fn(Out, &Sections) -> _, _) = match options {
-        Options { running: true, .. } => (running_in_detail, vec![idle, blocked]),
-        Options { idle: true, .. } => (idle_in_detail, vec![active, blocked]),
-        Options { blocked: true, .. } => (blocked_in_detail, vec![active, idle]),
-        _ => (overview, vec![]),
+    let (subject, as_text): (_, fn(Out, &Sections) -> _) = match options {
+        Options { running: true, .. } => (Subject::Running, running_in_detail),
+        Options { idle: true, .. } => (Subject::Eligible, idle_in_detail),
+        Options { blocked: true, .. } => (Subject::Blocked, blocked_in_detail),
+        _ => (Subject::Queue, overview),
     };
-    others.into_iter().for_each(Vec::clear);
-    options.format.print(console, &sections, as_text)
+    let applicant = Some(Applicant { user: options.user, ..Applicant::default() });
+    let mut queue = inquire(Inquiry { subject: subject.into(), name: String::new(), applicant })?;
+    options.format.print(console, &Sections::of(&mut queue, |_| true), as_text)
 }
 
 fn overview(out: Out, all: &Sections) -> io::Result<()> {

@@ -6,12 +6,11 @@ use clap::Parser;
 use serde::Serialize;
 use torsion_proto::wire::batch::inquiry::Subject;
 use torsion_scheduler::{Kind, Totals};
-use torsion_server::answers::{Node, Nodes, Occupancy, Queue, Usage};
+use torsion_server::answers::{Backlog, Node, Nodes, Usage};
 
 use super::{
     credentials, nodes,
     server::{Format, Out, ask},
-    showq::Sections,
     style::{date, percent, ratio},
 };
 use crate::commands::shared::console::{Console, Outcome};
@@ -40,13 +39,9 @@ pub struct Options {
 }
 
 #[derive(Serialize)]
-struct Summary<'a> {
-    now: i64,
-    active_jobs: u64,
-    eligible_jobs: u64,
-    blocked_jobs: u64,
-    backlog_proc_hours: f64,
-    cluster: &'a Occupancy,
+struct Summary {
+    #[serde(flatten)]
+    queue: Backlog,
     completed: Totals,
 }
 
@@ -60,29 +55,21 @@ pub fn main(options: Options, console: &mut Console) -> Outcome {
     if let Some(kind) = kind {
         return format.print(console, &usage, |out, usage| by_credential(out, usage, kind));
     }
-    let mut queue: Queue = ask(Subject::Queue, "")?;
-    let all = Sections::of(&mut queue, |_| true);
-    let summary = Summary {
-        now: all.now,
-        active_jobs: all.active.len() as u64,
-        eligible_jobs: all.idle.len() as u64,
-        blocked_jobs: all.blocked.len() as u64,
-        backlog_proc_hours: all.backlog(),
-        cluster: all.cluster,
-        completed: usage.report.system.totals,
-    };
+    let summary =
+        Summary { queue: ask(Subject::Backlog, "")?, completed: usage.report.system.totals };
     format.print(console, &summary, overall)
 }
 
 fn overall(out: Out, summary: &Summary) -> io::Result<()> {
-    let Summary { eligible_jobs, blocked_jobs, cluster, completed: done, .. } = summary;
+    let Summary { queue, completed: done } = summary;
+    let Backlog { now, active_jobs, eligible_jobs, blocked_jobs, cluster, .. } = queue;
     let share = |out: Out, label: &str, part: u64, whole: u64| {
         writeln!(out, "{label:<31}{part:>9}/{whole:<9} ({:.3}%)", percent(part, whole))
     };
     let mean = |sum| ratio(sum, done.jobs as f64);
-    writeln!(out, "\ncurrent scheduler time: {}\n", date(summary.now))?;
+    writeln!(out, "\ncurrent scheduler time: {}\n", date(*now))?;
     share(out, "Eligible/Idle Jobs:", *eligible_jobs, eligible_jobs + blocked_jobs)?;
-    writeln!(out, "Active Jobs: {:>27}\nCompleted Jobs: {:>24}", summary.active_jobs, done.jobs)?;
+    writeln!(out, "Active Jobs: {:>27}\nCompleted Jobs: {:>24}", active_jobs, done.jobs)?;
     writeln!(
         out,
         "Avg/Max QTime (Hours): {:>17.2}/{:.2}",
@@ -102,7 +89,7 @@ fn overall(out: Out, summary: &Summary) -> io::Result<()> {
     writeln!(
         out,
         "Est Backlog (Hours): {:>19.2}",
-        ratio(summary.backlog_proc_hours, cluster.procs as f64)
+        ratio(queue.backlog_proc_hours, cluster.procs as f64)
     )
 }
 

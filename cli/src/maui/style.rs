@@ -7,8 +7,6 @@ use jiff::tz::TimeZone;
 use torsion_proto::Timestamp;
 
 pub const FOREVER: &str = "INFINITY";
-/// What Maui shows as the walltime of a job that has none.
-const NO_WALLTIME: u64 = 8_639_999;
 
 /// `00:08:50`, `2:00:00` or `-1:23:59:51`.
 pub fn span(seconds: i64) -> String {
@@ -22,7 +20,7 @@ pub fn span(seconds: i64) -> String {
 }
 
 pub fn walltime(limit: Option<u64>) -> i64 {
-    limit.unwrap_or(NO_WALLTIME).try_into().unwrap_or(i64::MAX)
+    torsion_scheduler::nominal_walltime(limit).try_into().unwrap_or(i64::MAX)
 }
 
 pub fn between(from: Option<Timestamp>, to: Option<Timestamp>) -> String {

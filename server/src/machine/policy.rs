@@ -81,6 +81,7 @@ impl Machine {
     }
 
     pub fn store_ledger(&mut self) {
+        self.state.scheduling.is_ledger_own = true;
         self.write(Write::Ledger(self.state.scheduler.history(self.now)));
     }
 

@@ -29,6 +29,8 @@ pub struct Scheduling {
     /// A job has started or ended since the ledger was stored.
     pub is_ledger_behind: bool,
     ledger_rests_until: Timestamp,
+    /// The ledger that is being stored comes from the scheduler, which need not load it again.
+    pub is_ledger_own: bool,
 }
 
 impl Scheduling {
@@ -83,6 +85,9 @@ impl State {
         let rest = (1 + history.accounts.len() / ACCOUNTS_PER_SECOND).min(LONGEST_LEDGER_DELAY);
         self.scheduling.ledger_rests_until = history.as_of.saturating_add(rest as Timestamp);
         self.scheduling.is_ledger_behind = false;
-        self.scheduler.load_history(history);
+        match std::mem::take(&mut self.scheduling.is_ledger_own) {
+            true => self.scheduler.catch_up(history.as_of),
+            false => self.scheduler.load_history(history),
+        }
     }
 }

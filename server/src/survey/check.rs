@@ -1,9 +1,7 @@
 //! One job in depth: what stops it, and when it should start.
 
-use std::collections::BTreeMap;
-
 use torsion_proto::{Code, Indices, JobId, Refusal, Timestamp, attributes::ServerAttribute};
-use torsion_scheduler::{Name, NodeId, Scheduler, reports::Estimate};
+use torsion_scheduler::{Scheduler, reports::Estimate};
 
 use super::{
     Scope,
@@ -22,7 +20,6 @@ struct Prospects {
     not_before: Timestamp,
     scheduler: Scheduler,
     is_scheduling: bool,
-    names: BTreeMap<NodeId, Name>,
 }
 
 impl Scope<'_> {
@@ -59,7 +56,6 @@ impl Scope<'_> {
             not_before: entry.job_of(member).execution_time().unwrap_or(now).max(now),
             scheduler: state.scheduler.clone(),
             is_scheduling: state.server.is_on(ServerAttribute::Scheduling),
-            names: self.node_names(),
         });
         Ok(move || {
             prospects.inspect(|prospects| prospects.explain(&mut check));
@@ -121,8 +117,7 @@ impl Prospects {
         check.job.has_reservation = matches!(check.start, Start::Reserved(_));
         let verdicts = scheduler.node_verdicts(id.number, now).into_iter();
         check.nodes.extend(verdicts.filter_map(|verdict| {
-            let (node, rule) =
-                (self.names.get(&verdict.node)?.clone(), verdict.rule.map(Why::from));
+            let (node, rule) = (scheduler.node_name(verdict.node)?, verdict.rule.map(Why::from));
             Some(NodeVerdict { node, usable_procs: verdict.usable_cores, rule })
         }));
     }

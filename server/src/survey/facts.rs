@@ -1,5 +1,7 @@
 //! A cheap copy of what the server, rather than the scheduler, knows of a job.
 
+use std::cell::RefCell;
+
 use internment::ArcIntern;
 use itertools::Itertools;
 use torsion_proto::{Indices, JobId, JobNumber, Timestamp};
@@ -19,27 +21,45 @@ pub struct Facts {
     variants: Vec<(Indices, ArcIntern<Origin>, ArcIntern<Needs>)>,
     submitted: Timestamp,
     eligible: Option<Timestamp>,
+    pub pending: Indices,
     /// The members that wait, but not for the scheduler.
     pub stalled: Vec<(Indices, Stall)>,
+    /// Those that wait for the scheduler, and have no row yet.
+    unlisted: RefCell<Indices>,
 }
 
 impl Facts {
     pub fn of(entry: &Entry) -> Self {
-        let job = &entry.job;
+        let (job, pending, stalled) = (&entry.job, entry.pending.clone(), entry.stalls());
+        let unlisted = stalled.iter().fold(pending.clone(), |rest, (members, _)| &rest - members);
         Self {
+            unlisted: unlisted.into(),
+            pending,
             number: job.number,
             is_array: job.array().is_some(),
             origin: job.origin.clone(),
             needs: job.needs.clone(),
             submitted: job.created,
             eligible: job.eligible,
-            stalled: entry.stalls(),
+            stalled,
             variants: entry
                 .variants()
                 .iter()
                 .map(|v| (v.members.clone(), v.job.origin.clone(), v.job.needs.clone()))
                 .collect(),
         }
+    }
+
+    pub fn id(&self, member: u32) -> JobId {
+        JobId { number: self.number, index: self.is_array.then_some(member) }
+    }
+
+    /// Those of these members that wait for the scheduler. It gives each of them only once.
+    pub fn list(&self, members: Indices) -> Indices {
+        let mut unlisted = self.unlisted.borrow_mut();
+        let listed = &*unlisted & &members;
+        unlisted.remove(&listed);
+        listed
     }
 
     pub fn of_member(&self, member: u32) -> (&Origin, &Needs) {

@@ -1,13 +1,13 @@
 //! The answers to Maui's commands, in two stages: what an answer needs is copied while the state
-//! machine waits, and the answer is worked out from the copy while it goes on.
+//! machine waits, and the answer is worked out from the copy while it goes on. A copy of the
+//! scheduler shares nearly everything with it; the facts on many jobs are copied in several turns.
 
 mod check;
 mod facts;
 mod nodes;
 mod queue;
 mod reservations;
-
-use std::collections::BTreeMap;
+mod roll;
 
 pub use reservations::reservation_row;
 use serde::Serialize;
@@ -15,7 +15,7 @@ use torsion_proto::{
     Code, Refusal, Timestamp,
     wire::batch::{Inquiry, inquiry::Subject},
 };
-use torsion_scheduler::{Kind, Name, NodeId, config};
+use torsion_scheduler::{Kind, Name, config};
 
 use crate::{
     answers,
@@ -25,8 +25,12 @@ use crate::{
     state::{POLICY_FILE, State},
 };
 
-/// The second stage, which gives JSON.
-pub type Survey = Box<dyn FnOnce() -> Result<Vec<u8>, Refusal> + Send>;
+pub enum Survey {
+    /// It needs another look at the state, and others may have their turn before that.
+    Copying(Box<dyn FnOnce(&State) -> Survey + Send>),
+    /// The second stage, which gives JSON.
+    Copied(Box<dyn FnOnce() -> Result<Vec<u8>, Refusal> + Send>),
+}
 
 /// The state as one caller may see it.
 struct Scope<'a> {
@@ -51,25 +55,26 @@ pub fn take(
         return Err(Code::Unauthorized.because(why));
     }
     Ok(match subject {
-        Subject::Queue => later(scope.queue(false)),
-        Subject::Priorities => later(scope.queue(true)),
+        Subject::Queue
+        | Subject::Priorities
+        | Subject::Running
+        | Subject::Eligible
+        | Subject::Blocked
+        | Subject::Backlog => scope.queue(&inquiry),
         Subject::Job => later(scope.job(&inquiry.name)?),
         Subject::Nodes => later(scope.nodes(&inquiry.name)?),
-        Subject::Reservations => later(scope.reservations()),
+        Subject::Reservations => later(scope.reservations(None)),
         Subject::Backfill => later(scope.backfill(inquiry.applicant.unwrap_or_default())?),
         Subject::Usage => later(scope.usage()),
         Subject::Config => later(scope.config()),
         Subject::Census => ready(Census::of(state)),
         Subject::NodeMap => ready(NodeCell::all(state)),
-        Subject::Timeline => {
-            let owner = (!scope.sees_all).then(|| caller.account.name.as_str().into());
-            later(Timeline::of(state, owner, now))
-        }
+        Subject::Timeline => later(Timeline::of(state, scope.only_owner(), now)),
     })
 }
 
 fn later<T: Serialize>(answer: impl FnOnce() -> T + Send + 'static) -> Survey {
-    Box::new(|| encode(&answer()))
+    Survey::Copied(Box::new(|| encode(&answer())))
 }
 
 fn ready(answer: impl Serialize + Send + 'static) -> Survey {
@@ -85,39 +90,46 @@ impl Scope<'_> {
         self.sees_all || self.caller.owns(job)
     }
 
-    fn node_names(&self) -> BTreeMap<NodeId, Name> {
-        self.state.nodes.iter().map(|entry| (entry.node.id, entry.node.name.clone())).collect()
+    /// The caller, if others' jobs are hidden from them.
+    fn only_owner(&self) -> Option<Name> {
+        (!self.sees_all).then(|| self.caller.account.name.as_str().into())
     }
 
     fn usage(&self) -> impl FnOnce() -> answers::Usage + use<> {
-        let (scheduler, now) = (&self.state.scheduler, self.now);
-        let mut report = scheduler.usage(now);
-        report.credentials.retain(|(kind, name, _)| {
-            let own = &self.caller.account;
-            self.sees_all
-                || match kind {
-                    Kind::User => **name == *own.name,
-                    Kind::Group => own.groups.iter().any(|group| **name == *group.name),
-                    // Anyone may name any account, so having used one proves nothing.
-                    Kind::Account => false,
-                    Kind::Class | Kind::Qos => true,
-                }
-        });
-        let setting = scheduler.policy().settings().find(|(name, _)| *name == "FSPOLICY");
-        let fairshare_policy = setting.unwrap_or_default().1.into();
-        move || answers::Usage { now, fairshare_policy, report }
+        let (scheduler, now) = (self.state.scheduler.clone(), self.now);
+        let (own, sees_all) = (self.caller.account.clone(), self.sees_all);
+        move || {
+            let mut report = scheduler.usage(now);
+            report.credentials.retain(|(kind, name, _)| {
+                sees_all
+                    || match kind {
+                        Kind::User => **name == *own.name,
+                        Kind::Group => own.groups.iter().any(|group| **name == *group.name),
+                        // Anyone may name any account, so having used one proves nothing.
+                        Kind::Account => false,
+                        Kind::Class | Kind::Qos => true,
+                    }
+            });
+            let setting = scheduler.policy().settings().find(|(name, _)| *name == "FSPOLICY");
+            answers::Usage { now, fairshare_policy: setting.unwrap_or_default().1.into(), report }
+        }
     }
 
     fn config(&self) -> impl FnOnce() -> answers::Config + use<> {
-        let (file, settings) = (&self.state.scheduling, self.state.scheduler.policy().settings());
-        let (text, nodes) = (file.text.clone(), Vec::from_iter(self.node_names().into_values()));
+        let (file, scheduler) = (&self.state.scheduling, self.state.scheduler.clone());
+        let (text, nodes) = (
+            file.text.clone(),
+            Vec::from_iter(self.state.nodes.iter().map(|entry| entry.node.name.clone())),
+        );
         let mut answer = answers::Config {
             from_file: file.text.is_some(),
             rejected: file.rejection.clone(),
             findings: file.findings.clone(),
-            settings: settings.map(|(name, value)| (name.into(), value.into())).collect(),
+            settings: Default::default(),
         };
         move || {
+            let settings = scheduler.policy().settings();
+            answer.settings.extend(settings.map(|(name, value)| (name.into(), value.into())));
             answer.findings.extend(config::absent_nodes(
                 POLICY_FILE,
                 &text.unwrap_or_default(),

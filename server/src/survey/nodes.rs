@@ -1,6 +1,6 @@
 //! The nodes, and what is free on them.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use torsion_proto::{Refusal, attributes::ServerAttribute, wire::batch::inquiry::Applicant};
 use torsion_scheduler::{Credentials, Wishes};
@@ -15,21 +15,20 @@ impl Scope<'_> {
     /// Every node, if `name` is empty.
     pub(super) fn nodes(&self, name: &str) -> Result<impl FnOnce() -> Nodes + use<>, Refusal> {
         let (state, now) = (self.state, self.now);
-        let entries = match name {
-            "" => state.nodes.iter().collect(),
-            name => vec![state.nodes.find(name).map_err(|refusal| refusal.on(name))?],
-        };
-        let node = |entry: &NodeEntry| {
-            let report = state.scheduler.node_report(entry.node.id)?;
-            Some(Node { state: node_state(entry), report })
-        };
-        let nodes: Vec<_> = entries.into_iter().filter_map(node).collect();
-        let (reservations, floating) = (self.reservations(), state.scheduler.floating_resources());
+        let named = (!name.is_empty()).then(|| state.nodes.find(name)).transpose();
+        let named = named.map_err(|refusal| refusal.on(name))?;
+        let entries = named.map_or_else(|| state.nodes.iter().collect(), |entry| vec![entry]);
+        let states: Vec<_> =
+            entries.iter().map(|entry| (entry.node.id, node_state(entry))).collect();
+        let reservations = self.reservations(named.map(|entry| entry.node.id));
+        let scheduler = state.scheduler.clone();
         Ok(move || {
+            let node = |(id, state)| Some(Node { state, report: scheduler.node_report(id)? });
+            let nodes: Vec<_> = states.into_iter().filter_map(node).collect();
             let names: HashSet<_> = nodes.iter().map(|node| node.report.name.clone()).collect();
             let mut reservations = reservations().reservations;
             reservations.retain(|one| one.nodes.iter().any(|share| names.contains(&share.node)));
-            Nodes { now, nodes, reservations, floating }
+            Nodes { now, nodes, reservations, floating: scheduler.floating_resources() }
         })
     }
 
@@ -51,18 +50,18 @@ impl Scope<'_> {
             partitions: asked.partition.into_iter().map(Into::into).collect(),
             ..Wishes::default()
         };
-        let has_features = |id| {
-            let has_all = |own: &[String]| asked.features.iter().all(|wanted| own.contains(wanted));
-            asked.features.is_empty()
-                || state.scheduler.node_report(id).is_some_and(|node| has_all(&node.features))
-        };
-        let names: BTreeMap<_, _> =
-            self.node_names().into_iter().filter(|&(id, _)| has_features(id)).collect();
-        let mut outlook = state.scheduler.outlook(now);
+        let scheduler = state.scheduler.clone();
         Ok(move || {
-            let windows = outlook.backfill_windows(&who, &wishes).into_iter().map(|window| {
-                let nodes = window.shares.iter().filter_map(|share| {
-                    let (node, free) = (names.get(&share.node)?.clone(), share.amount);
+            let has_features = |id| {
+                let has_all = |own: &[String]| asked.features.iter().all(|one| own.contains(one));
+                asked.features.is_empty()
+                    || scheduler.node_report(id).is_some_and(|node| has_all(&node.features))
+            };
+            let windows = scheduler.outlook(now).backfill_windows(&who, &wishes);
+            let windows = windows.into_iter().map(|window| {
+                let shares = window.shares.iter().filter(|share| has_features(share.node));
+                let nodes = shares.filter_map(|share| {
+                    let (node, free) = (scheduler.node_name(share.node)?, share.amount);
                     Some(FreeNode { node, procs: free.cores, memory_bytes: free.memory })
                 });
                 Window { seconds: window.seconds, nodes: nodes.collect() }
@@ -78,6 +77,7 @@ fn node_state(entry: &NodeEntry) -> NodeState {
         _ if !entry.is_up() => NodeState::Down,
         (true, 0) => NodeState::Drained,
         (true, _) => NodeState::Draining,
+        _ if entry.link.iter().any(|link| link.is_busy()) => NodeState::Busy,
         (false, 0) => NodeState::Idle,
         (false, used) if used < entry.node.slots().into() => NodeState::Running,
         (false, _) => NodeState::Busy,

@@ -1,9 +1,11 @@
 //! Who has which cores when: running jobs, jobs with a promised start, and admins.
 
-use std::collections::HashSet;
-
+use itertools::Either;
 use torsion_proto::JobId;
-use torsion_scheduler::reservations::{Reservation, ReservedNode};
+use torsion_scheduler::{
+    Name, NodeId,
+    reservations::{Reservation, ReservedNode},
+};
 
 use super::Scope;
 use crate::{
@@ -12,30 +14,33 @@ use crate::{
 };
 
 impl Scope<'_> {
-    pub(super) fn reservations(&self) -> impl FnOnce() -> Reservations + use<> {
-        let (state, now, names) = (self.state, self.now, self.node_names());
-        let own = (!self.sees_all).then(|| {
-            let own = state.jobs.values().filter(|entry| self.sees(&entry.job));
-            own.map(|entry| entry.job.number).collect::<HashSet<_>>()
-        });
-        let running: Vec<_> = state.scheduler.running_jobs().collect();
+    /// Of running jobs, only those on `node` if one is given.
+    pub(super) fn reservations(
+        &self,
+        node: Option<NodeId>,
+    ) -> impl FnOnce() -> Reservations + use<> {
+        let (state, now, owner) = (self.state, self.now, self.only_owner());
         let of_admins = state.scheduler.reservations().map(|one| reservation_row(state, one));
-        let (of_admins, mut outlook): (Vec<_>, _) =
-            (of_admins.collect(), state.scheduler.outlook(now));
+        let (of_admins, scheduler): (Vec<_>, _) = (of_admins.collect(), state.scheduler.clone());
         move || {
+            let is_seen = |user: &Name| owner.as_ref().is_none_or(|owner| owner == user);
             let of_job = |id: JobId, holder, start, end, shares: Vec<torsion_scheduler::Share>| {
                 let nodes = shares.iter().filter_map(|share| {
-                    let node = names.get(&share.node)?.clone();
+                    let node = scheduler.node_name(share.node)?;
                     Some(Share { node, procs: share.amount.cores.into() })
                 });
                 let (name, nodes) = (id.to_string(), nodes.collect());
-                let is_seen = own.as_ref().is_none_or(|own| own.contains(&id.number));
-                is_seen.then_some(answers::Reservation { name, holder, start, end, nodes })
+                answers::Reservation { name, holder, start, end, nodes }
             };
-            let running = (running.into_iter())
-                .filter_map(|r| of_job(r.job, Holder::RunningJob, Some(r.start), r.end, r.shares));
-            let booked = (outlook.bookings().into_iter())
-                .filter_map(|b| of_job(b.job, Holder::IdleJob, b.start, b.end, b.shares));
+            let running = match node {
+                Some(node) => Either::Left(scheduler.running_on(node)),
+                None => Either::Right(scheduler.running_jobs()),
+            };
+            let running = (running.filter(|r| is_seen(&r.user)))
+                .map(|r| of_job(r.job, Holder::RunningJob, Some(r.start), r.end, r.shares));
+            let booked =
+                (scheduler.outlook(now).bookings().into_iter().filter(|b| is_seen(&b.user)))
+                    .map(|b| of_job(b.job, Holder::IdleJob, b.start, b.end, b.shares));
             Reservations { now, reservations: running.chain(booked).chain(of_admins).collect() }
         }
     }

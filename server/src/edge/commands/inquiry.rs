@@ -3,11 +3,11 @@
 use std::io;
 
 use bytes::Bytes;
-use tokio::task::spawn_blocking;
+use tokio::task::{spawn_blocking, yield_now};
 use torsion_proto::wire::batch::{Done, Inquiry, inquiry::Subject, reply};
 
 use super::{Answer, Connection, Failure};
-use crate::machine::Caller;
+use crate::{machine::Caller, survey::Survey};
 
 const REPORT_PIECE_BYTES: usize = 1 << 20;
 
@@ -35,6 +35,14 @@ async fn report(
         // The user's own first, so that they never take more than one of the server's.
         _ => Some((connection.share.surveys.acquire().await, service.surveys.acquire().await)),
     };
-    let survey = service.hub.decide(|machine| machine.survey(&caller, inquiry)).await??;
-    Ok(spawn_blocking(survey).await.map_err(io::Error::other)??.into())
+    let mut survey = service.hub.decide(|machine| machine.survey(&caller, inquiry)).await??;
+    loop {
+        yield_now().await;
+        survey = match survey {
+            Survey::Copying(more) => service.hub.read(|state, _| more(state)).await?,
+            Survey::Copied(work) => {
+                return Ok(spawn_blocking(work).await.map_err(io::Error::other)??.into());
+            }
+        };
+    }
 }

@@ -21,7 +21,16 @@ impl Scenario {
     fn ask<T: DeserializeOwned>(&mut self, subject: Subject, name: &str) -> T {
         let inquiry = Inquiry { subject: subject.into(), name: name.into(), applicant: None };
         let survey = self.machine.survey(&self.caller(), inquiry).unwrap();
-        serde_json::from_slice(&survey().unwrap()).unwrap()
+        self.finish(survey)
+    }
+
+    fn finish<T: DeserializeOwned>(&self, survey: crate::survey::Survey) -> T {
+        match survey {
+            crate::survey::Survey::Copying(more) => self.finish(more(&self.machine.state)),
+            crate::survey::Survey::Copied(work) => {
+                serde_json::from_slice(&work().unwrap()).unwrap()
+            }
+        }
     }
 
     /// The nodes stay in touch meanwhile.
