@@ -5,7 +5,7 @@ mod reader;
 
 use std::{fs, path::Path};
 
-use torsion_tests::{Block, Cluster, Page, Site, Step, User, is_installed, is_root, lacks};
+use torsion_tests::{Block, Cluster, Page, Site, Step, User, is_installed, lacks};
 
 use self::reader::{Reader, is_followed};
 use crate::{checkpoints, tm::cluster_with_library};
@@ -30,6 +30,7 @@ const FOLLOWED: [&str; 13] = [
 /// What those tests leave out: a page, how a block of it begins (or "" for all), and why.
 const LEFT_OUT: &[(&str, &str, &str)] = &[
     ("README.md", "deploy/try", "local_cluster.rs runs it"),
+    ("README.md", "$ deploy/package", "a test below finds the same commands in install.md"),
     ("README.md", "tests/run", "it is this suite"),
     ("docs/architecture.md", "", "a diagram"),
     ("docs/cluster.md", "", "joining.rs and local_cluster.rs run its commands"),
@@ -77,20 +78,17 @@ fn follow_on(cluster: &Cluster, path: &str) {
     Reader::on(cluster).follow(&blocks_of(path));
 }
 
-/// With the commands on each host, and a server on the first.
-fn site_of(hosts: &[&str]) -> Option<Site> {
-    let has_tools = ["ip", "unshare", "nsenter"].into_iter().all(is_installed);
-    if lacks("root, ip, unshare and nsenter", is_root() && has_tools) {
-        return None;
+/// A cluster as `torsion setup` leaves it, with the host `head`, its nodes, and other bare hosts.
+fn site_of(nodes: &[&str], others: &[&str]) -> Site {
+    let site = Site::of(&[&["head"], nodes, others].concat());
+    let printed =
+        site.root("head", &format!("torsion setup {} --shared /tmp", nodes.join(" "))).ok();
+    site.root("head", "qmgr -c 'set server ignore_node_load = true, mail_from = never'").ok();
+    let joins = printed.lines().filter_map(|line| line.find("torsion join").map(|at| &line[at..]));
+    for (node, join) in nodes.iter().zip(joins) {
+        site.root(node, join).ok();
     }
-    let site = Site::of(hosts);
-    for host in hosts {
-        site.root(host, "torsion link /usr/local/bin").ok();
-    }
-    let settings = "create queue batch queue_type=execution, enabled=true, started=true
-        set server scheduling=true, default_queue=batch, ignore_node_load=true, mail_from=never";
-    site.root(hosts[0], &format!("pbs_server && echo '{settings}' | qmgr -a")).ok();
-    Some(site)
+    site
 }
 
 #[test]
@@ -121,6 +119,16 @@ fn the_readmes_session_works_in_the_shell_that_up_opens() {
 }
 
 #[test]
+fn the_readme_installs_by_commands_of_the_page_on_installing() {
+    let tested = Page::read("docs/install.md").steps();
+    let blocks = Page::read("README.md").blocks;
+    let block = blocks.iter().find(|block| block.text.starts_with("$ deploy/package")).unwrap();
+    for Step { host, command, .. } in block.steps() {
+        assert!(tested.iter().any(|it| (&it.host, &it.command) == (&host, &command)), "{command}");
+    }
+}
+
+#[test]
 fn the_users_guide() {
     if !lacks("script", is_installed("script")) {
         follow_from_the_start("docs/user-guide.md");
@@ -129,11 +137,10 @@ fn the_users_guide() {
 
 #[test]
 fn the_admins_guide() {
-    let Some(site) = site_of(&["head", "n1", "n2"]) else { return };
-    for node in ["n1", "n2"] {
-        site.root(node, &site.root("head", &format!("torsion token {node}")).ok()).ok();
-        site.root(node, "echo '$usecp *:/tmp /tmp' >>/var/spool/torque/mom_priv/config").ok();
+    if Site::is_out_of_reach() {
+        return;
     }
+    let site = site_of(&["n1", "n2"], &[]);
     Reader::at(&site.files).with_hosts(&site).follow(&blocks_of("docs/admin-guide.md"));
 }
 
@@ -162,7 +169,10 @@ fn parallel_jobs() {
 
 #[test]
 fn failover() {
-    let Some(site) = site_of(&["head", "head2", "head3"]) else { return };
+    if Site::is_out_of_reach() {
+        return;
+    }
+    let site = site_of(&[], &["head2", "head3"]);
     Reader::at(&site.files).with_hosts(&site).follow(&blocks_of("docs/failover.md"));
 }
 
