@@ -20,7 +20,7 @@ use torsion_proto::{
     attributes::{Attribute, ServerAttribute},
     frame,
     host::{self, MomHome, ServerHome, files, socket},
-    limits, version,
+    limits,
     wire::batch::{
         Await, Change, Cursor, Describe, Done, Events, Inquiry, ListJobs, Object, Reply, Request,
         Shutdown, Status, Trace, change, reply, request, shutdown::Manner,
@@ -369,12 +369,6 @@ impl Client {
                         lasting = Some(busy.clone());
                     }
                     io::Error::other(busy)
-                }
-                // Protocol 1 knew no other words for it.
-                Ok(Ok(Reply { kind: Some(reply::Kind::Refusal(old)), .. }))
-                    if old.is(Code::Protocol) && old.detail.ends_with("and this server 1") =>
-                {
-                    return Err(Error::Refused(version::server_is_older("this command")));
                 }
                 Ok(Ok(reply)) => return Ok(reply),
                 Ok(Err(unanswered)) => {

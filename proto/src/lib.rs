@@ -38,4 +38,4 @@ pub const DEFAULT_PORT: u16 = 15001;
 pub const DEFAULT_MOM_PORT: u16 = 15002;
 
 /// Raised, once in a release, when an older server would misread a request or ignore a part of it.
-pub const PROTOCOL: u32 = 2;
+pub const PROTOCOL: u32 = 3;

@@ -26,11 +26,3 @@ pub fn check(caller: &str, protocol: u32) -> Result<(), Refusal> {
         SPOKEN.start()
     )))
 }
-
-/// For a `caller` whose server is too old to say so itself.
-pub fn server_is_older(caller: &str) -> Refusal {
-    Code::Protocol.because(format!(
-        "the server is older than {caller} (Torsion {VERSION}, protocol {PROTOCOL}); upgrade the \
-         server first"
-    ))
-}

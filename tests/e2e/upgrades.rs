@@ -1,13 +1,13 @@
 //! Programs of different releases, and daemons that are replaced under running jobs.
 
-use std::{fs, os::unix::net::UnixListener, thread};
+use std::fs;
 
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
 use torsion_proto::{
-    Code, PROTOCOL, frame,
+    PROTOCOL, frame,
     host::socket,
     wire::{
         batch::{Describe, Reply, Request, reply, request},
@@ -48,27 +48,6 @@ fn a_server_speaks_to_the_last_release_and_tells_others_which_side_to_upgrade() 
         assert!(old.ends_with(&format!("upgrade {caller}")), "{old}");
         assert!(new.ends_with("upgrade the server first"), "{new}");
     }
-}
-
-#[test]
-fn a_command_says_so_when_the_server_is_older() {
-    let cluster = Cluster::unstarted(torsion_tests::User::admin());
-    let listener = UnixListener::bind(cluster.work().join("server.sock")).unwrap();
-    let server = thread::spawn(move || {
-        let mut stream = listener.accept().unwrap().0;
-        let Request { protocol, .. } = frame::read(&mut stream).unwrap();
-        let why = format!("the command speaks protocol {protocol}, and this server 1");
-        let kind = Some(reply::Kind::Refusal(Code::Protocol.because(why)));
-        frame::write(&stream, &Reply { kind, resume: None }).unwrap();
-    });
-    let mut command = cluster.admin.command(cluster.binary());
-    command.args(["qstat", "-B"]).env("PBS_SERVER_HOME", cluster.work());
-    let outcome = torsion_tests::Outcome::of(&mut command);
-    assert!(
-        outcome.status != 0 && outcome.stderr.contains("upgrade the server first"),
-        "{outcome:?}"
-    );
-    server.join().unwrap();
 }
 
 /// The shepherd above a job's process.

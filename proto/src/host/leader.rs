@@ -22,7 +22,6 @@ use super::files;
 use crate::{
     Code, Refusal,
     tls::Credentials,
-    version,
     wire::{
         membership::Server,
         replication::{Interest, Standing, servers_client::ServersClient},
@@ -260,12 +259,7 @@ impl Finder {
 
     async fn subscribe(&self, channel: &Channel) -> Result<Streaming<Standing>> {
         let mut client = ServersClient::new(channel.clone());
-        match client.watch(Interest { seconds: self.0.seconds }).await {
-            Err(status) if status.code() == tonic::Code::Unimplemented => {
-                anyhow::bail!(version::server_is_older("this pbs_mom").detail)
-            }
-            answer => Ok(answer?.into_inner()),
-        }
+        Ok(client.watch(Interest { seconds: self.0.seconds }).await?.into_inner())
     }
 }
 

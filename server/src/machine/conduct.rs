@@ -226,17 +226,6 @@ impl Machine {
     }
 
     pub(super) fn reach(&self, node: &str) -> Result<SessionId, Refusal> {
-        if self
-            .state
-            .nodes
-            .named(node)
-            .and_then(|entry| entry.link.as_ref())
-            .is_some_and(|link| link.is_older)
-        {
-            return Err(
-                Code::Unsupported.because(format!("upgrade the pbs_mom of node {node} first"))
-            );
-        }
         let unreachable = || Code::MomUnreachable.because(format!("node {node} cannot be reached"));
         self.session_of(node).ok_or_else(unreachable)
     }

@@ -42,7 +42,6 @@ impl Machine {
             draining: hello.draining,
             is_resting: false,
             is_unfit: false,
-            is_older: hello.protocol == torsion_proto::PROTOCOL - 1,
             trouble: None,
         };
         if let Some(entry) = self.state.nodes.get_mut(id) {

@@ -56,8 +56,6 @@ pub struct Link {
     pub draining: bool,
     /// Its checks have found a fault that takes it out.
     pub is_unfit: bool,
-    /// Its MOM is of the release before this one.
-    pub is_older: bool,
     /// It has just failed to start a job, and gets no more for a while.
     pub is_resting: bool,
     pub trouble: Option<Trouble>,
