@@ -19,7 +19,8 @@ use torsion_server::{
 
 use super::memo::Memo;
 
-pub const ROWS_PER_PAGE: usize = 100;
+const ROWS_PER_PAGE: u32 = 100;
+pub const MOST_ON_A_NODE: usize = 512;
 /// Enough to try each of a host's servers. Pages ask again by themselves.
 const PATIENCE: Duration = Duration::from_millis(500);
 
@@ -152,7 +153,7 @@ fn search(client: &mut Client, search: &Search) -> Result<Rows, Error> {
         states: search.states.into(),
         search: search.words.clone(),
         resume: Some(Cursor { selector: 0, number: search.from.0, index: search.from.1 }),
-        limit: ROWS_PER_PAGE as u32,
+        limit: ROWS_PER_PAGE,
         ..ListJobs::default()
     };
     match list(client, listing)? {
@@ -200,7 +201,7 @@ fn node(client: &mut Client, name: &str) -> Result<(Status, Rows), Error> {
     // Such as `0-3,6/7.head,4/8.head`.
     let shares = status.get("jobs").unwrap_or_default().split(',');
     let ids = shares.filter_map(|share| Some(share.split_once('/')?.1.to_owned()));
-    let rows = rows_of(client, ids.take(ROWS_PER_PAGE))?;
+    let rows = rows_of(client, ids.take(MOST_ON_A_NODE))?;
     Ok((status, rows))
 }
 

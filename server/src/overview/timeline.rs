@@ -3,9 +3,10 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use torsion_proto::{JobId, Timestamp};
-use torsion_scheduler::{Name, reports::WaitingJob};
+use torsion_scheduler::{Name, Scheduler, Share, reports::WaitingJob};
 
 use crate::{state::State, survey::reservation_row};
 
@@ -51,66 +52,58 @@ pub struct Bar<Label = String> {
 }
 
 impl Timeline {
-    /// Copies what it needs of `owner`'s jobs, or of everyone's; the rest is done by the closure.
+    /// Of `owner`'s jobs, or of everyone's. The closure does the work, on a copy of the scheduler.
     pub(crate) fn of(
         state: &State,
         owner: Option<Name>,
         now: Timestamp,
     ) -> impl FnOnce() -> Self + use<> {
-        let running = state.parts.keys().filter_map(|&id| running_bar(state, id, &owner, now));
-        let mut running: Vec<_> = running.collect();
         let reserved = state.scheduler.reservations().map(|one| {
             let shares = reservation_row(state, one).nodes;
             let (cores, nodes) = (shares.iter().map(|share| share.procs).sum(), shares.len());
             Bar { name: one.name.clone(), start: one.start, end: one.end, cores, nodes }
         });
-        let (mut reserved, scheduler): (Vec<_>, _) = (reserved.collect(), state.scheduler.clone());
+        let (reserved, scheduler) =
+            (reserved.sorted_by_key(|bar| bar.start), state.scheduler.clone());
         move || {
-            let next = if owner.is_none() { scheduler.waiting_jobs(now) } else { Vec::new() };
-            let next = next
-                .into_iter()
-                .take(LOOKED_AT)
-                .filter(|job| job.blocked.is_none())
-                .take(NEXT_IN_LINE)
-                .map(|WaitingJob { number, members, .. }| {
-                    JobId { number, index: members.and_then(|members| members.first()) }.to_string()
-                });
-            let bookings = scheduler.outlook(now).bookings().into_iter();
-            let seen = bookings.filter(|one| owner.as_ref().is_none_or(|own| one.user == *own));
-            let planned = seen.filter_map(|one| {
-                let cores = one.shares.iter().map(|share| u64::from(share.amount.cores)).sum();
-                let nodes = one.shares.len();
-                Some(Bar { name: one.job, start: one.start?, end: one.end, cores, nodes })
-            });
-            running.sort_unstable_by_key(|bar| (Reverse(bar.cores), bar.name));
-            reserved.sort_by_key(|bar| bar.start);
+            let is_seen = |user: &Name| owner.as_ref().is_none_or(|owner| user == owner);
+            // A suspended job works on no core, and its comeback is among the bookings.
+            let running = (scheduler.running_jobs())
+                .filter(|one| is_seen(&one.user) && one.suspension.is_none())
+                .map(|one| Bar::of(one.job, one.start, one.end, &one.shares))
+                .sorted_unstable_by_key(|bar| (Reverse(bar.cores), bar.name));
+            let planned = (scheduler.outlook(now).bookings().into_iter())
+                .filter(|one| is_seen(&one.user))
+                .filter_map(|one| Some(Bar::of(one.job, one.start?, one.end, &one.shares)));
             Self {
                 now,
-                running: Layer::of(running, now),
-                planned: Layer::of(planned.collect(), now),
-                reserved: Layer::of(reserved, now),
-                next_in_line: next.collect(),
                 is_partial: owner.is_some(),
+                running: Layer::of(running.collect(), now),
+                planned: Layer::of(planned.collect(), now),
+                reserved: Layer::of(reserved.collect(), now),
+                next_in_line: if owner.is_none() {
+                    next_in_line(&scheduler, now)
+                } else {
+                    Vec::new()
+                },
             }
         }
     }
 }
 
-/// A suspended job has none: it works on no core, and its comeback is among the bookings.
-fn running_bar(
-    state: &State,
-    id: JobId,
-    owner: &Option<Name>,
-    now: Timestamp,
-) -> Option<Bar<JobId>> {
-    let (entry, run) = state.run_of(id).filter(|(_, run)| !run.is_suspended())?;
-    let job = entry.job_of(run.member());
-    if owner.as_ref().is_some_and(|owner| job.who().user != *owner) {
-        return None;
+fn next_in_line(scheduler: &Scheduler, now: Timestamp) -> Vec<String> {
+    let first = scheduler.first_waiting(now, LOOKED_AT).into_iter();
+    let id = |WaitingJob { number, members, .. }| {
+        JobId { number, index: members.and_then(|members| members.first()) }.to_string()
+    };
+    first.filter(|job| job.blocked.is_none()).take(NEXT_IN_LINE).map(id).collect()
+}
+
+impl Bar<JobId> {
+    fn of(name: JobId, start: Timestamp, end: Option<Timestamp>, shares: &[Share]) -> Self {
+        let cores = shares.iter().map(|share| u64::from(share.amount.cores)).sum();
+        Self { name, start, end, cores, nodes: shares.len() }
     }
-    let end = |limit| run.origin_of_time(now).saturating_add_unsigned(run.part_of(limit));
-    let (end, cores) = (job.needs.request.walltime.map(end), run.slot_count());
-    Some(Bar { name: id, start: run.started, end, cores, nodes: run.shares.len() })
 }
 
 impl Layer {

@@ -202,13 +202,15 @@ fn history(events: &[Event]) -> Markup {
 
 /// Plain words for the lines that tracejob words as Torque does.
 fn told(line: &str) -> String {
-    let line = line.replace("enqueuing into ", "Queued in ").replace(", state 1 hop 1", "");
-    let line = line.replace("Job Run at request of Scheduler", "Started");
-    match line.split_once("Exit_status=") {
-        Some((member, rest)) => {
-            format!("{member}Ended with status {}", rest.split(' ').next().unwrap_or_default())
-        }
-        None => line,
+    // In an array's story, a line may begin with a member's id.
+    let member = line.split_once(": ").filter(|(id, _)| JobName::parse(id).is_some());
+    let (member, deed) = line.split_at(member.map_or(0, |(id, _)| id.len() + 2));
+    let word_after = |start| deed.strip_prefix(start)?.split([',', ' ']).next();
+    match (word_after("enqueuing into "), word_after("Exit_status=")) {
+        (Some(queue), _) => format!("Queued in {queue}"),
+        (_, Some(status)) => format!("{member}Ended with status {status}"),
+        _ if deed == "Job Run at request of Scheduler" => format!("{member}Started"),
+        _ => line.into(),
     }
 }
 

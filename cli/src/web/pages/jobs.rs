@@ -35,8 +35,10 @@ pub async fn page(&Context { place, source, visit }: &Context<'_>) -> Page {
         (parts::search_box(place, "Id, name, user, queue or account"))
     };
     let body = match source.jobs.get(search, visit).await {
-        Ok(found) if found.rows.is_empty() => none(place, &found),
-        Ok(found) => table(place, &found),
+        Ok(found) => html! {
+            (shortcut(place, &found))
+            @if found.rows.is_empty() { (none(place, &found)) } @else { (table(place, &found)) }
+        },
         Err(gap) => html! { (gap) },
     };
     Page::section("Jobs", parts::card("jobs", "Jobs", controls, body))
@@ -58,16 +60,21 @@ pub fn table(place: &Place, found: &Rows) -> Markup {
     html! { (parts::job_table(place, &found.rows)) (parts::pager(place, found)) }
 }
 
+/// A job that has moved to history, and a member of an array, are found by their ids alone.
+fn shortcut(place: &Place, found: &Rows) -> Markup {
+    let id = JobName::parse(place.get("q")).map(|(id, _)| id.to_string());
+    html! {
+        @if let Some(id) = id.filter(|id| found.rows.iter().all(|row| row.id != *id)) {
+            p #shortcut { "For a job that is not listed here: " a href=(place.job(&id)) { "open job " (id) } }
+        }
+    }
+}
+
 fn none(place: &Place, found: &Rows) -> Markup {
     let is_narrowed =
         ["q", "state", "queue", "user", "from"].iter().any(|c| !place.get(c).is_empty());
     html! {
-        @if let Some((id, _)) = JobName::parse(place.get("q")) {
-            (parts::empty("No listed job matches", html! {
-                "One that ended some time ago is found by its id alone: "
-                a href=(place.job(&id.to_string())) { "open job " (id) }
-            }))
-        } @else if is_narrowed {
+        @if is_narrowed {
             (parts::empty("No job matches", html! { a href=(place.link("/jobs", &[])) { "Show all jobs" } }))
         } @else {
             (parts::empty("No jobs", html! {

@@ -7,6 +7,7 @@ use super::{Context, Page};
 use crate::web::{
     memo::Gap,
     parts::{self, card},
+    source::MOST_ON_A_NODE,
 };
 
 pub async fn page(&Context { place, source, visit }: &Context<'_>) -> Page {
@@ -31,6 +32,7 @@ pub async fn page(&Context { place, source, visit }: &Context<'_>) -> Page {
         parts::facts("health", pairs.filter(|(name, _)| !shown_apart.contains(name)))
     });
     let silent = || parts::empty("Its MOM is not connected", "Is pbs_mom running on the node?");
+    let cut = html! { @if jobs.rows.len() == MOST_ON_A_NODE { span.dim { "The first " (MOST_ON_A_NODE) } } };
     let jobs = match (jobs.rows.is_empty(), node.get("jobs")) {
         (false, _) => parts::job_table(place, &jobs.rows),
         (true, None) => parts::empty("No job runs here", ""),
@@ -42,7 +44,7 @@ pub async fn page(&Context { place, source, visit }: &Context<'_>) -> Page {
             @for state in node.get("state").unwrap_or_default().split(',') { (parts::pill(state)) }
         }
         @if let Some(note) = node.get("note") { div.card.callout #note { p { bdi { (note) } } } }
-        (card("jobs", "Jobs", html! {}, jobs))
+        (card("jobs", "Jobs", cut, jobs))
         div.pair #pair {
             (card("set", "Settings", html! {}, parts::facts("settings", settings)))
             (card("reported", "Last report", html! {}, health.unwrap_or_else(silent)))
