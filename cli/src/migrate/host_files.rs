@@ -28,6 +28,7 @@ pub struct HostFiles {
 
 enum Content {
     File { bytes: Vec<u8>, mode: u32 },
+    Directory { mode: u32 },
     Link(PathBuf),
 }
 
@@ -64,6 +65,7 @@ impl HostFiles {
             }
             match content {
                 Content::File { bytes, mode } => files::replace(&path, bytes, *mode)?,
+                Content::Directory { mode } => files::create_directory(&path, *mode)?,
                 Content::Link(to) => {
                     symlink(to, &path)
                         .with_context(|| format!("cannot make {}", path.display()))?;
@@ -94,7 +96,7 @@ impl HostFiles {
         let path = self.old.join(&name);
         let Some(text) = files::read_optional(&path)? else { return Ok(()) };
         for (number, line) in files::setting_lines(&text).filter(|(_, line)| !line.contains('=')) {
-            let place = format_args!("{}:{number}", path.display()).to_string();
+            let place = format!("{}:{number}", path.display());
             report.say(
                 Topic::NoEffect,
                 format_args!("{place}: {line} needs a value, as in {line}=..."),
@@ -131,10 +133,9 @@ impl HostFiles {
             let entries = entries.with_context(|| format!("cannot read {}", path.display()))?;
             for entry in entries.into_iter().sorted_by_key(fs::DirEntry::file_name) {
                 let name = directory.join(entry.file_name());
-                match entry.file_type()?.is_dir() {
-                    _ if own.contains(&name) => {}
-                    true => ahead.push(name),
-                    false => self.copy(&name, report)?,
+                if !own.contains(&name) && self.copy(&name, report)? && entry.file_type()?.is_dir()
+                {
+                    ahead.push(name);
                 }
             }
         }
@@ -151,14 +152,15 @@ impl HostFiles {
         Ok(())
     }
 
-    fn copy(&mut self, name: &Path, report: &mut Report) -> Result<()> {
+    /// Returns whether the new home will have it.
+    fn copy(&mut self, name: &Path, report: &mut Report) -> Result<bool> {
         let (old, new) = (self.old.join(name), self.new.join(name));
         let unreadable = || format!("cannot read {}", old.display());
         let mut leave =
             |why| report.say(Topic::NotHonoured, format_args!("{}: {why}", old.display()));
         let found = old.symlink_metadata().with_context(unreadable)?;
         if new.symlink_metadata().is_ok() {
-            if fs::read(&old).ok() != fs::read(&new).ok() && !found.is_symlink() {
+            if fs::read(&old).ok() != fs::read(&new).ok() && found.is_file() {
                 leave("the new home has another, which stays");
             }
         } else if found.is_symlink() {
@@ -167,10 +169,13 @@ impl HostFiles {
         } else if ![0, geteuid().as_raw()].contains(&found.uid()) {
             // A copy would be root's, and would be run as root.
             leave("it is not root's");
+            return Ok(false);
+        } else if found.is_dir() {
+            self.coming.push((name.into(), Content::Directory { mode: found.mode() & 0o1777 }));
         } else if found.is_file() {
             let (bytes, mode) = (fs::read(&old).with_context(unreadable)?, found.mode() & 0o777);
             self.coming.push((name.into(), Content::File { bytes, mode }));
         }
-        Ok(())
+        Ok(true)
     }
 }

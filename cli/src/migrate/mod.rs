@@ -106,21 +106,20 @@ fn migrate(options: &Options) -> Result<ExitCode> {
             Some(client) if is_applying => Target::Server(client),
             client => Target::rehearsal(client, &present)?,
         };
-        let brought = site.bring(&present, &mut target, &mut report);
-        if brought.is_err() && is_applying {
-            // It may tell of holds and new numbers that the next run will not.
-            write!(io::stdout(), "{report}")?;
-            return brought.map(|()| ExitCode::FAILURE).context("stopped half way; run it again");
+        match site.bring(&present, &mut target, &mut report) {
+            Err(error) if is_applying => {
+                // It tells of holds and new numbers that the next run will not.
+                write!(io::stdout(), "{report}")?;
+                return Err(error.context("stopped half way; run it again"));
+            }
+            outcome => outcome?,
         }
-        brought?;
     }
 
-    let is_paused = !present.has(torsion_proto::wire::batch::import::Stage::Settings)
-        || present.server.get("scheduling") != Some("True");
     let (ending, status) = match (report.has(Topic::Obstacle), is_applying) {
         (true, _) => ("Nothing was changed, and nothing will be while that is in the way.", 1),
         (false, false) => ("Nothing was changed. Add --apply to bring this across.", 0),
-        (false, true) if site.is_some() && is_paused => {
+        (false, true) if site.is_some() && !present.goes_on_scheduling() => {
             ("Done. Once the nodes have joined, run: qmgr -c 'set server scheduling = true'", 0)
         }
         (false, true) => ("Done.", 0),
@@ -131,12 +130,14 @@ fn migrate(options: &Options) -> Result<ExitCode> {
 
 fn look_for_obstacles(options: &Options, home: &Path, report: &mut Report) -> Result<()> {
     let (old, shown) = (ServerHome::new(&options.source), options.source.display());
-    let is_torsions = old.store().exists() || MomHome::new(old.root()).tls().exists();
+    let node = MomHome::new(old.root());
+    let is_torsions = old.store().exists() || node.tls().exists();
     ensure!(!is_torsions, "{shown} is Torsion's home; name the one that Torque had");
+
+    let marks = [old.private(), old.torque_cfg(), node.private(), node.server_name()];
+    ensure!(marks.iter().any(|mark| mark.exists()), "{shown} is not a home of Torque's");
     let (lock, daemon, danger) = match options.node {
-        true => {
-            (MomHome::new(old.root()).lock(), "pbs_mom", "its jobs would share the node's cores")
-        }
+        true => (node.lock(), "pbs_mom", "its jobs would share the node's cores"),
         false => (old.lock(), "pbs_server", "its jobs would run twice"),
     };
     if let Some(pid) = PidLock::holder(&lock) {
@@ -147,7 +148,8 @@ fn look_for_obstacles(options: &Options, home: &Path, report: &mut Report) -> Re
     for source in [Some(&options.source), options.maui.as_ref()].into_iter().flatten() {
         if source.canonicalize().is_ok_and(|source| home.starts_with(source)) {
             let shown = source.display();
-            let what = format!("{shown} is to be Torsion's home: move it away, and name it there");
+            let what =
+                format!("{shown} is to be Torsion's home: move it aside, and migrate from there");
             report.say(Topic::Obstacle, what);
         }
     }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use torsion_proto::{
     attributes::{Access, Attribute, NO_EFFECT, QueueAttribute, ServerAttribute as S},
-    wire::batch::{Object, Setting, manage::Verb, setting::Operation},
+    wire::batch::{Object, Setting, Status, manage::Verb, setting::Operation},
 };
 
 use super::{
@@ -193,7 +193,7 @@ fn set_server(target: &mut Target, setting: Setting) -> Result<bool> {
     Ok(target.manage(Verb::Set, Object::Server, &[String::new()], &[setting])?.is_empty())
 }
 
-fn has_unfinished_jobs(status: &torsion_proto::wire::batch::Status) -> bool {
+fn has_unfinished_jobs(status: &Status) -> bool {
     let mut counts = status.get(S::StateCount.name()).unwrap_or_default().split_whitespace();
     counts.any(|count| !count.starts_with("Complete:") && !count.ends_with(":0"))
 }

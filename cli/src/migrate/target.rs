@@ -1,14 +1,14 @@
 //! Where a site is brought: to the server, or for a plan to a copy of its state machine in this
 //! process. Both get the same requests, so a plan is refused just what the server would refuse.
 
-use std::{collections::HashSet, path::Path};
+use std::collections::HashSet;
 
 use anyhow::{Context, Result, bail};
 use nix::unistd::geteuid;
 use torsion_client::Client;
 use torsion_proto::{
     Refusal,
-    attributes::Access,
+    attributes::{Access, Attribute, ServerAttribute},
     host::{
         self, ServerHome,
         accounts::{self, Who},
@@ -44,6 +44,12 @@ impl Present {
             queues: client.describe(Object::Queue, "")?,
             nodes: client.describe(Object::Node, "")?,
         })
+    }
+
+    /// Whether jobs will start after this run, without the admin's word.
+    pub fn goes_on_scheduling(&self) -> bool {
+        self.has(Stage::Settings)
+            && self.server.get(ServerAttribute::Scheduling.name()) == Some("True")
     }
 
     pub fn has(&self, stage: Stage) -> bool {
@@ -188,7 +194,7 @@ fn ask(client: &mut Client, import: Import) -> Result<Imported> {
 }
 
 fn replace_policy_file(home: &ServerHome, text: &str) -> Result<()> {
-    let path: &Path = &home.maui_cfg();
+    let path = &home.maui_cfg();
     if let Some(old) = files::read_optional(path)?.filter(|old| old != text) {
         files::replace(&path.with_extension("cfg.old"), old, 0o644)?;
     }

@@ -3,8 +3,8 @@
 use anyhow::{Context, Result};
 
 /// What an admin can do about one that is laid out in another way.
-pub const REMEDY: &str = "if another build of Torque wrote it, start Torque 6 once on a copy of \
-                          the home, which saves its jobs as XML";
+pub const REMEDY: &str = "if another build of Torque wrote it, start the same build of Torque 5 or \
+                          later on a copy of the home, which saves its jobs as XML";
 
 pub fn int(bytes: &[u8], at: usize) -> Result<i32> {
     let field = bytes.get(at..).and_then(<[u8]>::first_chunk).context("it is cut short")?;

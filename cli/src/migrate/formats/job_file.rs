@@ -1,6 +1,6 @@
 //! A `.JB` file, of a job or of a member of an array; or a `.TA` file, an array's template.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use torsion_proto::{
     JobName, Timestamp,
     attributes::{Attribute, JobAttribute as J, Kind, Value},
@@ -62,10 +62,7 @@ impl JobFile {
         let file = match xml::is_xml(bytes) {
             true => Self::from_xml(bytes)?,
             false => {
-                let known = binary::int(bytes, 0)? == layout::VERSION;
-                ensure!(known, "it is not a job file of Torque 2.5 or later");
-                Self::from_binary(bytes)
-                    .map_err(|why| anyhow::anyhow!("{why}; {}", binary::REMEDY))?
+                Self::from_binary(bytes).map_err(|why| anyhow!("{why}; {}", binary::REMEDY))?
             }
         };
         ensure!(file.time(J::Created).is_some(), "it has no ctime");
@@ -101,6 +98,7 @@ impl JobFile {
     fn from_binary(bytes: &[u8]) -> Result<Self> {
         use binary::{int, length, string, text};
         use layout::*;
+        ensure!(int(bytes, 0)? == VERSION, "it is not a job file of Torque 2.5 or later");
         let numbers = [int(bytes, STATE)?, int(bytes, SUBSTATE)?, int(bytes, FLAGS)?];
         let mut file = Self::new(&text(bytes, ID)?, text(bytes, QUEUE)?, numbers)?;
         let mut rest = bytes.get(ATTRIBUTES..).unwrap_or_default();

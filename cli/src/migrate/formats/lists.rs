@@ -1,5 +1,5 @@
-//! Lists in job files. Until 5.0 each item has a line, and a backslash guards what is special in
-//! it. Later the items are joined by commas, and nothing is guarded.
+//! Lists in job files. Before 5.0 each item has a line, and a backslash guards what is special in
+//! it. Since then the items are joined by commas, and nothing is guarded.
 
 use torsion_proto::wire::batch::Variable;
 

@@ -66,6 +66,18 @@ impl Listing {
             | &self.unmade()
     }
 
+    fn missing_file(&self) -> Option<&'static str> {
+        let is_unread = self.members.values().any(|member| member.path.is_none());
+        let is_open = !self.coming().is_empty();
+        if self.is_array && self.array.is_none() && (is_open || self.template.is_some()) {
+            Some("its array's file (.AR)")
+        } else if self.template.is_none() && (is_unread || !self.unmade().is_empty()) {
+            Some("its array's template (.TA)")
+        } else {
+            (self.script.is_none() && is_open).then_some("its script (.SC)")
+        }
+    }
+
     fn add_job_file(&mut self, path: &Path, number: JobNumber) -> Result<JobFile> {
         let file = read_job_file(path)?;
         anyhow::ensure!(file.name.number() == number, "{} is of job {}", path.display(), file.name);
@@ -108,12 +120,7 @@ impl Catalogue {
             }
         }
         for listing in catalogue.jobs.values_mut().filter(|listing| listing.fault.is_none()) {
-            let is_unread = listing.members.values().any(|member| member.path.is_none());
-            if listing.template.is_none() && (is_unread || !listing.unmade().is_empty()) {
-                listing.fault = Some("its array's template (.TA) is missing".into());
-            } else if listing.script.is_none() && !listing.coming().is_empty() {
-                listing.fault = Some("its script (.SC) is missing".into());
-            }
+            listing.fault = listing.missing_file().map(|what| format!("{what} is missing"));
         }
         Ok(catalogue)
     }

@@ -11,6 +11,8 @@ use torsion_proto::{
 use super::catalogue::{Catalogue, Listing};
 use crate::migrate::formats::{JobFile, Progress};
 
+const FORGOTTEN: &str = "is on a job whose end Torque no longer knows";
+
 /// Of a job or an array, with regard to one milestone.
 #[derive(Clone, Copy)]
 struct Standing {
@@ -69,15 +71,19 @@ impl<'a> Resolver<'a> {
         else {
             return match (one.side, one.milestone) {
                 (Side::After, Milestone::Any) => Ok(None),
-                _ => Err("is on a job whose end Torque no longer knows"),
+                _ => Err(FORGOTTEN),
             };
         };
         let coming = self.coming.entry(number).or_insert_with(|| listing.coming());
-        let (job, standing) = match one.job {
-            JobName::One(JobId { index, .. }) if index.is_some() || !listing.is_array => {
+        let (job, standing) = match (one.job, &listing.array) {
+            (JobName::One(JobId { index, .. }), _) if index.is_some() || !listing.is_array => {
                 (one.job, of_member(listing, coming, index.unwrap_or(0), one.milestone))
             }
-            _ => (JobName::Array(number), of_array(listing, coming, one.milestone)),
+            (_, Some(array)) => {
+                let (total, reached) = (array.total, array.reached(one.milestone));
+                (JobName::Array(number), Standing { total, reached, coming: coming.len() })
+            }
+            (_, None) => return Err(FORGOTTEN),
         };
         let needed = one.count.map_or(standing.total, u64::from).saturating_sub(standing.reached);
         match (one.side == Side::Until, needed) {
@@ -109,15 +115,4 @@ fn of_member(listing: &Listing, coming: &Indices, index: u32, milestone: Milesto
         _ => false,
     };
     Standing { total: 1, reached: has_reached.into(), coming: comes.into() }
-}
-
-fn of_array(listing: &Listing, coming: &Indices, milestone: Milestone) -> Standing {
-    let (total, reached) = match &listing.array {
-        Some(array) => (array.total, array.reached(milestone)),
-        None => {
-            let each = listing.members.keys().map(|&at| of_member(listing, coming, at, milestone));
-            (listing.members.len() as u64, each.map(|member| member.reached).sum())
-        }
-    };
-    Standing { total, reached, coming: coming.len() }
 }
