@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Dependencies that are settled in one go, so that a long chain or a wide fan holds up no one.
-const MOST_AT_ONCE: usize = 500;
+const MOST_AT_ONCE: usize = 200;
 
 /// Members that have started or ended, and whose dependents are still to hear of it. It is not
 /// stored: a new server finds them again.

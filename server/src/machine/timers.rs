@@ -16,6 +16,8 @@ const HISTORY_SWEEP_SECONDS: Timestamp = 600;
 const RECEIPT_SLACK: Timestamp = 60;
 /// Of each kind of tidying in one step, so that commands are answered in between.
 const MOST_AT_ONCE: usize = 2000;
+/// Each job costs the store about a tenth of a millisecond.
+const MOST_ARCHIVED: usize = 100;
 
 /// Dates are by the wall clock. Whatever must last for long enough is by the steady one.
 #[derive(Debug, Clone, Copy)]
@@ -136,7 +138,7 @@ impl Machine {
                 }
             }
         }
-        for _ in 0..MOST_AT_ONCE {
+        for _ in 0..MOST_ARCHIVED {
             let is_due = |&(time, number): &_| time <= now && !self.has_dependents_to_tell(number);
             let Some((_, number)) = self.next_to_archive().filter(is_due) else { break };
             self.archive(number);

@@ -10,7 +10,7 @@ use torsion_proto::{
     wire::batch::{Condition, condition::Comparison},
 };
 
-use super::job::JobView;
+use super::{is_same_resource, job::JobView};
 
 pub struct Test {
     attribute: J,
@@ -72,7 +72,7 @@ impl Test {
         let mut is_set = false;
         self.own.clear();
         view.show(self.attribute, &mut |resource, value| {
-            if resource == self.resource {
+            if is_same_resource(resource, &self.resource) {
                 is_set = write!(self.own, "{value}").is_ok();
             }
         });

@@ -148,9 +148,10 @@ impl Walk<'_> {
         let end = if is_by_place { None } else { self.end_of_stretch()? };
 
         let live = state.jobs.range(from..).map(|(&number, entry)| (number, entry.as_ref()));
-        let is_moved = |entry: &Entry| entry.job.particulars().place.is_some();
-        let unmoved = live.filter(|(_, entry)| !(is_by_place && is_moved(entry)));
-        let moved = (state.places.range(from..).take_while(|_| is_by_place))
+        let has_moved = is_by_place && !state.places.is_empty();
+        let unmoved =
+            live.filter(|(_, entry)| !has_moved || entry.job.particulars().place.is_none());
+        let moved = (state.places.range(from..).take_while(|_| has_moved))
             .filter_map(|(&place, number)| Some((place, state.jobs.get(number)?.as_ref())));
         let old = (archived.jobs.range(from..).take_while(|_| !is_by_place))
             .filter(|(number, _)| !state.jobs.contains_key(number))

@@ -41,6 +41,12 @@ fn show_resources(list: &ResourceList, sink: Sink) {
     list.iter().for_each(|(resource, value)| sink(resource.name(), value));
 }
 
+/// Most are empty, and glibc's `memcmp` takes a hundred times as long over an empty string, whose
+/// address is not mapped.
+fn is_same_resource(one: &str, other: &str) -> bool {
+    if one.is_empty() { other.is_empty() } else { one == other }
+}
+
 /// The attributes with these names, in the table's order; with no names, all.
 fn chosen<A: Attribute>(names: &[String]) -> Vec<A> {
     let named: Vec<A> = names.iter().filter_map(|name| A::named(name)).collect();

@@ -10,7 +10,7 @@ use torsion_proto::{
     wire::batch::{Cursor, ListJobs, Status, Statuses, Table, Variable, reply},
 };
 
-use super::{chosen, job::JobView};
+use super::{chosen, is_same_resource, job::JobView};
 use crate::model::BlobId;
 
 const MOST_COLUMNS: usize = 64;
@@ -155,7 +155,7 @@ impl Page {
             };
         }
         view.show(attribute, &mut |resource, value| {
-            if resource == wanted {
+            if is_same_resource(resource, wanted) {
                 table.push(value);
             }
         });

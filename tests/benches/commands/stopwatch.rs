@@ -117,6 +117,8 @@ impl<'a> Stopwatch<'a> {
                 used = cpu_seconds(server, || took = seconds(|| peak = work()));
             });
             drop(going_on);
+            // The kernel's count of pages is not exact.
+            let server_rise = server_rise.max(0.0);
             let [millis, server_millis, longest_wait] =
                 [took, used, waits.join().unwrap()].map(|seconds| 1000.0 * seconds);
             Row { name: name.into(), millis, server_millis, longest_wait, peak, server_rise }

@@ -133,7 +133,7 @@ fn change_many(watch: &mut Stopwatch, Size { jobs, .. }: Size) {
 }
 
 fn work_on_an_array(watch: &mut Stopwatch, Size { jobs, .. }: Size) {
-    let (number, size) = (next_number(watch.large), 10 * jobs);
+    let (number, size) = (of_server(watch.large, "next_job_number"), 10 * jobs);
     watch.change("`qsub` of an array of 10N", &format!("qsub -q aside -t 1-{size} job.sh"));
     let on_whole = |command| (format!("`{command}` of it"), format!("{command} {number}[]"));
     for (name, line) in ["qstat", "qstat -f", "qstat -t"].map(on_whole) {
@@ -203,7 +203,7 @@ fn depend(watch: &mut Stopwatch, Size { jobs, .. }: Size) {
     large.cluster.qmgr("set server query_other_jobs = true");
     for (command, outcome) in [("qdel", "deleted"), ("qrls", "run")] {
         let first = submit(job(None));
-        watch.work("A fan of N/10 on one job: submitted", || {
+        watch.work("A fan of N/10 on one job: submitted by many users", || {
             large.submit(jobs / 10, |_, _| job(Some(&first)));
         });
         let name = format!("`{command}` of that job, until all are {outcome}");
@@ -230,10 +230,6 @@ fn words(all: impl Iterator<Item = impl Display>) -> String {
 fn of_server(large: &LargeCluster, attribute: &str) -> String {
     let found = large.client().describe_only(Object::Server, "", &[attribute]).unwrap();
     found[0].get(attribute).unwrap().into()
-}
-
-fn next_number(large: &LargeCluster) -> String {
-    of_server(large, "next_job_number")
 }
 
 /// Until no job is in any of these states.

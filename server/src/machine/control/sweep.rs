@@ -21,9 +21,11 @@ use crate::{
 };
 
 /// Jobs in a slice, and about as many as are changed in one turn.
-const SLICE: usize = 500;
+const SLICE: usize = 200;
 /// So many slices that change nothing take as long as one that does.
-const IDLE_SLICES: usize = 20;
+const IDLE_SLICES: usize = 40;
+/// Moving a job to history takes several times as long as changing it.
+const CLEARED_AT_ONCE: usize = SLICE / 2;
 
 /// A change, for as long as it is being carried out.
 pub struct Undertaking(Stage);
@@ -76,7 +78,7 @@ impl Machine {
                 },
                 Stage::Sweeping(sweep) => return self.take_turn(caller, sweep, lookups),
                 Stage::Clearing(time) => {
-                    let is_done = self.archive_completed(caller, *time, SLICE)?;
+                    let is_done = self.archive_completed(caller, *time, CLEARED_AT_ONCE)?;
                     return Ok(is_done.then(Done::default));
                 }
             };

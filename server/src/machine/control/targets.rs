@@ -1,6 +1,6 @@
 //! Finding the jobs that a command names, and whether the caller may act on them.
 
-use std::ops::Range;
+use std::{collections::HashSet, ops::Range};
 
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -13,6 +13,7 @@ use torsion_proto::{
 use super::{Order, is_all};
 use crate::{
     machine::{Caller, Machine},
+    model::scope_of,
     state::{Entry, JobState},
 };
 
@@ -42,7 +43,16 @@ impl Machine {
         // Ids of one array are acted on together, so the cost does not grow with their square.
         let mut targets: IndexMap<_, (String, Vec<Indices>)> = IndexMap::new();
         let mut refusals = Vec::new();
-        for (place, id) in ids.iter().cloned().chain(all).enumerate() {
+        // Said again, a whole array would cost as much again.
+        let mut arrays = HashSet::new();
+        let is_new = |id: &&String| match self.state.parse_id(id) {
+            Ok(name) if scope_of(name).index.is_none() => {
+                let array = self.entry(name.number()).ok().and_then(|entry| entry.job.array());
+                array.is_none() || arrays.insert(name)
+            }
+            _ => true,
+        };
+        for (place, id) in ids.iter().filter(is_new).cloned().chain(all).enumerate() {
             match self.target(caller, order, &id) {
                 Ok(Target { number, members }) => {
                     let apart = matches!(order.action, Action::Run(_)).then_some(place);
@@ -100,8 +110,12 @@ impl Machine {
                 return Err(Code::BadArray.because(format!("the job has no members {chosen}")));
             }
         }
-        let is_over =
-            (&entry.pending & &members).is_empty() && entry.active_runs(&members).next().is_none();
+        let waits = match scope_of(name).index {
+            // Thousands may be named, and an intersection goes through all of the array's ranges.
+            Some(member) => entry.pending.contains(member),
+            None => !(&entry.pending & &members).is_empty(),
+        };
+        let is_over = !waits && entry.active_runs(&members).next().is_none();
         if is_over && !matches!(order.action, Action::Delete(Delete { purge: true, .. })) {
             return Err(Code::BadState.because("invalid state for job - COMPLETE"));
         }

@@ -26,7 +26,7 @@ fn a_long_chain_and_a_wide_fan_are_settled_in_short_steps_and_across_restarts() 
         let batch = cluster.machine.conclude().batch;
         cluster.store.commit(batch).unwrap();
         let before = std::mem::replace(&mut held, counts(&cluster)[0]);
-        assert!((1..=500).contains(&(before - held)), "{before} held, then {held}");
+        assert!((1..=200).contains(&(before - held)), "{before} held, then {held}");
         if held == 0 {
             break;
         }
