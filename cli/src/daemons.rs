@@ -46,7 +46,7 @@ const MOM: &str = "pbs_mom";
 #[derive(Args)]
 struct Common {
     /// Stay in the foreground, and log to standard error. TORSION_LOG in the environment sets the
-    /// level: error, warn, info, debug or trace
+    /// level: error, warn or info
     #[arg(short = 'D')]
     foreground: bool,
     /// The daemon's home

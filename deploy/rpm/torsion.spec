@@ -8,6 +8,7 @@ Version:        %{torsion_version}
 Release:        1%{?dist}
 Summary:        Cluster resource manager that replaces Torque and Maui
 License:        Apache-2.0
+Group:          System Environment/Daemons
 Suggests:       criu iproute logrotate nftables openssh-clients
 Conflicts:      torque torque-client torque-devel torque-libs torque-mom torque-scheduler torque-server
 Conflicts:      maui maui-client maui-server slurm-torque gridengine

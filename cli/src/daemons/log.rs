@@ -60,17 +60,12 @@ pub fn last_words(message: impl Display) {
 
 fn targets() -> Result<Targets> {
     let named = env::var(LEVEL_VARIABLE).ok().filter(|name| !name.trim().is_empty());
-    let level = named.map_or(Ok(Level::INFO), |name| name.trim().parse()).ok();
-    let level = level
-        .with_context(|| format!("{LEVEL_VARIABLE} takes error, warn, info, debug or trace"))?;
+    let level = named.map_or(Some(Level::INFO), |name| name.trim().parse().ok());
+    // A release build has no records below this.
+    let level = (level.filter(|&level| level <= Level::INFO))
+        .with_context(|| format!("{LEVEL_VARIABLE} takes error, warn or info"))?;
     // Raft tells of every message; the server says what matters in its own words.
-    let (libraries, raft) = match level {
-        Level::TRACE => (Level::DEBUG, LevelFilter::DEBUG),
-        Level::DEBUG => (Level::INFO, LevelFilter::INFO),
-        _ => (level, LevelFilter::OFF),
-    };
-    let targets = Targets::new().with_default(libraries);
-    Ok(targets.with_target("torsion", level).with_target("openraft", raft))
+    Ok(Targets::new().with_default(level).with_target("openraft", LevelFilter::OFF))
 }
 
 fn stderr_identity() -> Option<(u64, u64)> {
@@ -101,8 +96,7 @@ impl Style {
         let priority = match level {
             Level::ERROR => 3,
             Level::WARN => 4,
-            Level::INFO => 6,
-            _ => 7,
+            _ => 6,
         };
         match self {
             Self::Journal => format!("<{priority}>{message}\n"),

@@ -40,7 +40,7 @@ fn the_environment_sets_the_level() {
     let home = cluster.dir().join("n1").display().to_string();
     cluster.kill("n1");
     cluster
-        .admin(&format!("TORSION_LOG=loud pbs_mom -d {home}"))
+        .admin(&format!("TORSION_LOG=debug pbs_mom -d {home}"))
         .fails(1, "TORSION_LOG takes error, warn");
     cluster.write(format!("{home}/mom_priv/config"), "$logevent 255");
     cluster.restart_by("TORSION_LOG=Warn", "n1");

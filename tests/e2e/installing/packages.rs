@@ -92,7 +92,7 @@ fn start_job(site: &Site) -> String {
         .sh(
             "login",
             &User::ann(),
-            &format!("cd; echo '{script}' | qsub -l nodes=2,mem=200mb -W umask=022"),
+            &format!("cd; echo '{script}' | qsub -l nodes=n1+n2,mem=200mb -W umask=022"),
         )
         .ok();
     wait_until("the job to begin", || site.root("head", "test -s began").status == 0);

@@ -38,12 +38,7 @@ fn owners(client: &mut Client) -> HashSet<String> {
     let listing = ListJobs { columns: vec!["Job_Owner".into()], ..ListJobs::default() };
     let _ = client.list_jobs(listing, |page| {
         let reply::Kind::Table(table) = page else { return };
-        let mut rest = table.text.as_str();
-        for &length in &table.cell_lengths {
-            let Some((cell, more)) = rest.split_at_checked(length as usize) else { return };
-            owners.extend(cell.rsplit_once('@').map(|(owner, _)| owner.to_owned()));
-            rest = more;
-        }
+        owners.extend(table.cells().filter_map(|cell| Some(cell.rsplit_once('@')?.0.to_owned())));
     });
     owners
 }
