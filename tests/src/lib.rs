@@ -28,9 +28,12 @@ pub use site::Site;
 pub use users::{User, is_root};
 
 /// The binary, built now from this checkout with the profile of the running test or benchmark.
-/// The C library lies beside it.
+/// `TORSION_UNDER_TEST` names another, to compare releases. The C library lies beside it.
 pub fn torsion() -> &'static Path {
     static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
+        if let Some(named) = env::var_os("TORSION_UNDER_TEST") {
+            return named.into();
+        }
         let profile = env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
         let mut cargo = Command::new(env!("CARGO"));
         cargo
