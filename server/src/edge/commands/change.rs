@@ -19,7 +19,10 @@ pub async fn answer(connection: &mut Connection, caller: Caller, change: Change)
     if let Some(why) = service.hub.want_of_room() {
         let random = change.id.as_ref().try_into().unwrap_or_default();
         let id = ChangeId { uid: caller.account.uid, random };
-        if !service.hub.peek(|state| state.receipts.contains_key(&id)) {
+        if service.hub.peek(|state| Undertaking::has_begun(state, id)) {
+            let why = format!("some of the jobs, or all, have been acted on; but now {why}");
+            return Err(Code::System.because(why).into());
+        } else if !service.hub.peek(|state| state.receipts.contains_key(&id)) {
             return Err(Code::System.because(why).into());
         }
     }

@@ -18,9 +18,11 @@ use super::{Order, Round, deletion::is_clearing, is_all};
 use crate::{
     machine::{Caller, Lookups, Machine},
     model::{BlobId, ChangeId},
+    state::State,
 };
 
-/// Jobs in a slice, and about as many as are changed in one turn.
+/// Jobs in a slice, and about as many as are changed in one turn. It is part of what their receipts
+/// mean, so a request that is sent again across a change to it could skip or repeat jobs.
 const SLICE: usize = 200;
 /// So many slices that change nothing take as long as one that does.
 const IDLE_SLICES: usize = 40;
@@ -62,6 +64,13 @@ impl From<Change> for Undertaking {
     }
 }
 
+impl Undertaking {
+    /// Whether any slice of the change with this id has been carried out.
+    pub fn has_begun(state: &State, id: ChangeId) -> bool {
+        state.receipts.contains_key(&mark_of(id))
+    }
+}
+
 impl Machine {
     /// Does one turn's work. Until it has the answer, it is to be called again after each commit.
     pub fn advance(
@@ -88,6 +97,10 @@ impl Machine {
     /// `None` for a change that is small enough to be made at once.
     fn first_stage(&self, caller: &Caller, change: &mut Change) -> Result<Option<Stage>, Refusal> {
         let id = ChangeId::of(caller, change)?;
+        // The release before this one made any change at once.
+        if self.state.receipts.contains_key(&id) {
+            return Ok(None);
+        }
         let (control, is_steered) = match &mut change.kind {
             Some(change::Kind::Control(control)) => (control, false),
             Some(change::Kind::Steer(Steer { kind: Some(steer::Kind::Control(control)) })) => {
@@ -106,6 +119,9 @@ impl Machine {
         let order = self.order(caller, control)?;
         let Control { mut jobs, .. } = std::mem::take(control);
         jobs.retain(|id| !is_all(id));
+        if matches!(order.action, Action::Delete(_)) {
+            jobs.sort_by_cached_key(|id| number_in(id));
+        }
         let slices = if has_all { self.slices_of_all(jobs) } else { slices_of(jobs) };
         let agenda = match order.action {
             // So that none of them starts on cores that another has left, or because the job that
@@ -153,7 +169,8 @@ impl Machine {
             if found.targets.is_empty() && (round == Round::Running || ids.is_empty()) {
                 continue;
             }
-            let done = self.once(sweep.id_of(round, *key), |machine| {
+            self.once(mark_of(sweep.id), |_| Ok(Done::default()))?;
+            let done = self.once(id_of_slice(sweep.id, round, *key), |machine| {
                 Ok(machine.act_on_all(caller, &sweep.order, found, round, lookups))
             })?;
             sweep.done.notices.extend(done.notices);
@@ -166,12 +183,14 @@ impl Machine {
     }
 }
 
-impl Sweep {
-    fn id_of(&self, round: Round, key: u64) -> ChangeId {
-        let BlobId(hash) =
-            BlobId::of(&[&self.id.random, &key.to_be_bytes()[..], &[round as u8]].concat());
-        ChangeId { random: std::array::from_fn(|at| hash[at]), ..self.id }
-    }
+fn id_of_slice(id: ChangeId, round: Round, key: u64) -> ChangeId {
+    let BlobId(hash) = BlobId::of(&[&id.random, &key.to_be_bytes()[..], &[round as u8]].concat());
+    ChangeId { random: std::array::from_fn(|at| hash[at]), ..id }
+}
+
+/// Of the receipt that is stored with the first slice, whichever that is.
+fn mark_of(id: ChangeId) -> ChangeId {
+    id_of_slice(id, Round::Only, u64::MAX)
 }
 
 impl Slice {

@@ -22,7 +22,7 @@ fn turn(cluster: &mut Scenario, request: &mut Undertaking) -> (Option<Done>, usi
 
 #[test]
 fn a_deletion_in_slices_starts_none_of_its_jobs() {
-    let named = (0..=MANY).map(|number| number.to_string()).collect();
+    let named = (1000..=MANY).chain(0..1000).map(|number| number.to_string()).collect();
     for (jobs, refusals) in [(named, 1), (vec!["all".into()], 0)] {
         let mut cluster = Scenario::new();
         cluster.qsub(&[("Hold_Types", "u")]);
@@ -55,6 +55,8 @@ fn a_request_that_is_sent_again_after_a_restart_changes_each_job_once() {
             control::Action::Alter(control::Alter { settings: vec![raise], variables: vec![] });
         assert_eq!(turn(&mut cluster, &mut request(jobs.clone(), alter.clone())).0, None);
         cluster.restart();
+        let id = ChangeId { uid: cluster.caller().account.uid, random: [7; 16] };
+        assert!(Undertaking::has_begun(&cluster.machine.state, id));
         let mut again = request(jobs, alter);
         while turn(&mut cluster, &mut again).0.is_none() {}
         for entry in cluster.machine.state.jobs.values() {
