@@ -10,14 +10,11 @@ fn main() {
     }
     // Loading `libgcc_s.so` would add a tenth.
     println!("cargo::rustc-link-lib=static:-bundle,+whole-archive=gcc_eh");
-    if variable("PROFILE") == "release" {
-        // Not every linker reads such a script, and packed relocations need glibc 2.36.
-        let order = format!("-T{}/link/hot.ld", variable("CARGO_MANIFEST_DIR"));
-        for argument in [order.as_str(), "-Wl,-z,pack-relative-relocs"] {
-            if works(argument) {
-                println!("cargo::rustc-link-arg-bins={argument}");
-            }
-        }
+    // Not every linker reads such a script. Packed relocations would save a little more, but the
+    // binary would then not load with a glibc before 2.36.
+    let order = format!("-T{}/link/hot.ld", variable("CARGO_MANIFEST_DIR"));
+    if variable("PROFILE") == "release" && works(&order) {
+        println!("cargo::rustc-link-arg-bins={order}");
     }
 }
 

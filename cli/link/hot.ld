@@ -1,4 +1,4 @@
-/* Written by ./record. It puts the functions that qsub runs side by side, which spares qsub a sixth
+/* Written by ./record. It puts the functions that qsub runs side by side, which spares qsub a seventh
    of its page faults. One that is missing here costs a fault, and nothing else. */
 SECTIONS { .text.hot : {
 *crt1.o(.text) *crtbegin*.o(.text) *(.text.main .text.pthread_getattr_np .text*commands*qsub*)

@@ -15,10 +15,7 @@ use nix::{
     libc::{self, c_int, c_long, c_uint, c_void, off64_t, pthread_attr_t, pthread_t},
     unistd::{getpid, gettid},
 };
-use rustix::{
-    param::{linux_execfn, page_size},
-    process::{Resource, getrlimit},
-};
+use rustix::process::{Resource, getrlimit};
 
 static SYNC_OBSERVER: OnceLock<fn(RawFd)> = OnceLock::new();
 
@@ -135,8 +132,11 @@ unsafe extern "C" fn pthread_getattr_np(thread: pthread_t, found: *mut pthread_a
 /// The lowest address and the size that the caller's stack may grow to, if it is the first thread.
 fn first_stack() -> Option<(usize, usize)> {
     let limit = getrlimit(Resource::Stack).current.filter(|_| gettid() == getpid())?;
-    let size = usize::try_from(limit).ok()? / page_size() * page_size();
-    // The kernel puts the program's name at the very top.
-    let name_end = linux_execfn().to_bytes_with_nul().as_ptr_range().end;
-    Some(((name_end as usize).next_multiple_of(page_size()).checked_sub(size)?, size))
+    // SAFETY: it takes no pointer, and gives 0 for what the kernel has not told the program.
+    let told = |key| Some(unsafe { libc::getauxval(key) } as usize).filter(|&value| value != 0);
+    let (page, name) = (told(libc::AT_PAGESZ)?, told(libc::AT_EXECFN)?);
+    // SAFETY: it is the program's name, which the kernel has put at the very top of the stack.
+    let name_end = name + unsafe { libc::strlen(name as *const _) } + 1;
+    let size = usize::try_from(limit).ok()? / page * page;
+    Some((name_end.next_multiple_of(page).checked_sub(size)?, size))
 }

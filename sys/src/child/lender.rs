@@ -22,6 +22,7 @@ use nix::{
     libc::{self, c_int, c_void},
     unistd::Pid,
 };
+use procfs::KernelVersion;
 use rustix::thread::futex::{self, Flags, Timespec};
 
 use super::{Entrance, Fault, raw};
@@ -57,9 +58,18 @@ struct Loan {
 }
 
 impl Lender {
-    /// `None` if users may trace a process that has just been root's, and so write to its memory.
+    /// `None` where a job's owner could reach the shepherd through its child.
     pub fn start(alone: SingleThreaded) -> Option<Self> {
-        fs::read_to_string("/proc/sys/fs/suid_dumpable").ok().filter(|it| it.trim() != "1")?;
+        let is_safe = match fs::read_to_string("/proc/sys/fs/suid_dumpable").ok()?.trim() {
+            "0" => true,
+            // In older kernels, a core dump kills all who share the memory.
+            "2" => KernelVersion::current().ok()? >= KernelVersion::new(5, 16, 0),
+            // They may trace a process that has just been root's, and write to its memory.
+            _ => false,
+        };
+        if !is_safe {
+            return None;
+        }
         let desk: &Desk = Box::leak(Box::default());
         let stack: &mut [MaybeUninit<u128>] = Box::leak(Box::new_uninit_slice(STACK_BYTES / 16));
         let shared = libc::CLONE_VM | libc::CLONE_FS | libc::CLONE_FILES | libc::CLONE_SIGHAND;

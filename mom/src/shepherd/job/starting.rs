@@ -12,9 +12,6 @@ use crate::{
 
 impl Job {
     pub(super) fn set_up(&mut self, workplace: &mut Workplace) -> io::Result<()> {
-        if self.launch.freeze_at.is_some() {
-            workplace.post_guard()?;
-        }
         let made = workplace.scratch.make(&self.launch);
         self.launch.temporary_directory = made.as_ref().cloned().unwrap_or_default();
         self.set_variable("TMPDIR", made?);
@@ -22,6 +19,9 @@ impl Job {
             && workplace.confinement.has(Controller::Devices)
         {
             self.set_variable("CUDA_VISIBLE_DEVICES", gpus);
+        }
+        if self.launch.freeze_at.is_some() {
+            workplace.post_guard()?;
         }
         // Before anything runs: a run with no record is taken never to have begun.
         self.write_down(workplace)?;
