@@ -124,14 +124,14 @@ impl Machine {
             number,
             origin: Origin::new(who, caller.host.to_string(), &public),
             needs,
-            settings,
+            settings: settings.into(),
             script: self.keep_blob(submit.script),
             variables: private.map(|private| self.keep_blob(private.encode_to_vec().into())),
             created: self.now,
             modified: self.now,
             eligible: None,
             deferred: false,
-            holds,
+            holds: holds.into(),
             particulars: (particulars != Default::default()).then(|| Box::new(particulars)),
         };
         job.add_extra_resources(extra);

@@ -16,7 +16,7 @@ use torsion_proto::{
 };
 use torsion_scheduler::{Credentials, Sharing, SystemPriority, Wishes};
 
-use super::{BlobId, deleted_by};
+use super::{BlobId, Shared, deleted_by};
 
 const MOST_EVENTS: usize = 32;
 
@@ -26,7 +26,7 @@ pub struct Job {
     /// Jobs come in floods that differ in little, so these two are kept once in memory.
     pub origin: ArcIntern<Origin>,
     pub needs: ArcIntern<Needs>,
-    pub settings: Settings<JobAttribute>,
+    pub settings: Shared<Settings<JobAttribute>>,
     pub script: BlobId,
     /// Those given with `-v` and `-V`.
     pub variables: Option<BlobId>,
@@ -36,7 +36,7 @@ pub struct Job {
     /// Its `Execution_Time` has not come yet.
     pub deferred: bool,
     /// The members that have each of `Hold::ALL`.
-    pub holds: [Indices; 3],
+    pub holds: Shared<[Indices; 3]>,
     pub particulars: Option<Box<Particulars>>,
 }
 
@@ -328,7 +328,7 @@ impl Job {
     }
 
     pub fn held(&self) -> Indices {
-        let [user, other, system] = &self.holds;
+        let [user, other, system] = &*self.holds;
         &(user | other) | system
     }
 

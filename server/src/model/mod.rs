@@ -5,6 +5,7 @@ mod job;
 mod output;
 mod preemption;
 mod run;
+mod shared;
 mod variant;
 mod wait;
 
@@ -14,6 +15,7 @@ pub use job::{Cancellation, Hold, Job, JobTypes, Needs, Origin, system_priority,
 pub use output::Stream;
 pub use preemption::{Preemption, method_of};
 pub use run::{Active, Phase, Run, Share, stopping_reason};
+pub use shared::Shared;
 use torsion_proto::{
     Timestamp,
     attributes::{NodeAttribute, QueueAttribute, Settings},

@@ -16,6 +16,9 @@ use crate::model::{
     Cancellation, ChangeId, Job, Node, Preemption, Queue, Receipt, Run, Variant, Wait,
 };
 
+/// Among this many of the latest jobs, a new one looks for settings and holds to share.
+const LOOK_BACK: usize = 4;
+
 /// Each puts or removes one whole record.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Write {
@@ -174,12 +177,15 @@ impl State {
         }
     }
 
-    fn put_job(&mut self, job: Job) {
+    fn put_job(&mut self, mut job: Job) {
         let number = job.number;
         self.index(number, Indexing::Out);
         match self.jobs.get_mut(&number) {
             Some(entry) => entry.set_job(job),
             None => {
+                let latest = self.jobs.values().rev().take(LOOK_BACK).map(|entry| &entry.job);
+                job.settings.join_any(latest.clone().map(|other| &other.settings));
+                job.holds.join_any(latest.map(|other| &other.holds));
                 job.blobs().for_each(|blob| *self.blob_users.entry(blob).or_default() += 1);
                 self.jobs.insert(number, Box::new(Entry::new(job)));
             }

@@ -125,9 +125,7 @@ pub enum Stall {
 }
 
 impl Entry {
-    pub fn new(mut job: Job) -> Self {
-        // A copy has no spare room, which is most of the room in a list that has grown.
-        job.settings = job.settings.clone();
+    pub fn new(job: Job) -> Self {
         let (pending, (runs, cancellations)) = (job.members(), Default::default());
         let mut entry = Self {
             job,
@@ -334,7 +332,7 @@ impl Entry {
         }
         // Split by each hold in turn, so that the members of a group have the same ones.
         let mut groups = vec![(&self.pending & &self.job.held(), Vec::new())];
-        for (hold, held) in Hold::ALL.into_iter().zip(&self.job.holds) {
+        for (hold, held) in Hold::ALL.into_iter().zip(&*self.job.holds) {
             let halves = groups.into_iter().flat_map(|(members, holds)| {
                 [(&members & held, [&holds[..], &[hold]].concat()), (&members - held, holds)]
             });

@@ -24,6 +24,8 @@ const SUFFIX_BYTES: usize = 2;
 pub const HEADER_PIECE: &[u8] = &[tag::HEADER, 0, 0];
 /// How many pieces a snapshot reads at a time.
 const STRIDE: usize = 256;
+/// sled moves on by one of its epochs at every 128th, and garbage goes after three.
+const SHEDDING_READS: usize = 4 * 128;
 
 pub type Piece = (IVec, IVec);
 /// What pieces were when a snapshot began, of those that have changed since.
@@ -110,6 +112,14 @@ impl Chunks {
         batch.insert(HEADER_PIECE, header);
         self.0.apply_batch(batch)?;
         self.0.flush().map(drop)
+    }
+
+    /// sled frees the pages that it has replaced, and evicts those that it has written, only in the
+    /// course of later reads. Without these it would sit on several megabytes.
+    pub fn shed<'a>(&self, written: impl Iterator<Item = &'a Bytes>) -> sled::Result<()> {
+        let mut keys =
+            written.take(SHEDDING_READS).collect_vec().into_iter().cycle().take(SHEDDING_READS);
+        keys.try_for_each(|key| self.0.get(key).map(drop))
     }
 
     /// Every value whose key starts with `prefix`, with its key, in order.

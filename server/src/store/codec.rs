@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// What jobs that are alike have one copy of.
-pub type Shared = (ArcIntern<Origin>, ArcIntern<Needs>);
+pub type Interned = (ArcIntern<Origin>, ArcIntern<Needs>);
 
 pub fn damaged(key: &[u8]) -> String {
     format!("record {} is damaged", key.escape_ascii())
@@ -163,7 +163,7 @@ impl TryFrom<store::Job> for Job {
 
 /// Takes from `job` only what is in neither of the others.
 pub fn assemble(
-    (origin, needs): Shared,
+    (origin, needs): Interned,
     settings: Settings<JobAttribute>,
     job: store::Job,
 ) -> Result<Job> {
@@ -172,14 +172,14 @@ pub fn assemble(
         number: job.number,
         origin,
         needs,
-        settings,
+        settings: settings.into(),
         script: blob(&job.script)?,
         variables: (!job.variables.is_empty()).then(|| blob(&job.variables)).transpose()?,
         created: job.created,
         modified: job.modified,
         eligible: job.eligible,
         deferred: job.deferred,
-        holds: std::array::from_fn(|_| holds.next().unwrap_or_default().into()),
+        holds: std::array::from_fn(|_| holds.next().unwrap_or_default().into()).into(),
         particulars: job.particulars.map(Box::new),
     })
 }

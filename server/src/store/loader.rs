@@ -15,7 +15,7 @@ use torsion_proto::{
 };
 
 use super::{
-    codec::{self, Shared},
+    codec::{self, Interned},
     key::{self, Shelf},
 };
 use crate::{
@@ -23,7 +23,7 @@ use crate::{
     state::{State, Write},
 };
 
-/// The fields of `store::Job` that go into a job's `Shared`, and nowhere else.
+/// The fields of `store::Job` that go into a job's `Interned`, and nowhere else.
 const SHARED_FIELDS: [u32; 8] = [2, 3, 4, 5, 6, 8, 20, 30];
 /// Attributes that often differ, and that have no part in it.
 const PERSONAL: [JobAttribute; 4] = [
@@ -38,7 +38,7 @@ const MOST_REMEMBERED: usize = 100_000;
 pub struct Loader {
     pub state: State,
     /// By the bytes of all that they were made from.
-    known: HashMap<Vec<u8>, Shared>,
+    known: HashMap<Vec<u8>, Interned>,
 }
 
 impl Loader {

@@ -56,12 +56,12 @@ use crate::{
 
 /// To be raised whenever an earlier release would misread a record, with a fixture of the old one.
 const FORMAT: u32 = 3;
-/// The state is in memory already, so sled needs little more than the pages being written.
-const CACHE_BYTES: u64 = 1 << 20;
+/// The state is in memory already. Even so, sled keeps a page in each of its 256 shards.
+const CACHE_BYTES: u64 = 64 << 10;
 /// sled gets this many records at a time, and can be read by no one while it takes them.
-const LOT: usize = 512;
+const LOT: usize = 256;
 /// With this many lots' worth gathered, commits wait for sled.
-const MOST_LOTS: usize = 8;
+const MOST_LOTS: usize = 16;
 
 /// A job refers to its queue, and a run to its job and nodes. The ledger comes after the
 /// runs, which are then charged from its time on.
@@ -222,6 +222,7 @@ impl Store {
             let header = store::Header { format: FORMAT, commit, digest, time: 0 };
             sync::durably(|| records.chunks.write(changes, &header.encode_to_vec()))?;
             records.forget_closed_lot();
+            records.chunks.shed(lot.keys())?;
             Ok(header)
         };
         self.filing = Some(thread::Builder::new().name("filing".into()).spawn(file)?);
