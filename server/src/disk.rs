@@ -37,8 +37,6 @@ pub struct Disk {
     store: Store,
     log: Log,
     synced: Instant,
-    /// The store may hold a commit that is not on disk, and has to be opened again.
-    is_spoilt: bool,
 }
 
 impl Disk {
@@ -50,19 +48,13 @@ impl Disk {
         let store = patiently(|| Store::open(home))
             .with_context(|| format!("cannot open the store in {}", home.store().display()))?;
         let log = Log::open(home.accounting(), &[])?;
-        Ok(Self { home: home.clone(), store, log, synced: Instant::now(), is_spoilt: false })
+        Ok(Self { home: home.clone(), store, log, synced: Instant::now() })
     }
 
     /// Appends whatever did not reach the accounting log.
     pub fn complete_log(&mut self) -> Result<()> {
         self.log = Log::open(self.home.accounting(), &self.reader().pending_accounting()?)?;
         Ok(())
-    }
-
-    /// Whether it can go on being used after an error.
-    pub fn is_sound(&mut self) -> bool {
-        self.is_spoilt |= self.store.await_filing().is_err();
-        !self.is_spoilt
     }
 
     pub fn store(&self) -> &Store {
@@ -111,10 +103,7 @@ impl Disk {
             return Ok(());
         }
         self.check_room_for(&batch)?;
-        self.is_spoilt = true;
-        self.store.commit(batch).context("cannot write the store")?;
-        self.is_spoilt = false;
-        Ok(())
+        self.store.commit(batch).context("cannot write the store")
     }
 }
 

@@ -153,7 +153,7 @@ fn a_torn_last_record_is_dropped_and_logged() {
     cluster.qsub("-h -N unfinished", "true");
     cluster.kill("server");
     // As if the server had died in the middle of that commit, and before it answered.
-    open(&file).set_len(places_of(&file, "unfinished")[0]).unwrap();
+    open(&file).write_all_at(&[0; 8192], places_of(&file, "unfinished")[0]).unwrap();
     fs::write(mark, "1").unwrap();
     assert!(cluster.admin("torsion store check").ok().contains("a torn last record"));
     cluster.restart("server");
@@ -175,6 +175,17 @@ fn damage_to_the_redo_log_is_refused_and_the_commits_around_it_are_recovered() {
     assert!(cluster.admin("torsion store recover").ok().contains("Lost: job 1 "));
     cluster.restart("server");
     assert_eq!(listed(&cluster), [first, last].into());
+}
+
+#[test]
+fn a_store_without_its_redo_log_is_refused_and_the_loaders_complaints_are_no_damage() {
+    let cluster = Cluster::up(1, 1);
+    cluster.qsub("-h", "true");
+    stop_server(&cluster);
+    let checked = cluster.admin("LD_PRELOAD=/no/such/library.so torsion store check");
+    assert!(checked.status == 0 && checked.stdout.contains(" 1 jobs"), "{checked:?}");
+    cluster.admin(&format!("cd {HOME}/server_priv; rm store.commit store/redo.0")).ok();
+    cluster.admin("torsion store check").fails(1, "the file redo.0 is missing");
 }
 
 /// A server's first commit gives sled all that the redo log has.

@@ -46,7 +46,7 @@ pub fn serve(station: &mut Station) -> Result<Next> {
 
 /// The store stays open for as long as it can be trusted, since opening it takes room.
 fn disk_of(home: &ServerHome, open: &mut Option<SharedDisk>) -> Result<SharedDisk> {
-    let disk = match open.take().filter(|disk| disk.lock().is_sound()) {
+    let disk = match open.take().filter(|disk| disk.lock().store_mut().is_sound()) {
         Some(disk) => disk,
         None => Arc::new(Mutex::new(Disk::open(home)?)),
     };

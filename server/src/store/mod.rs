@@ -94,6 +94,8 @@ pub struct Store {
     filed: store::Header,
     filing: Option<JoinHandle<Result<store::Header>>>,
     lot: usize,
+    /// A write has failed, so memory no longer says which commits sled and the redo log have.
+    is_spoilt: bool,
 }
 
 /// Reads what is not kept in memory.
@@ -144,8 +146,9 @@ impl Store {
         for path in parts.filter(|path| path.exists()).chain([home.store(), home.private()]) {
             File::open(path)?.sync_all()?;
         }
-        let (redo, filing) = (None, None);
-        let store = Self { reader, directory, mark, commit, redo, expiry, filed, filing, lot };
+        let (redo, filing, is_spoilt) = (None, None, false);
+        let store =
+            Self { reader, directory, mark, commit, redo, expiry, filed, filing, lot, is_spoilt };
         store.mark()?;
         store.mark.sync_all()?;
         Ok(store)
@@ -170,10 +173,24 @@ impl Store {
         if batch.is_empty() {
             return Ok(());
         }
+        ensure!(!self.is_spoilt, "an earlier write has failed");
+        self.write(batch).inspect_err(|_| self.is_spoilt = true)
+    }
+
+    /// Whether it takes commits.
+    pub fn is_sound(&mut self) -> bool {
+        self.await_filing().is_ok() && !self.is_spoilt
+    }
+
+    fn write(&mut self, batch: Batch) -> Result<()> {
         let mut redo = match self.redo.take() {
             Some(redo) => redo,
-            // This also raises the format, before anything is where an earlier release would not look.
-            None => self.file_everything().and_then(|()| Ok(Redo::create(&self.directory)?))?,
+            None => {
+                // The format is raised once the log's files are there, and before they hold anything.
+                redo::provide(&self.directory)?;
+                self.file_everything()?;
+                Redo::create(&self.directory)?
+            }
         };
         let writes = batch.into_writes();
         redo.append(self.commit + 1, &writes)?;
@@ -194,13 +211,13 @@ impl Store {
 
     /// About as much as sled may still have to write of earlier commits.
     pub fn unfiled_bytes(&self) -> u64 {
-        self.redo.as_ref().map_or(0, Redo::bytes) as u64
+        self.reader.0.bytes_in_lots() as u64
     }
 
-    /// After an error, the store has to be opened again.
-    pub fn await_filing(&mut self) -> Result<()> {
+    fn await_filing(&mut self) -> Result<()> {
         if let Some(filing) = self.filing.take() {
-            self.filed = filing.join().map_err(|_| anyhow!("sled has failed"))??;
+            let filed = filing.join().map_err(|_| anyhow!("sled has failed")).flatten();
+            self.filed = filed.inspect_err(|_| self.is_spoilt = true)?;
         }
         Ok(())
     }
@@ -449,6 +466,24 @@ mod tests {
             assert_eq!(store.reader.0.get(&from).unwrap().as_ref(), model.get(&from));
         }
         assert!(store.filed.commit > 200);
+    }
+
+    #[test]
+    fn after_a_failed_commit_no_other_is_taken_and_no_earlier_one_is_lost() {
+        let (_directory, home) = new_home();
+        let mut store = Store::open(&home).unwrap();
+        commit(&mut store, Key::Policy, Some("kept".into()));
+        let read_only = File::open(home.commit_mark()).unwrap();
+        let mut mark = Some(std::mem::replace(&mut store.mark, read_only));
+        for _ in 0..2 {
+            let mut batch = Batch::default();
+            batch.delete(Key::Server);
+            assert!(store.commit(batch).is_err() && !store.is_sound());
+            store.mark = mark.take().unwrap_or_else(|| store.mark.try_clone().unwrap());
+        }
+        drop(store);
+        let store = torsion_proto::host::serving::patiently(|| Store::open(&home)).unwrap();
+        assert_eq!(store.reader.0.get(&Key::Policy.bytes()).unwrap().unwrap(), "kept");
     }
 
     #[test]

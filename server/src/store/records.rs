@@ -34,6 +34,10 @@ impl Records {
         lot.len()
     }
 
+    pub fn bytes_in_lots(&self) -> usize {
+        self.lots.lock().iter().flat_map(|lot| lot.values().flatten()).map(Bytes::len).sum()
+    }
+
     /// Begins another. The one before must have been forgotten.
     pub fn close_lot(&self) -> Arc<Lot> {
         let mut lots = self.lots.lock();

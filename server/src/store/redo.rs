@@ -10,7 +10,7 @@ use std::{
     fs::{self, File},
     io,
     os::unix::fs::{FileExt, OpenOptionsExt},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use bytes::Bytes;
@@ -23,6 +23,8 @@ pub const FILES: [&str; 2] = ["redo.0", "redo.1"];
 /// A file grows past this only for large commits, and is cut back at its next turn.
 pub const FILE_BYTES: usize = 512 << 10;
 const BLOCK_BYTES: usize = 4096;
+/// Stores of earlier formats have no such files.
+const FIRST_FORMAT: u32 = 3;
 
 type Tag = [u8; 8];
 
@@ -40,13 +42,35 @@ pub struct Found {
     pub last_begun: u64,
 }
 
+fn open(path: PathBuf) -> io::Result<File> {
+    File::options().write(true).create(true).truncate(false).mode(0o600).open(path)
+}
+
+/// Makes the files that are not there yet, and leaves what the others hold.
+pub fn provide(directory: &Path) -> io::Result<()> {
+    for name in FILES.into_iter().filter(|name| is_short(directory, name)) {
+        let file = open(directory.join(name))?;
+        file.set_len(FILE_BYTES as u64)?;
+        sync::data(&file)?;
+    }
+    File::open(directory)?.sync_all()
+}
+
+/// A file that a store of this format must have, and that is missing or has been cut.
+pub fn lacking(directory: &Path, format: u32) -> Option<&'static str> {
+    FILES.into_iter().find(|name| format >= FIRST_FORMAT && is_short(directory, name))
+}
+
+fn is_short(directory: &Path, name: &str) -> bool {
+    !fs::metadata(directory.join(name)).is_ok_and(|file| file.len() >= FILE_BYTES as u64)
+}
+
 impl Redo {
-    /// sled must have every commit of the files that are there.
+    /// The files must have been provided, and sled must have every commit in them.
     pub fn create(directory: &Path) -> io::Result<Self> {
         let tag = host::random_bytes()?;
         let [first, second] = FILES.map(|name| {
-            let file = (File::options().write(true).create(true).truncate(false).mode(0o600))
-                .open(directory.join(name))?;
+            let file = open(directory.join(name))?;
             // A block at a time, or the kernel may keep larger pages, and write those at each sync.
             for at in (0..FILE_BYTES as u64).step_by(BLOCK_BYTES) {
                 file.write_all_at(&[0; BLOCK_BYTES], at)?;
@@ -55,9 +79,7 @@ impl Redo {
             file.set_len(FILE_BYTES as u64)?;
             sync::data(&file).map(|()| (file, size_of::<Tag>()))
         });
-        let files = [first?, second?];
-        File::open(directory)?.sync_all()?;
-        Ok(Self { files, tag })
+        Ok(Self { files: [first?, second?], tag })
     }
 
     /// Returns once it is on disk.

@@ -161,7 +161,8 @@ pub fn recover(home: &ServerHome, next_number: Option<JobNumber>) -> Result<Vec<
     let filed = header.map(|_| commit).or(redo.start_of_last_row().map(|first| first - 1));
     let later = redo.after(filed.unwrap_or(0));
     let last = commit + later.len() as u64;
-    let has_no_gap = later.keys().copied().eq(commit + 1..=last);
+    let has_no_gap = redo::lacking(&home.store(), format).is_none()
+        && later.keys().copied().eq(commit + 1..=last);
     let is_complete = digest == Some(found) && has_no_gap && last >= marked_in(home)? && {
         let log = Log::open(&home.store().join("db"))?;
         log.batches_after(&header.unwrap_or_default().encode_to_vec())? <= 1

@@ -149,13 +149,19 @@ pub(super) fn judge(home: &ServerHome, take: Taker) -> Result<Verdict> {
     let received = receive(BufReader::with_capacity(PIPE_BYTES, records), take);
     let output = child.wait_with_output()?;
     let unsaid = || match output.status.signal() {
-        Some(libc::SIGKILL | libc::SIGTERM | libc::SIGINT | libc::SIGHUP) => {
-            Verdict::Unusable(format!("the check of it ended with {}", output.status))
-        }
+        Some(
+            libc::SIGKILL
+            | libc::SIGTERM
+            | libc::SIGINT
+            | libc::SIGHUP
+            | libc::SIGXFSZ
+            | libc::SIGXCPU,
+        ) => Verdict::Unusable(format!("the check of it ended with {}", output.status)),
         _ => Verdict::Damaged(format!("reading it ended with {}", output.status)),
     };
-    let mut verdicts = serde_json::Deserializer::from_slice(&output.stderr).into_iter();
-    match verdicts.next().and_then(Result::ok).unwrap_or_else(unsaid) {
+    // The dynamic loader, or a library that it preloads, may have had something to say too.
+    let mut lines = output.stderr.split(|&byte| byte == b'\n');
+    match lines.find_map(|line| serde_json::from_slice(line).ok()).unwrap_or_else(unsaid) {
         whole @ Verdict::Whole { .. } => Ok(received.map(|()| whole)?),
         other => Ok(other),
     }
@@ -209,8 +215,8 @@ fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
 /// and exits.
 pub fn try_copy(home: &ServerHome, directory: &Path) -> ! {
     fn conclude(verdict: &Verdict) -> ! {
-        let mut out = io::stderr().lock();
-        let _ = serde_json::to_writer(&mut out, verdict).map(|()| out.flush());
+        let verdict = serde_json::to_string(verdict).unwrap_or_default();
+        let _ = writeln!(io::stderr(), "\n{verdict}");
         process::exit(0)
     }
     std::panic::set_hook(Box::new(|_| {
@@ -241,6 +247,9 @@ fn read_through(home: &ServerHome, directory: &Path) -> Result<Verdict> {
     let (reader, header) = Reader::open(&sled_at(directory))?;
     if let Err(newer) = check_format(header.format) {
         return Ok(Verdict::Unusable(newer.to_string()));
+    }
+    if let Some(name) = redo::lacking(&home.store(), header.format) {
+        bail!("the file {name} is missing, or has been cut");
     }
     let found = redo::Found::read(&home.store())?;
     let (last_begun, (commit, _)) = (found.last_begun, reader.redo(header.commit, found)?);
