@@ -131,6 +131,8 @@ impl Scenario {
     fn commit(&mut self) -> Vec<String> {
         let step = self.machine.conclude();
         self.store.commit(step.batch).unwrap();
+        // This waits for sled, which is where history expires.
+        assert!(self.store.is_sound());
         let stored = |state: &State| format!("{:?} {:?}", state.jobs, state.receipts_by_age);
         assert_eq!(stored(&self.store.load().unwrap()), stored(&self.machine.state));
         let orders = step.dispatches.into_iter().filter_map(|Dispatch { session, parcel }| {

@@ -56,8 +56,8 @@ use crate::{
 
 /// To be raised whenever an earlier release would misread a record, with a fixture of the old one.
 const FORMAT: u32 = 3;
-/// The state is in memory already. Even so, sled keeps a page in each of its 256 shards.
-const CACHE_BYTES: u64 = 64 << 10;
+/// The state is in memory already, so sled needs little more than the pages being written.
+const CACHE_BYTES: u64 = 1 << 20;
 /// sled gets this many records at a time, and can be read by no one while it takes them.
 const LOT: usize = 256;
 /// With this many lots' worth gathered, commits wait for sled.
