@@ -2,7 +2,7 @@
 
 use crate::{
     Flag, Policy,
-    policy::{BackfillChoice, Style, Tenure},
+    policy::{Style, Tenure},
     queue::SHORT_WALLTIME,
     terms::{Job, Terms},
     time::UNLIMITED,
@@ -13,20 +13,16 @@ pub(super) struct Allowance {
     others: u32,
     /// The balanced policy leaves longer jobs to its promise.
     short_only: bool,
-    /// Whether it makes a difference to the jobs behind that a job without a booking is blocked.
-    pub order_matters: bool,
 }
 
 impl Allowance {
     pub fn new(policy: &Policy) -> Self {
         let bookings = &policy.bookings;
         let depth = |depth| if bookings.tenure == Tenure::Never { 0 } else { depth };
-        let short_only = policy.style == Style::Balanced;
         Self {
             buckets: bookings.buckets.values().map(|b| depth(b.depth.unwrap_or(1))).collect(),
             others: depth(bookings.depth),
-            short_only,
-            order_matters: !short_only || policy.backfill.choice != BackfillChoice::FirstFit,
+            short_only: policy.style == Style::Balanced,
         }
     }
 
@@ -47,10 +43,6 @@ impl Allowance {
 
     pub fn is_spent(&self) -> bool {
         self.others == 0 && self.buckets.iter().all(|&left| left == 0)
-    }
-
-    pub fn may_block_others(&self, terms: &Terms) -> bool {
-        self.order_matters || self.has_room_for(terms)
     }
 
     pub fn take(&mut self, job: &Job) -> bool {

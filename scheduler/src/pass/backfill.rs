@@ -107,6 +107,7 @@ impl Pass<'_> {
             } else if self.must_backfill(job)
                 && ban.is_some() == (self.step == Step::Banned)
                 && self.has_room(turn.line)
+                && (self.step != Step::Counting || self.could_run(turn.line))
             {
                 return Some(turn);
             }

@@ -55,9 +55,8 @@ impl Pass<'_> {
         let may_ban = &mut self.may_ban;
         let shelves = scheduler.waiting.shelves().filter(|shelf| {
             let terms = &*shelf.terms;
-            if terms.is_owed()
-                || !(scheduler.any_may_fit(shelf) || self.allowance.may_block_others(terms))
-            {
+            let may_block = || scheduler.site.order_matters || self.allowance.has_room_for(terms);
+            if terms.is_owed() || !(scheduler.any_may_fit(shelf) || may_block()) {
                 return false;
             }
             let verdict = scheduler.check_shelf(shelf, level, now);
@@ -135,20 +134,12 @@ impl Pass<'_> {
     }
 
     pub(super) fn must_backfill_as(&self, terms: &Terms, is_bookable: bool) -> bool {
-        let is_banned = terms.has(Flag::NoBf);
+        let (policy, is_banned) = (&self.scheduler.site.policy, terms.has(Flag::NoBf));
         self.has_blocked
             && (is_banned
                 || (!terms.is_preemptor
-                    && (self.scheduler.site.policy.backfill.choice == BackfillChoice::None
-                        || !(is_bookable || self.backfills_in_order()))))
-    }
-
-    /// The balanced policy needs no second step: its order is already the best for backfill.
-    fn backfills_in_order(&self) -> bool {
-        let policy = &self.scheduler.site.policy;
-        policy.style == Style::Balanced
-            && policy.backfill.choice == BackfillChoice::FirstFit
-            && (policy.backfill.depth, policy.backfill.chunk_cores) == (0, 0)
+                    && (policy.backfill.choice == BackfillChoice::None
+                        || !(is_bookable || policy.backfills_in_order()))))
     }
 
     fn leaves_all_to_backfill(&self) -> bool {

@@ -30,7 +30,7 @@ impl Pass<'_> {
         let promised = self.elders.promised_line().filter(|&line| {
             let job = scheduler.waiting.job(line);
             let is_in_play = || {
-                self.allowance.order_matters
+                scheduler.site.order_matters
                     || self.allowance.has_room(job)
                     || scheduler.may_fit(job)
             };
@@ -39,7 +39,7 @@ impl Pass<'_> {
         let promised = promised.map_or(0, LineId::bit) & slots;
         let mut slots = slots & scheduler.idle.open_lines(shelf);
         // Until a job is blocked, any might be the first.
-        if slots != 0 && !(is_in_order && self.allowance.order_matters && !self.has_blocked) {
+        if slots != 0 && !(is_in_order && scheduler.site.order_matters && !self.has_blocked) {
             slots = self.bookable_or_startable(shelf, slots);
         }
         if slots != 0

@@ -127,6 +127,19 @@ impl Policy {
         self.style == Style::Maui && self.bookings.tenure == Tenure::Highest
     }
 
+    /// The balanced policy needs no second step: its order is already the best for backfill.
+    pub(crate) fn backfills_in_order(&self) -> bool {
+        self.style == Style::Balanced
+            && self.backfill.choice == BackfillChoice::FirstFit
+            && (self.backfill.depth, self.backfill.chunk_cores) == (0, 0)
+    }
+
+    /// Whether any job could get this flag.
+    pub(crate) fn gives(&self, flag: Flag) -> bool {
+        let entries = self.credentials.values().flat_map(BTreeMap::values);
+        entries.chain([&self.system]).any(|entry| entry.flags.contains(&flag))
+    }
+
     /// The entry for this name and then the DEFAULT one, as far as they exist.
     pub(crate) fn entries(
         &self,

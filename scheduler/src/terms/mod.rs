@@ -31,6 +31,8 @@ pub(crate) struct Site {
     pub policy: Policy,
     pub queues: BTreeMap<Name, Queue>,
     pub limits: RunLimits,
+    /// Whether it makes a difference to the jobs behind that a job without a booking is blocked.
+    pub order_matters: bool,
     /// For a QOS with no weights of its own. A pass reads it for every owner, so they share it.
     formula: Formula,
     /// Every limit on idle jobs counts within one credential of this kind.
@@ -45,6 +47,7 @@ impl Site {
             idle.all(|(owner, limit)| owner == Some(kind) || limit.subject().2 == Some(kind))
         };
         self.idle_kind = Kind::VARIANTS.iter().copied().find(|&kind| binds_within(kind));
+        self.order_matters = !policy.backfills_in_order() || policy.gives(Flag::NoBf);
         self.policy = policy;
     }
 }

@@ -43,6 +43,15 @@ fn backfill_depth_says_how_many_jobs_are_tried() {
 }
 
 #[test]
+fn a_job_that_no_node_would_ever_take_uses_up_no_backfill_depth() {
+    let mut cluster = gap("BACKFILLDEPTH 1\nCLASSCFG[high] HOSTLIST=n2");
+    cluster.set_node(2, false);
+    cluster.qsub_as("ann@high", "procs=1,walltime=100");
+    cluster.qsub("procs=1,walltime=100");
+    assert_eq!(cluster.schedule(), "4 on n1:1");
+}
+
+#[test]
 fn chunking_saves_freed_cores_for_a_large_job_for_a_while() {
     let mut cluster = gap("BFCHUNKSIZE 4\nBFCHUNKDURATION 05:00");
     let first = cluster.qsub("procs=1,walltime=10");

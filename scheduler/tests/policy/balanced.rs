@@ -87,3 +87,27 @@ fn a_queue_of_higher_priority_goes_first_and_shows_no_patience() {
     assert_eq!(cluster.schedule(), "");
     assert_eq!(cluster.showstart(urgent), Some(2 * HOUR));
 }
+
+#[test]
+fn limits_on_backfill_hold_behind_a_long_job_that_has_no_booking_yet() {
+    for (config, starts) in [
+        ("", "5 on n1:4"),
+        ("QOSCFG[DEFAULT] QFLAGS=NOBF", ""),
+        ("BFCHUNKSIZE 6\nBFCHUNKDURATION 05:00", ""),
+        ("BACKFILLDEPTH 1", ""),
+    ] {
+        let mut cluster = Scenario::new(1, &format!("SCHEDULINGPOLICY BALANCED\n{config}"));
+        cluster.qsub("procs=2,walltime=2:00:00");
+        let brief = cluster.qsub_as("bob", "procs=1,walltime=10");
+        cluster.schedule();
+        cluster.finish(brief);
+        cluster.qsub("procs=8,walltime=2:00:00");
+        // It has room, but would still be running at the time that is promised.
+        let too_long = cluster.qsub("procs=1,walltime=17:00:00");
+        if !config.starts_with("BACKFILLDEPTH") {
+            cluster.scheduler.set_candidates(too_long, None);
+        }
+        cluster.qsub("procs=4,walltime=10:00:00");
+        assert_eq!(cluster.schedule(), starts, "{config}");
+    }
+}
