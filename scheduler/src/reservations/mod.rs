@@ -66,8 +66,8 @@ impl Reservation {
             && self.admits(terms, job)
     }
 
-    /// For an occurrence, the name of its SRCFG.
-    pub(crate) fn stem(&self) -> &str {
+    /// The name that `setres -n` or its SRCFG gave it.
+    pub fn stem(&self) -> &str {
         self.name.rsplit_once('.').map_or("", |(stem, _)| stem)
     }
 

@@ -4,6 +4,7 @@ use torsion_proto::{
     Code, JobNumber, Refusal,
     attributes::{Access, Attribute, JobAttribute, Value},
     resources::{Resource, is_label},
+    spelling,
     wire::batch::{Done, Reserve, Steer, control, reserve, steer},
 };
 use torsion_scheduler::{
@@ -121,12 +122,24 @@ impl Machine {
         let found = self.state.scheduler.reservations().find(|found| *found.name == *name).cloned();
         let refuse = |why: String| Err(Code::InvalidRequest.because(why));
         self.write(match found {
-            None => return refuse(format!("cannot locate reservation '{name}'")),
+            None => {
+                let advice = self.advice_on_reservation(name);
+                return refuse(format!("cannot locate reservation '{name}'{advice}"));
+            }
             Some(found) if !found.standing => Write::RemoveReservation(found.name),
             Some(found) if found.end.is_some() => Write::Reservation(found),
             Some(_) => return refuse(format!("{name} never ends: take its SRCFG out of maui.cfg")),
         });
         Ok(Done::default())
+    }
+
+    /// Admins tend to leave out the number that was added to their name.
+    fn advice_on_reservation(&self, typed: &str) -> String {
+        let all = || self.state.scheduler.reservations();
+        match all().filter(|one| one.stem() == typed).min_by_key(|one| one.start) {
+            Some(first) => format!("; did you mean {}?", first.name),
+            None => spelling::advice(typed, all().map(|one| &*one.name)),
+        }
     }
 }
 
