@@ -5,15 +5,15 @@ use std::sync::Arc;
 use imbl::{OrdMap, OrdSet};
 use jiff::tz::TimeZone;
 use rustc_hash::FxHashMap;
-use torsion_proto::{Indices, JobId, JobNumber, Timestamp, resources::Request};
+use torsion_proto::{JobId, Timestamp, resources::Request};
 
 use crate::{
-    Candidate, Credentials, History, Load, Name, Node, NodeId, Policy, Stage, Wishes,
-    cluster::{Cluster, Tenancy},
+    Credentials, History, Load, Name, Node, NodeId, Policy, Stage, Wishes,
+    cluster::Cluster,
     ledger::Ledger,
     pass::Agenda,
     preemption::Preemptions,
-    queue::{Arrival, Feasibility, IdleGate, Waiting},
+    queue::{Feasibility, IdleGate, Waiting},
     reports::Explained,
     reservations::Calendar,
     running::Running,
@@ -162,62 +162,6 @@ impl Scheduler {
         if self.site.limits != limits {
             Arc::make_mut(&mut self.site).limits = limits;
             self.reconfigure();
-        }
-    }
-
-    /// Says what of a job is now free to start, in place of what was said before. An array whose
-    /// members differ has several candidates, and no member is in two of them.
-    pub fn set_candidates(
-        &mut self,
-        number: JobNumber,
-        candidates: impl IntoIterator<Item = Candidate>,
-    ) {
-        if self.has_idle_limits {
-            let lines = self.waiting.fronts_of(number);
-            lines.for_each(|(line, _)| self.idle.stir(&self.waiting.job(line).terms));
-        }
-        let was_waiting = self.waiting.remove(number);
-        for Candidate { who, request, members, since, place, wishes } in candidates {
-            if members.as_ref().is_none_or(|members| !members.is_empty()) {
-                let job = Job::new(self.terms_for(who, wishes), request);
-                let arrival = Arrival { since, place };
-                self.enqueue(number, job, arrival, members);
-            }
-        }
-        let beneficiaries: Vec<_> = self.preemptions.pending_of(number).map(|(id, _)| id).collect();
-        beneficiaries.into_iter().for_each(|id| self.stop_waiting(id));
-        if was_waiting {
-            let waiting = &self.waiting;
-            let line_of = |id| waiting.find(id).map(|(line, _)| waiting.job(line));
-            self.cluster.lift(|b| b.id.number == number && line_of(b.id) != Some(&b.job));
-            self.cluster.lift_comebacks(|c| c.id.number == number && c.tenancy == Tenancy::Kept);
-            self.agenda.changed();
-        }
-    }
-
-    pub(crate) fn enqueue(
-        &mut self,
-        number: JobNumber,
-        job: Job,
-        arrival: Arrival,
-        members: Option<Indices>,
-    ) {
-        if job.terms.is_owed() {
-            self.preemptions.owed.insert(number);
-            self.agenda.changed();
-        }
-        self.idle.stir(&job.terms);
-        self.agenda.arrived(number);
-        self.waiting.insert(number, job, arrival, members);
-    }
-
-    pub(crate) fn stop_waiting(&mut self, id: JobId) {
-        if let Some((line, ticket)) = self.waiting.find(id) {
-            self.idle.stir(&self.waiting.job(line).terms);
-            self.waiting.take(line, ticket);
-            self.waiting.sweep();
-            self.cluster.lift_one(id);
-            self.cluster.lift_comebacks(|comeback| comeback.id == id);
         }
     }
 

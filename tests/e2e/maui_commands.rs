@@ -188,6 +188,8 @@ fn mistakes_go_to_standard_error_and_every_command_has_help() {
     }
     cluster.admin("checknode nosuch").fails(1, "cannot locate node 'nosuch'");
     cluster.admin("releaseres nosuch").fails(1, "cannot locate reservation 'nosuch'");
+    cluster.admin("setres -n db n1").ok();
+    cluster.admin("releaseres db").fails(1, "cannot locate reservation 'db'; did you mean db.0?");
     cluster.admin("setres -d 1:00 nosuch").fails(1, "no node matches");
     cluster.admin("setres -s 08:00_01/01/20 -d 1:00 n1").fails(1, "in the future");
     cluster.admin("setres -s 25:00 n1").fails(2, "HH[:MM[:SS]]");

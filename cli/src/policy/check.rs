@@ -7,6 +7,9 @@ use std::{
 };
 
 use serde_json::json;
+use torsion_scheduler::config;
+
+use super::read_text;
 
 /// Checks a maui.cfg without a server. Exits with 0 if it can be used.
 #[derive(clap::Parser)]
@@ -22,7 +25,7 @@ pub struct Options {
 }
 
 pub fn run(options: Options) -> anyhow::Result<ExitCode> {
-    let reading = super::read_config(&options.file)?;
+    let reading = config::read(&options.file.to_string_lossy(), &read_text(&options.file)?);
     let (is_usable, mut out) = (reading.policy.is_some(), stdout().lock());
     let settings = reading.policy.iter().flat_map(|policy| policy.settings());
     if options.json {

@@ -11,7 +11,10 @@ use std::{fs, io, path::Path, process::ExitCode};
 use anyhow::Context;
 use clap::CommandFactory;
 use itertools::Itertools;
-use torsion_scheduler::config::{self, Reading, Severity};
+use torsion_scheduler::{
+    Policy,
+    config::{self, Reading, Severity},
+};
 
 use crate::Program;
 
@@ -49,15 +52,14 @@ fn read_text(path: &Path) -> anyhow::Result<String> {
     Ok(text)
 }
 
-fn read_config(path: &Path) -> anyhow::Result<Reading> {
-    Ok(config::read(&path.to_string_lossy(), &read_text(path)?))
-}
-
 /// The text of a maui.cfg for a server to follow, or else every error in it.
 pub fn usable_text(path: &Path) -> anyhow::Result<String> {
     let text = read_text(path)?;
-    let findings = config::read(&path.to_string_lossy(), &text).findings;
-    let errors = findings.iter().filter(|finding| finding.severity == Severity::Error).join("\n");
-    anyhow::ensure!(errors.is_empty(), "{} cannot be used\n{errors}", path.display());
-    Ok(text)
+    usable_policy(path, &text).map(|_| text)
+}
+
+fn usable_policy(path: &Path, text: &str) -> anyhow::Result<Policy> {
+    let Reading { policy, findings, .. } = config::read(&path.to_string_lossy(), text);
+    let mut errors = findings.iter().filter(|finding| finding.severity == Severity::Error);
+    policy.with_context(|| format!("{} cannot be used\n{}", path.display(), errors.join("\n")))
 }

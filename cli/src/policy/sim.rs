@@ -8,7 +8,7 @@ use std::{
     time::Instant,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use flate2::read::MultiGzDecoder;
 use itertools::Itertools;
 use jiff::tz::TimeZone;
@@ -16,11 +16,10 @@ use serde::Serialize;
 use serde_json::json;
 use torsion_scheduler::{
     Policy,
-    config::Severity,
     replay::{Run, Summary, Workload},
 };
 
-use super::{progress::ProgressBar, read_config, read_file, report, table};
+use super::{progress::ProgressBar, read_file, read_text, report, table, usable_policy};
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
@@ -101,15 +100,9 @@ fn cannot_write(path: &Path) -> String {
 
 fn policy(path: &Path) -> Result<Policy> {
     match path.to_str().filter(|_| !path.is_file()) {
-        Some("default") => return Ok(Policy::default()),
-        Some("maui") => return Ok(Policy::maui()),
-        _ => {}
-    }
-    let reading = read_config(path)?;
-    let mut errors = reading.findings.iter().filter(|finding| finding.severity == Severity::Error);
-    match reading.policy {
-        Some(policy) => Ok(policy),
-        None => bail!("{} cannot be used\n{}", path.display(), errors.join("\n")),
+        Some("default") => Ok(Policy::default()),
+        Some("maui") => Ok(Policy::maui()),
+        _ => usable_policy(path, &read_text(path)?),
     }
 }
 

@@ -38,7 +38,7 @@ impl Demand {
         let seconds = Window::of(0, request.walltime).seconds();
         Self::in_units(request).map_or_else(
             || Self {
-                family: digest((&request.shape, request.job_memory, request.core_memory)),
+                family: digest_of_needs(request),
                 units: 1,
                 cores: request.cores().least,
                 memory: 0,
@@ -85,4 +85,9 @@ impl Demand {
 /// Good enough to stand for the value itself.
 pub(crate) fn digest(value: impl std::hash::Hash) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
+}
+
+/// Of all of a request but its walltime.
+pub(crate) fn digest_of_needs(request: &Request) -> u64 {
+    digest((&request.shape, request.job_memory, request.core_memory))
 }

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// A queue of no more lines is reviewed whole in every pass; a longer one, so much a second.
-const LINES_IN_ROTATION: u32 = 1000;
+pub(crate) const LINES_IN_ROTATION: u32 = 1000;
 
 /// Of the jobs under an idle limit, those that are within it.
 #[derive(Debug, Clone, Default)]

@@ -12,7 +12,6 @@ use crate::{
     place,
     placement::{place_lazily, ranks},
     policy::Level,
-    terms::Job,
     time::ALL_IDLE,
 };
 
@@ -68,8 +67,8 @@ impl Scheduler {
         Some(ranks.into_iter().map(|ranks| ranks.max(1)).collect())
     }
 
-    pub(super) fn could_place_on_available(&self, job: &Job) -> Result<(), Shortfall> {
-        fit_idle(&job.request, self.cluster.available_hosts())
+    pub(super) fn could_place_on_available(&self, request: &Request) -> Result<(), Shortfall> {
+        fit_idle(request, self.cluster.available_hosts())
     }
 }
 

@@ -3,17 +3,15 @@
 use std::cmp::Reverse;
 
 use itertools::Itertools;
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Serialize, Serializer};
 use torsion_proto::{Indices, JobId, JobNumber, Timestamp};
 
 use crate::{
-    Component, Credentials, Factor, Flag, Kind, Name, NodeId, Reason, Scheduler, Share,
-    SystemPriority,
-    policy::{DEFAULT, Level, Style},
+    Credentials, Factor, Flag, Kind, Name, Reason, Scheduler,
+    policy::{DEFAULT, Level},
     queue::{Arrival, Fronts, LineId, Order, Ticket, Turn},
-    running::{Phase, Running},
+    running::Phase,
     terms::{Job, Terms},
-    time::known,
 };
 
 /// A job, or those members of an array that are in the same state.
@@ -31,59 +29,6 @@ pub struct WaitingJob {
     pub flags: Vec<Flag>,
     /// Not set for an eligible job, which waits only for its turn and for nodes.
     pub blocked: Option<Reason>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct RunningJob {
-    #[serde(serialize_with = "as_text")]
-    pub job: JobId,
-    pub user: Name,
-    pub qos: Option<Name>,
-    pub start: Timestamp,
-    pub end: Option<Timestamp>,
-    pub shares: Vec<Share>,
-    pub suspension: Option<Suspension>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Suspension {
-    pub since: Timestamp,
-    pub by_hand: bool,
-    /// Of its walltime, in seconds.
-    pub left: Option<u64>,
-    /// Unless a preemptor comes first. Not set while it waits for an admin or for a job with no
-    /// walltime.
-    pub resumes: Option<Timestamp>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct PriorityReport {
-    /// The sum of the components, unless a floor or a system priority changes it.
-    pub priority: f64,
-    pub system_priority: Option<SystemPriority>,
-    /// Only those with any weight.
-    pub components: Vec<ComponentReport>,
-    /// The balanced policy: how long it expects the job to run, in seconds, and the ratio of wait
-    /// to size that orders jobs of equal priority.
-    pub expected_run_time: Option<f64>,
-    pub urgency: Option<f64>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct ComponentReport {
-    pub component: Component,
-    pub weight: f64,
-    /// The weighted sum of its factors, after its cap and before its own weight.
-    pub value: f64,
-    pub factors: Vec<FactorReport>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct FactorReport {
-    pub factor: Factor,
-    pub weight: f64,
-    /// After its cap.
-    pub value: f64,
 }
 
 impl Scheduler {
@@ -170,66 +115,6 @@ impl Scheduler {
         Some((report, reason))
     }
 
-    pub fn running_jobs(&self) -> impl Iterator<Item = RunningJob> {
-        self.running.iter().filter_map(|(&job, running)| self.describe_running(job, running))
-    }
-
-    /// Those that run on this node, or are suspended there.
-    pub fn running_on(&self, node: NodeId) -> impl Iterator<Item = RunningJob> {
-        let tenants = self.cluster.hosts.get(&node).into_iter().flat_map(|host| &host.tenants);
-        tenants.map(|tenant| tenant.id).sorted().dedup().filter_map(|job| self.running_job(job))
-    }
-
-    pub fn running_job(&self, job: JobId) -> Option<RunningJob> {
-        self.describe_running(job, self.running.get(&job)?)
-    }
-
-    fn describe_running(&self, job: JobId, running: &Running) -> Option<RunningJob> {
-        let (end, suspension) = match running.phase {
-            Phase::Awaited => return None,
-            Phase::Working => (running.window.end, None),
-            Phase::Suspended { at, by_hand, gone_by } => {
-                let resumes = self.cluster.comeback(job).and_then(|comeback| comeback.due);
-                (
-                    gone_by,
-                    Some(Suspension { since: at, by_hand, left: running.left_at(at), resumes }),
-                )
-            }
-        };
-        Some(RunningJob {
-            suspension,
-            job,
-            user: running.job.terms.who.user.clone(),
-            qos: name_of(&running.job.terms, Kind::Qos),
-            start: running.window.start,
-            end: known(end),
-            shares: running.shares.clone(),
-        })
-    }
-
-    pub fn priority(&self, number: JobNumber, now: Timestamp) -> Option<PriorityReport> {
-        let (line, ticket) = self.waiting.find_first(number)?;
-        let (job, rank) = (self.waiting.job(line), self.turn(line, ticket, now).rank);
-        let components = job.terms.formula.iter().map(|(component, weight, factors)| {
-            let factors = factors.iter().map(|&(factor, weight)| FactorReport {
-                factor,
-                weight: weight.weight,
-                value: weight.capped(self.factor(factor, job, self.waited(job, ticket, now), now)),
-            });
-            let factors: Vec<_> = factors.collect();
-            let value = weight.capped(factors.iter().map(|f| f.weight * f.value).sum());
-            ComponentReport { component: *component, weight: weight.weight, value, factors }
-        });
-        let is_balanced = self.site.policy.style == Style::Balanced;
-        Some(PriorityReport {
-            priority: rank.priority.0,
-            system_priority: job.terms.wishes.system_priority,
-            components: components.collect(),
-            expected_run_time: is_balanced.then(|| self.expected_run_time(job)),
-            urgency: is_balanced.then_some(rank.urgency.0),
-        })
-    }
-
     fn describe(&self, turn: Turn, members: Option<Indices>, now: Timestamp) -> WaitingJob {
         let (job, ticket) = (self.waiting.job(turn.line), turn.ticket());
         let blocked = self.check_eligible(job, ticket, Level::Hard, now).err();
@@ -260,7 +145,7 @@ impl Scheduler {
     }
 }
 
-fn name_of(terms: &Terms, kind: Kind) -> Option<Name> {
+pub(super) fn name_of(terms: &Terms, kind: Kind) -> Option<Name> {
     terms.name(kind).filter(|name| &***name != DEFAULT).cloned()
 }
 

@@ -18,11 +18,15 @@ mod admission;
 mod jobs;
 mod nodes;
 mod outlook;
+mod priority;
 mod reasons;
+mod running;
 mod usage;
 
-pub use jobs::{ComponentReport, FactorReport, PriorityReport, RunningJob, Suspension, WaitingJob};
+pub use jobs::WaitingJob;
 pub use nodes::{BackfillWindow, NodeReport, NodeVerdict, ResourceCount};
 pub use outlook::{BookedJob, Estimate, Outlook};
+pub use priority::{ComponentReport, FactorReport, PriorityReport};
 pub(crate) use reasons::Explained;
+pub use running::{RunningJob, Suspension};
 pub use usage::{CredentialReport, LimitReport, UsageReport};

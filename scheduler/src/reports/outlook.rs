@@ -7,9 +7,12 @@ use serde::Serialize;
 use torsion_proto::{JobId, Timestamp};
 
 use super::jobs::as_text;
-use crate::{Candidate, Name, Scheduler, Share, running::Phase, terms::Job, time::known};
+use crate::{
+    Candidate, Name, Scheduler, Share, queue::LINES_IN_ROTATION, running::Phase, terms::Job,
+    time::known,
+};
 
-/// Bounds the work of one estimate: passes, times the shelves and nodes that each may look at.
+/// Bounds the work of one estimate: passes, times the effort of each.
 const EFFORT: usize = 2_000_000;
 const MOST_PASSES: usize = 100_000;
 
@@ -49,6 +52,16 @@ pub enum Estimate {
 impl Scheduler {
     pub fn outlook(&self, now: Timestamp) -> Outlook {
         Outlook { scheduler: self.clone(), now }
+    }
+
+    /// It may look at the shelves, at the lines under an idle limit, and at every node for each booking.
+    fn effort_of_a_pass(&self) -> usize {
+        let shelves = || self.waiting.shelves();
+        let sifted: u32 = shelves().map(|shelf| 1 + shelf.occupied.count_ones() / 16).sum();
+        let limited = shelves().filter(|shelf| shelf.terms.has_idle_limit);
+        let reviewed: u32 = limited.map(|shelf| shelf.occupied.count_ones()).sum();
+        let nodes = self.cluster.hosts.values().len() * self.cluster.bookings.len().max(1);
+        (sifted + reviewed.min(LINES_IN_ROTATION)) as usize + nodes
     }
 }
 
@@ -111,9 +124,7 @@ impl Outlook {
         scheduler.carry_out_preemptions(*now);
         let mut ends: BinaryHeap<_> =
             scheduler.running.keys().filter_map(|&id| end_of(scheduler, id)).collect();
-        let shelves = scheduler.waiting.shelves().map(|shelf| 1 + shelf.occupied.count_ones() / 16);
-        let size = shelves.sum::<u32>() as usize + scheduler.cluster.hosts.values().len();
-        for _ in 0..(EFFORT / size.max(1)).min(MOST_PASSES) {
+        for _ in 0..(EFFORT / scheduler.effort_of_a_pass().max(1)).min(MOST_PASSES) {
             let arrives = arrival.as_ref().map(|candidate| candidate.since);
             let events = [ends.peek().map(|next| next.0.0), scheduler.next_pass(), arrives];
             let Some(next) = events.into_iter().flatten().min() else { return Estimate::Unknown };

@@ -6,7 +6,7 @@ use std::{
 };
 
 use rustc_hash::FxHashMap;
-use torsion_proto::{JobId, JobNumber, Timestamp};
+use torsion_proto::{JobId, JobNumber, Timestamp, resources::Request};
 
 use crate::{
     Reason, Scheduler, Share,
@@ -14,7 +14,7 @@ use crate::{
     pass::Misfit,
     placement::{place_lazily, usable_cores},
     policy::Level,
-    queue::{LineId, Ticket, digest},
+    queue::{LineId, Ticket, digest_of_needs},
     terms::Job,
 };
 
@@ -102,13 +102,12 @@ impl Scheduler {
     }
 
     /// Why the request does not fit on what no job is using, if it does not.
-    fn why_no_room(&self, job: &Job, now: Timestamp) -> Option<Reason> {
-        let Job { request, .. } = job;
-        let key = digest((&request.shape, request.job_memory, request.core_memory));
-        self.explained.shortfalls.recall(self.moment(now), key, || {
+    fn why_no_room(&self, request: &Request, now: Timestamp) -> Option<Reason> {
+        self.explained.shortfalls.recall(self.moment(now), digest_of_needs(request), || {
             let has_room = self.cluster.has_room(request);
             let shortfall = (!has_room).then(|| self.place_now(request, &[]).err())??;
-            let unavailable = self.could_place_on_available(job).map_err(Reason::NodesUnavailable);
+            let unavailable =
+                self.could_place_on_available(request).map_err(Reason::NodesUnavailable);
             Some(unavailable.err().unwrap_or(Reason::Busy(shortfall)))
         })
     }
@@ -129,7 +128,7 @@ impl Scheduler {
         if wishes.restart.is_some() {
             return Some(Reason::AwayFromImage);
         }
-        match self.why_no_room(job, now) {
+        match self.why_no_room(&job.request, now) {
             Some(Reason::Busy(_)) if self.is_outranked(job, ticket, now) => {
                 return Some(Reason::Outranked);
             }
