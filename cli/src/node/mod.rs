@@ -7,6 +7,7 @@ mod reader;
 
 use std::{
     io::{self, BufReader},
+    os::unix::net::UnixStream,
     path::PathBuf,
     time::Duration,
 };
@@ -70,9 +71,7 @@ impl LocalMom {
     }
 }
 
-pub fn read_answer(
-    mut connection: BufReader<std::os::unix::net::UnixStream>,
-) -> io::Result<answer::Kind> {
+pub fn read_answer(mut connection: BufReader<UnixStream>) -> io::Result<answer::Kind> {
     connection.get_ref().set_read_timeout(Some(ANSWER_LIMIT))?;
     frame::read::<Answer>(&mut connection)?.kind.ok_or(io::ErrorKind::InvalidData.into())
 }

@@ -34,7 +34,7 @@ const LOOK_AGAIN_MILLIS: u8 = 100;
 
 pub struct Reader {
     file: File,
-    pub offset: u64,
+    offset: u64,
 }
 
 impl Reader {
@@ -56,7 +56,7 @@ impl Reader {
 
     /// Empty at the file's present end.
     pub fn next_piece(&mut self) -> io::Result<Vec<u8>> {
-        if self.file.metadata()?.len() < self.offset {
+        if self.length()? < self.offset {
             // It has been emptied and written anew.
             self.offset = 0;
         }
@@ -67,7 +67,7 @@ impl Reader {
         Ok(piece)
     }
 
-    pub fn length(&self) -> io::Result<u64> {
+    fn length(&self) -> io::Result<u64> {
         Ok(self.file.metadata()?.len())
     }
 }

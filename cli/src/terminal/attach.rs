@@ -87,7 +87,7 @@ pub fn attach(client: Client, job: &str, options: Attach, console: &mut Console)
             Session { job, line: Line::new()?, progress: progress.clone(), signals, has_terminal };
         tokio::select! {
             error = session.line.keep_up(Side::Qsub, async || session.dial(&client).await) => Err(error),
-            parting = session.hold(options) => parting,
+            parting = session.see_through(options) => parting,
         }
     });
     let comment = progress.attribute("comment");
@@ -132,10 +132,10 @@ impl Session<'_> {
         UnixStream::from_std(stream).ok()
     }
 
-    async fn hold(&self, options: Attach) -> io::Result<Parting> {
+    async fn see_through(&self, options: Attach) -> io::Result<Parting> {
         let display =
             options.forwards_x11.then(|| RealDisplay::find(&options.xauth)).transpose()?;
-        let mut keyboard = BufReader::new(own(io::stdin())?);
+        let mut keyboard = BufReader::new(duplicate(io::stdin())?);
         say(&format!("qsub: waiting for job {} to start\n", self.job))?;
         let parting = match self.wait_for_start(&mut keyboard).await? {
             Some(parting) => parting,
@@ -215,7 +215,7 @@ impl Session<'_> {
                 }
             }
         };
-        let (screen, errors) = (own(io::stdout())?, own(io::stderr())?);
+        let (screen, errors) = (duplicate(io::stdout())?, duplicate(io::stderr())?);
         let shown = async {
             let (output, errors) =
                 (line.receive_into(MAIN_STREAM, screen), line.receive_into(ERROR_STREAM, errors));
@@ -299,6 +299,6 @@ fn say(text: &str) -> io::Result<()> {
 }
 
 /// Read and written on other threads: making it non-blocking would do so for the user's shell too.
-fn own(stream: impl AsFd) -> io::Result<File> {
+fn duplicate(stream: impl AsFd) -> io::Result<File> {
     Ok(File::from_std(stream.as_fd().try_clone_to_owned()?.into()))
 }

@@ -52,7 +52,6 @@ struct Options {
     #[arg(long)]
     prelude: Option<OsString>,
     shell: PathBuf,
-    script: Option<PathBuf>,
 }
 
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
@@ -114,7 +113,7 @@ fn show_preamble(begin: &Begin, line: &Line) {
     // qsub's terminal is raw by now.
     let line_end: &[u8] = if begin.terminal.is_some() { b"\r\n" } else { b"\n" };
     let shown = text[..length].split(|&byte| byte == b'\n').collect::<Vec<_>>().join(line_end);
-    shown.chunks(PIECE_BYTES).for_each(|piece| line.write(MAIN_STREAM, piece));
+    line.write(MAIN_STREAM, &shown);
 }
 
 async fn run(options: &Options, begin: &Begin, line: &Line) -> io::Result<u8> {
@@ -181,6 +180,7 @@ async fn on_pipes(mut shell: Command, line: &Line) -> io::Result<u8> {
     status
 }
 
+/// Never returns: it is the shell's exit that ends the job, not the end of its output.
 async fn relay(line: &Line, stream: u32, source: impl AsyncRead + Unpin) -> io::Result<u8> {
     line.send_from(stream, source).await;
     std::future::pending().await

@@ -1,10 +1,10 @@
 //! X11 forwarding. The job gets a display on its node's loopback and a made-up cookie; qsub checks
 //! that cookie on each connection and puts the real one in its place.
 
+mod proxy;
+
 use std::{
-    env,
-    io::{self, Write},
-    net::Ipv4Addr,
+    env, io,
     path::Path,
     process::{Command, Stdio},
     rc::Rc,
@@ -12,33 +12,23 @@ use std::{
 };
 
 use bytes::Bytes;
-use tempfile::{NamedTempFile, TempPath};
+pub use proxy::Proxy;
 use tokio::{
     io::{
         AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream, copy_bidirectional,
         duplex,
     },
-    net::{TcpListener, TcpStream, UnixStream},
-    task::{JoinSet, spawn_local},
-    time::{sleep, timeout},
+    net::{TcpStream, UnixStream},
+    task::spawn_local,
+    time::timeout,
 };
-use torsion_proto::{
-    host,
-    wire::terminal::{Display, event::Kind},
-};
+use torsion_proto::{host, wire::terminal::Display};
 
-use super::{
-    ERROR_STREAM,
-    line::{Line, PIECE_BYTES},
-};
+use super::line::{Line, PIECE_BYTES};
 
 const SCHEME: &[u8] = b"MIT-MAGIC-COOKIE-1";
 const FIRST_PORT: u16 = 6000;
-/// sshd counts from 10.
-const DISPLAYS: std::ops::Range<u16> = 50..1000;
-const CLIENTS_AT_ONCE: usize = 128;
 const GREETING_LIMIT: Duration = Duration::from_secs(30);
-const ANY_HOST: u16 = 0xffff;
 
 /// The display on the submit host.
 pub struct RealDisplay {
@@ -141,51 +131,6 @@ pub fn parse(name: &str) -> Option<(&str, u16, u32)> {
     let is_local = host == "unix" || host.ends_with("/unix");
     let host = if is_local { "" } else { host.trim_matches(['[', ']']) };
     Some((host, number.parse().ok()?, screen.parse().ok()?))
-}
-
-/// The display on the node.
-pub struct Proxy {
-    /// By address: as `localhost`, another user could answer for it on `::1`.
-    pub name: String,
-    pub authority: TempPath,
-}
-
-impl Proxy {
-    pub async fn open(display: &Display, line: Line) -> io::Result<Self> {
-        for number in DISPLAYS {
-            let listener = match TcpListener::bind((Ipv4Addr::LOCALHOST, FIRST_PORT + number)).await
-            {
-                Err(error) if error.kind() == io::ErrorKind::AddrInUse => continue,
-                listener => listener?,
-            };
-            let mut authority = NamedTempFile::with_prefix("Xauthority.")?;
-            authority.write_all(&ANY_HOST.to_be_bytes())?;
-            for field in [b"", number.to_string().as_bytes(), SCHEME, &display.cookie] {
-                authority.write_all(&[&(field.len() as u16).to_be_bytes(), field].concat())?;
-            }
-            spawn_local(accept(listener, line));
-            let name = format!("{}:{number}.{}", Ipv4Addr::LOCALHOST, display.screen);
-            return Ok(Self { name, authority: authority.into_temp_path() });
-        }
-        Err(io::Error::other("no display number is free"))
-    }
-}
-
-async fn accept(listener: TcpListener, line: Line) {
-    let mut clients = JoinSet::new();
-    for stream in ERROR_STREAM + 1..u32::MAX {
-        while clients.try_join_next().is_some() {}
-        if clients.len() >= CLIENTS_AT_ONCE {
-            clients.join_next().await;
-        }
-        let Ok((client, _)) = listener.accept().await else {
-            sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        let (line, _) = (line.clone(), client.set_nodelay(true));
-        line.tell(Kind::XClient(stream));
-        clients.spawn_local(async move { line.join(stream, client).await });
-    }
 }
 
 #[cfg(test)]
