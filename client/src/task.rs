@@ -78,7 +78,7 @@ pub type Outcome = Result<Reply, Error>;
 
 /// Many requests may be under way at once. Each carries a tag, which comes back with its outcome.
 pub struct Job<Tag> {
-    identity: Identity,
+    id: String,
     roster: Roster,
     /// The call without a tag follows the journal.
     calls: Calls<Option<Tag>>,
@@ -90,15 +90,13 @@ pub struct Job<Tag> {
 impl<Tag> Job<Tag> {
     /// The job that this process is part of.
     pub fn join() -> Result<Self, Error> {
-        let job_id =
-            env::var("PBS_JOBID").ok().filter(|id| !id.is_empty()).ok_or(Error::NotInJob)?;
-        let identity = Identity { job_id };
-        let hello = identity.request(0, call::Kind::Hello(Empty {}));
+        let id = env::var("PBS_JOBID").ok().filter(|id| !id.is_empty()).ok_or(Error::NotInJob)?;
+        let hello = request(&id, 0, call::Kind::Hello(Empty {}));
         let answer::Kind::Layout(layout) = Calls::once(socket(), &hello, None)? else {
             return Err(Error::misfit());
         };
         Ok(Self {
-            identity,
+            id,
             roster: Roster::new(layout.nodes),
             calls: Calls::new(socket()),
             journal: Journal::new(layout.position, layout.lost_nodes),
@@ -112,7 +110,7 @@ impl<Tag> Job<Tag> {
     }
 
     pub fn ask(&mut self, tag: Tag, node: u32, call: call::Kind) {
-        self.calls.add(Some(tag), &self.identity.request(node, call));
+        self.calls.add(Some(tag), &request(&self.id, node, call));
     }
 
     /// Gives `spawn` its nonce. Answered by the task's id.
@@ -157,7 +155,7 @@ impl<Tag> Job<Tag> {
         while self.finished.is_empty() && !self.is_idle() {
             if self.journal.is_watched() && !self.is_following {
                 let news = call::Kind::AwaitNews(self.journal.position());
-                self.calls.add(None, &self.identity.request(0, news));
+                self.calls.add(None, &request(&self.id, 0, news));
                 self.is_following = true;
             }
             if !self.advance(deadline, interruption) {
@@ -210,8 +208,7 @@ impl<Tag> Job<Tag> {
 
 /// Makes a process on this host part of a job. The caller need not be in that job.
 pub fn adopt(job_id: &str, process: i32) -> Result<(), Error> {
-    let identity = Identity { job_id: job_id.into() };
-    let request = identity.request(0, call::Kind::Adopt(process));
+    let request = request(job_id, 0, call::Kind::Adopt(process));
     Calls::once(socket(), &request, Some(Instant::now() + OUTSIDERS_PATIENCE)).map(drop)
 }
 
@@ -220,17 +217,12 @@ pub fn nonce() -> Result<u64, Error> {
     Ok(u64::from_ne_bytes(host::random_bytes()?))
 }
 
+/// For the job's shepherd on `node`. A call that is about no job has an empty id.
+pub fn request(job_id: &str, node: u32, kind: call::Kind) -> Request {
+    let (job_id, call) = (job_id.into(), Some(Call { kind: Some(kind) }));
+    Request { protocol: version::OF_TASKS, job_id, node, call }
+}
+
 fn socket() -> PathBuf {
     env::var_os(SOCKET_VARIABLE).map_or_else(|| MomHome::new(MomHome::DEFAULT).socket(), Into::into)
-}
-
-struct Identity {
-    job_id: String,
-}
-
-impl Identity {
-    fn request(&self, node: u32, kind: call::Kind) -> Request {
-        let job_id = self.job_id.clone();
-        Request { protocol: version::OF_TASKS, job_id, node, call: Some(Call { kind: Some(kind) }) }
-    }
 }

@@ -14,11 +14,11 @@ use std::{
 
 use clap::Args;
 pub use reader::main as read_output;
+use torsion_client::task;
 use torsion_proto::{
     frame,
     host::{MomHome, socket},
-    version,
-    wire::task::{Answer, Call, Request, answer, call},
+    wire::task::{Answer, answer, call},
 };
 
 use crate::{
@@ -62,11 +62,7 @@ pub struct LocalMom {
 impl LocalMom {
     pub fn call(&self, call: call::Kind) -> io::Result<answer::Kind> {
         let stream = socket::connect(&MomHome::new(&self.home).socket())?;
-        let call = Some(Call { kind: Some(call) });
-        frame::write(
-            &stream,
-            &Request { protocol: version::OF_TASKS, call, ..Request::default() },
-        )?;
+        frame::write(&stream, &task::request("", 0, call))?;
         read_answer(BufReader::new(stream))
     }
 }

@@ -17,13 +17,10 @@ use torsion_proto::{
 };
 
 use super::reader::Reader;
-use crate::{
-    commands::shared::{
-        arguments,
-        console::{Console, Outcome, Stop},
-        text::strerror,
-    },
-    terminal::tunnel,
+use crate::commands::shared::{
+    arguments,
+    console::{Console, Outcome, Stop},
+    text::strerror,
 };
 
 const DEFAULT_LINES: u64 = 10;
@@ -96,7 +93,7 @@ fn spell_out(word: OsString) -> Vec<OsString> {
 fn show(mut peek: Peek, screen: &mut Screen) -> Outcome {
     let (mut client, mut last_heard) = (Client::from_environment(), Instant::now());
     loop {
-        let failure = match client.open(tunnel(Purpose::Peek(peek.clone()))) {
+        let failure = match client.tunnel(Purpose::Peek(peek.clone())) {
             Ok(mut connection) => {
                 while let Ok(excerpt) = frame::read::<Excerpt>(&mut connection) {
                     if !excerpt.failure.is_empty() {

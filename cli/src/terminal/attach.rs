@@ -38,7 +38,7 @@ use super::{
     escapes::{Escapes, Wish},
     line::{Line, PIECE_BYTES, Side},
     modes::{self, Raw},
-    progress::{Progress, Stage, tunnel},
+    progress::{Progress, Stage},
     x11::RealDisplay,
 };
 use crate::{
@@ -125,9 +125,9 @@ pub fn attach(client: Client, job: &str, options: Attach, console: &mut Console)
 impl Session<'_> {
     async fn dial(&self, client: &Client) -> Option<UnixStream> {
         self.progress.reaches(Stage::Started).await;
-        let (mut client, request) = (client.another(), tunnel(Purpose::Terminal(self.job.into())));
+        let (mut client, purpose) = (client.another(), Purpose::Terminal(self.job.into()));
         // The job speaks only when spoken to, so the buffer is empty.
-        let stream = spawn_blocking(move || client.open(request)).await.ok()?.ok()?.into_inner();
+        let stream = spawn_blocking(move || client.tunnel(purpose)).await.ok()?.ok()?.into_inner();
         stream.set_nonblocking(true).ok()?;
         UnixStream::from_std(stream).ok()
     }

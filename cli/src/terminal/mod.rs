@@ -12,7 +12,7 @@ pub mod x11;
 use std::io;
 
 pub use attach::{Attach, attach};
-pub use progress::tunnel;
+
 pub use serve::main as serve;
 use tokio::{runtime, task::LocalSet};
 

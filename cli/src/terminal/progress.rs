@@ -4,10 +4,7 @@ use std::{io::Read, thread, time::Duration};
 
 use tokio::sync::watch;
 use torsion_client::{Client, Error};
-use torsion_proto::wire::{
-    batch::{Status, request},
-    tunnel::{Open, open::Purpose},
-};
+use torsion_proto::wire::{batch::Status, tunnel::open::Purpose};
 
 const PAUSE: Duration = Duration::from_millis(250);
 
@@ -68,13 +65,9 @@ fn await_state(client: &mut Client, job: &str, letters: &str) -> Status {
 /// The server deletes the job unless this connection is there.
 fn attend(mut client: Client, job: String) {
     loop {
-        match client.open(tunnel(Purpose::Attend(job.clone()))) {
+        match client.tunnel(Purpose::Attend(job.clone())) {
             Ok(mut connection) => drop(connection.read(&mut [0])),
             Err(_) => thread::sleep(PAUSE),
         }
     }
-}
-
-pub fn tunnel(purpose: Purpose) -> request::Kind {
-    request::Kind::Tunnel(Open { purpose: Some(purpose) })
 }

@@ -22,13 +22,13 @@ use tokio::{
     signal::unix::{SignalKind, signal},
     task::spawn_local,
 };
+use torsion_client::task;
 use torsion_proto::{
     exit_status, frame,
     host::socket,
     task::SOCKET_VARIABLE,
-    version,
     wire::{
-        task::{Call, Empty, Request, call},
+        task::{Empty, call},
         terminal::{Begin, Terminal, event::Kind},
     },
 };
@@ -80,9 +80,8 @@ async fn dial() -> Option<UnixStream> {
     let stream = socket::connect(Path::new(&env::var_os(SOCKET_VARIABLE)?)).ok()?;
     stream.set_nonblocking(true).ok()?;
     let mut stream = UnixStream::from_std(stream).ok()?;
-    let call = Some(Call { kind: Some(call::Kind::OfferTerminal(Empty {})) });
     let request =
-        Request { protocol: version::OF_TASKS, job_id: env::var("PBS_JOBID").ok()?, node: 0, call };
+        task::request(&env::var("PBS_JOBID").ok()?, 0, call::Kind::OfferTerminal(Empty {}));
     stream.write_all(&frame::encode(&request)).await.ok()?;
     Some(stream)
 }

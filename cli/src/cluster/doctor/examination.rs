@@ -21,10 +21,7 @@ use super::{
     this_host::ThisHost,
     users,
 };
-use crate::{
-    node::{LocalMom, read_answer},
-    terminal::tunnel,
-};
+use crate::node::{LocalMom, read_answer};
 
 const AT_ONCE: usize = 16;
 /// More failed logins than this could look like an attack.
@@ -93,8 +90,8 @@ fn ask_all(
     questions: impl Fn(usize) -> Questions + Sync,
 ) -> Vec<Answer> {
     let ask = |(place, node): &(usize, &&str)| {
-        let opening = tunnel(Purpose::Errand(errand(node, questions(*place))));
-        timed(|| Ok(read_answer(client.another().open(opening)?)?))
+        let purpose = Purpose::Errand(errand(node, questions(*place)));
+        timed(|| Ok(read_answer(client.another().tunnel(purpose)?)?))
     };
     let numbered = nodes.iter().enumerate().collect_vec();
     let shares = numbered.chunks(nodes.len().div_ceil(AT_ONCE).max(1));

@@ -18,13 +18,10 @@ use torsion_proto::{
 };
 
 use super::{LocalMom, read_answer};
-use crate::{
-    commands::shared::{
-        console::{Console, LOCAL_ERROR, Outcome, Stop},
-        json::{Document, Json},
-        text::strerror,
-    },
-    terminal::tunnel,
+use crate::commands::shared::{
+    console::{Console, LOCAL_ERROR, Outcome, Stop},
+    json::{Document, Json},
+    text::strerror,
 };
 
 const THIS_HOST: &str = "localhost";
@@ -170,7 +167,7 @@ impl Options {
                 let (home, why) = (self.mom.home.display(), strerror(&error));
                 format!("no MOM answers in {home} ({why}); name a node with -h")
             }),
-            _ => match client.open(tunnel(Purpose::Errand(errand))) {
+            _ => match client.tunnel(Purpose::Errand(errand)) {
                 Ok(connection) => {
                     read_answer(connection).map_err(|_| "its MOM did not answer".into())
                 }

@@ -1,31 +1,33 @@
-//! The commands' connection to the server. It waits out a restart or a failover, and sends a change again under
-//! the same id, so that a lost reply neither loses the change nor repeats it.
+//! The commands' connection to the server. It waits out a restart or a failover, and sends a change
+//! again under the same id, so that a lost reply neither loses the change nor repeats it.
 //!
 //! It is plain blocking I/O: a command lives for about a millisecond, and starting an async
 //! runtime and HTTP/2 would be a large part of that.
 
+mod delivery;
+mod naming;
+
 use std::{
     env,
     ffi::OsStr,
-    io::{self, BufRead, BufReader},
+    io::{self, BufReader},
     os::unix::{ffi::OsStrExt, fs::MetadataExt, net::UnixStream},
     path::{Path, PathBuf},
-    thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use bytes::Bytes;
 use torsion_proto::{
-    Code, PROTOCOL, Refusal,
+    Code, Refusal,
     attributes::{Attribute, ServerAttribute},
-    frame,
-    host::{self, MomHome, ServerHome, files, socket},
-    limits,
-    wire::batch::{
-        Await, Change, Cursor, Describe, Done, Events, Inquiry, ListJobs, Object, Reply, Request,
-        Shutdown, Status, Trace, change, reply, request, shutdown::Manner,
+    host::{self, ServerHome},
+    wire::{
+        batch::{
+            Await, Change, Cursor, Describe, Done, Events, Inquiry, ListJobs, Object, Shutdown,
+            Status, Trace, change, reply, request, shutdown::Manner,
+        },
+        tunnel::{Open, open::Purpose},
     },
-    wire::membership::petition,
 };
 
 /// Names the home of the server that commands talk to.
@@ -34,8 +36,6 @@ pub const HOME_VARIABLE: &str = "PBS_SERVER_HOME";
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(60);
 /// A server that is silent for this long counts as gone.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(120);
-/// Or for this long at first, where the host has other servers to ask.
-const HURRY: Duration = Duration::from_millis(1500);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -144,43 +144,6 @@ impl Client {
         Ok(found.pop().unwrap_or_default().name)
     }
 
-    /// Refuses any server but the one at hand, so that nothing lands on the wrong cluster.
-    /// `wanted` is one or more `HOST[:PORT]`, joined by commas, and overrides the environment.
-    pub fn confirm(&mut self, wanted: &str) -> Result<(), Error> {
-        if wanted.trim().is_empty() {
-            return Ok(());
-        }
-        let expected = self.expected.take();
-        self.check_name(wanted).inspect_err(|_| self.expected = expected)
-    }
-
-    fn check_name(&mut self, wanted: &str) -> Result<(), Error> {
-        let is_wanted = |name: &str| hosts_in(wanted).any(|host| host::is_same(host, name));
-        if is_wanted("localhost") || is_wanted(&host::name()) {
-            return Ok(());
-        }
-        let aliases = files::read_optional(&MomHome::new(self.home.root()).server_name());
-        if hosts_in(&aliases.ok().flatten().unwrap_or_default()).any(is_wanted) {
-            return Ok(());
-        }
-        match self.server_name()? {
-            actual if is_wanted(&actual) => Ok(()),
-            actual => {
-                let why = format!("the server is {actual}, not {wanted}");
-                Err(Error::Refused(Code::BadHost.because(why)))
-            }
-        }
-    }
-
-    /// The name to send for `NAME[@SERVER]`, or for the server's own name, once that is confirmed.
-    pub fn resolve<'a>(&mut self, object: Object, typed: &'a str) -> Result<&'a str, Error> {
-        let (name, server) = match object {
-            Object::Server => ("", typed.trim_start_matches('@')),
-            _ => typed.split_once('@').unwrap_or((typed, "")),
-        };
-        self.confirm(server).map(|()| name)
-    }
-
     pub fn change(&mut self, kind: change::Kind) -> Result<Done, Error> {
         let id = host::random_bytes::<16>().map_err(|source| self.unreachable(source))?;
         let change = Change { id: Bytes::copy_from_slice(&id), kind: Some(kind) };
@@ -262,6 +225,11 @@ impl Client {
         }
     }
 
+    /// To a MOM, or to a job, through the server.
+    pub fn tunnel(&mut self, purpose: Purpose) -> Result<BufReader<UnixStream>, Error> {
+        self.open(request::Kind::Tunnel(Open { purpose: Some(purpose) }))
+    }
+
     /// Hands each page, and each refusal of one selector, to `consume` as it arrives. If the
     /// server restarts midway, the listing goes on after the last page that arrived.
     pub fn list_jobs(
@@ -323,159 +291,6 @@ impl Client {
     pub fn ask(&mut self, kind: request::Kind) -> Result<reply::Kind, Error> {
         self.ask_for_reply(kind)?.kind.ok_or(Error::Refused(Code::Protocol.into()))
     }
-
-    fn ask_for_reply(&mut self, kind: request::Kind) -> Result<Reply, Error> {
-        if let Some(expected) = self.expected.clone() {
-            self.confirm(&expected).map_err(|error| match error {
-                Error::Refused(refusal) if refusal.is(Code::BadHost) => {
-                    let why = format!("{}, which PBS_DEFAULT or PBS_SERVER names", refusal.detail);
-                    Error::Refused(Code::BadHost.because(why))
-                }
-                other => other,
-            })?;
-        }
-        let is_change = match &kind {
-            request::Kind::Membership(petition) => !matches!(
-                petition.kind,
-                Some(petition::Kind::List(_) | petition::Kind::ListServers(_))
-            ),
-            other => matches!(other, request::Kind::Change(_)),
-        };
-        let homes = 1 + self.other_homes().len();
-        let mut hurry = match kind {
-            _ if homes == 1 => None,
-            request::Kind::Await(_) => Some(5 * HURRY),
-            request::Kind::Shutdown(_) | request::Kind::Tunnel(_) => None,
-            _ => Some(HURRY),
-        };
-        let request = frame::encode(&Request { protocol: PROTOCOL, kind: Some(kind) });
-        if request.len() > limits::MESSAGE_BYTES {
-            let why = format!("a request has at most {} bytes", limits::MESSAGE_BYTES);
-            return Err(Error::Refused(Code::InvalidRequest.because(why)));
-        }
-        let (began, mut pause) = (Instant::now(), Duration::from_millis(2));
-        // When a try was first sent that the server may have carried out.
-        let mut first_sent: Option<Instant> = None;
-        // Tries in a row that there is no use in repeating, and the last refusal among them.
-        let (mut hopeless, mut lasting) = (0, None);
-        loop {
-            let sent_at = Instant::now();
-            let error = match self.exchange(&request, hurry) {
-                // This try was not carried out; only the server's record can tell of earlier ones.
-                Ok(Ok(Reply { kind: Some(reply::Kind::Refusal(busy)), .. }))
-                    if busy.is(Code::Busy) =>
-                {
-                    if busy.will_last {
-                        lasting = Some(busy.clone());
-                    }
-                    io::Error::other(busy)
-                }
-                Ok(Ok(reply)) => return Ok(reply),
-                Ok(Err(unanswered)) => {
-                    first_sent.get_or_insert(sent_at);
-                    if unanswered.kind() == io::ErrorKind::WouldBlock {
-                        hurry = hurry.map(|hurry| self.reply_timeout.min(2 * hurry));
-                    }
-                    unanswered
-                }
-                Err(unsent) => unsent,
-            };
-            self.connection = None;
-            // A socket stays behind when its server stops, so where there is none, none will come.
-            let will_last = match error.kind() {
-                io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied => first_sent.is_none(),
-                io::ErrorKind::ConnectionRefused => lasting.is_some(),
-                _ => error
-                    .get_ref()
-                    .and_then(|cause| cause.downcast_ref())
-                    .is_some_and(|busy: &Refusal| busy.will_last),
-            };
-            (hopeless, self.turn) =
-                (if will_last { hopeless + 1 } else { 0 }, (self.turn + 1) % homes);
-            // Only waiting can show what became of a change that has been sent.
-            let is_unknown = is_change && first_sent.is_some();
-            let is_hopeless = hopeless >= homes && !is_unknown;
-            let may_be_forgotten =
-                is_change && first_sent.is_some_and(|at| at.elapsed() > limits::RESEND_WINDOW);
-            if is_hopeless || may_be_forgotten || began.elapsed() >= self.patience {
-                return Err(match lasting {
-                    Some(why) if is_unknown => Error::OutcomeUnknown(io::Error::other(why)),
-                    None if is_unknown => Error::OutcomeUnknown(error),
-                    Some(why) => Error::Refused(why),
-                    None => self.unreachable(error),
-                });
-            }
-            thread::sleep(pause / homes as u32);
-            pause = (pause * 2).min(Duration::from_millis(250));
-        }
-    }
-
-    /// Fails if the request could not be sent; else holds what came of waiting for the reply.
-    fn exchange(
-        &mut self,
-        request: &[u8],
-        hurry: Option<Duration>,
-    ) -> io::Result<io::Result<Reply>> {
-        use io::ErrorKind::{BrokenPipe, ConnectionReset};
-        match self.send(request) {
-            Ok(()) => Ok(hurry
-                .map_or(Ok(()), |limit| self.await_reply(limit))
-                .and_then(|()| self.receive())),
-            // A large request may be refused before all of it is read.
-            Err(error) if matches!(error.kind(), BrokenPipe | ConnectionReset) => {
-                let reply = self.receive().map_err(|_| error)?;
-                self.connection = None;
-                Ok(Ok(reply))
-            }
-            Err(error) => Err(error),
-        }
-    }
-
-    fn send(&mut self, request: &[u8]) -> io::Result<()> {
-        let connection = match &mut self.connection {
-            Some(connection) => connection,
-            None => {
-                let stream = socket::connect(&self.socket())?;
-                stream.set_read_timeout(Some(self.reply_timeout))?;
-                self.connection.insert(BufReader::new(stream))
-            }
-        };
-        socket::send_all(connection.get_ref(), request)
-    }
-
-    fn socket(&self) -> PathBuf {
-        let other =
-            self.turn.checked_sub(1).and_then(|place| self.other_homes().into_iter().nth(place));
-        other.as_ref().unwrap_or(&self.home).socket()
-    }
-
-    fn other_homes(&self) -> Vec<ServerHome> {
-        let listed =
-            files::read_optional(&self.home.other_homes()).ok().flatten().unwrap_or_default();
-        files::setting_lines(&listed)
-            .map(|(_, path)| ServerHome::new(self.home.root().join(path)))
-            .collect()
-    }
-
-    fn await_reply(&mut self, limit: Duration) -> io::Result<()> {
-        let connection = self.connection.as_mut().ok_or(io::ErrorKind::NotConnected)?;
-        connection.get_ref().set_read_timeout(Some(limit.min(self.reply_timeout)))?;
-        connection.fill_buf()?;
-        connection.get_ref().set_read_timeout(Some(self.reply_timeout))
-    }
-
-    fn receive(&mut self) -> io::Result<Reply> {
-        frame::read(self.connection.as_mut().ok_or(io::ErrorKind::NotConnected)?)
-    }
-
-    fn unreachable(&self, source: io::Error) -> Error {
-        Error::Unreachable { socket: self.home.socket(), source }
-    }
-}
-
-fn hosts_in(list: &str) -> impl Iterator<Item = &str> {
-    let servers = list.split([',', '\n']).map(str::trim).filter(|server| !server.is_empty());
-    servers.map(|server| server.split_once(':').map_or(server, |(host, _port)| host))
 }
 
 fn refusal_in(reply: reply::Kind) -> Error {
