@@ -9,6 +9,7 @@ mod hardware;
 mod health;
 mod launch;
 mod moment;
+mod paths;
 mod shepherd;
 mod tree;
 mod trusted;

@@ -16,7 +16,7 @@ use nix::{
 use prost::Message;
 
 use super::{Subject, programs};
-use crate::shepherd::cgroup::Layout;
+use crate::shepherd::cgroup::{self, Layout};
 
 const LOG: &str = "criu.log";
 const PID_FILE: &str = "init.pid";
@@ -80,7 +80,7 @@ pub fn restore(subject: &Subject, part: &Path, handed: &[(String, BorrowedFd)]) 
         criu.arg(format!("--inherit-fd=fd[{}]:{key}", copy.as_raw_fd()));
     }
     programs::run_in(subject.fork, &mut criu).map_err(|error| explain(error, &work))?;
-    ensure!(subject.is_told_to_freeze(), "it could not be kept frozen");
+    ensure!(cgroup::is_told_to_freeze(subject.cgroup), "it could not be kept frozen");
     Ok(Pid::from_raw(fs::read_to_string(work.join(PID_FILE))?.trim().parse()?))
 }
 

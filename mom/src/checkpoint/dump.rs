@@ -1,6 +1,6 @@
 //! Writing one node's part of an image.
 
-use std::{fs, path::Path, thread, time::Duration};
+use std::{path::Path, thread, time::Duration};
 
 use anyhow::{Result, bail};
 use nix::mount::{MntFlags, umount2};
@@ -11,6 +11,7 @@ use torsion_proto::{
 };
 
 use super::{Enclosure, Subject, criu, enclosure, holdings, lock, scratch, sockets, wait_until};
+use crate::shepherd::cgroup;
 
 /// For how long a job works on after its first failed dump.
 const RESPITE: Duration = Duration::from_millis(500);
@@ -32,15 +33,15 @@ impl Subject<'_> {
     /// The parent in a `vfork` counts as frozen, but CRIU cannot take hold of it until its child has
     /// run on. If there is one, this lets the job go again.
     fn try_to_freeze(&self) -> Result<bool> {
-        self.tell_to_freeze(true)?;
-        let events = || fs::read_to_string(self.cgroup.join("cgroup.events")).unwrap_or_default();
-        wait_until("a process cannot be frozen", || events().contains("frozen 1"))?;
+        cgroup::set_frozen(self.cgroup, true)?;
+
+        wait_until("a process cannot be frozen", || cgroup::is_frozen(self.cgroup))?;
         let processes =
             self.members().into_iter().filter_map(|pid| Process::new(pid.as_raw()).ok());
         let mut threads = processes.flat_map(|process| process.tasks()).flatten().flatten();
         let is_in_vfork = threads.any(|thread| thread.stat().is_ok_and(|stat| stat.state == 'D'));
         if is_in_vfork {
-            self.tell_to_freeze(false)?;
+            cgroup::set_frozen(self.cgroup, false)?;
         }
         Ok(!is_in_vfork)
     }

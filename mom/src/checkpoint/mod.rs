@@ -25,7 +25,7 @@ mod sockets;
 pub mod store;
 
 use std::{
-    fs::{self, File},
+    fs::File,
     io,
     path::Path,
     thread,
@@ -95,14 +95,6 @@ impl Subject<'_> {
 
     fn members(&self) -> Vec<Pid> {
         cgroup::members(self.cgroup)
-    }
-
-    fn tell_to_freeze(&self, is_frozen: bool) -> io::Result<()> {
-        fs::write(self.cgroup.join("cgroup.freeze"), if is_frozen { "1" } else { "0" })
-    }
-
-    fn is_told_to_freeze(&self) -> bool {
-        fs::read(self.cgroup.join("cgroup.freeze")).is_ok_and(|told| told.starts_with(b"1"))
     }
 }
 

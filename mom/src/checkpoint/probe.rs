@@ -13,7 +13,7 @@ use torsion_proto::{
 };
 
 use super::{programs, store};
-use crate::{config::Checkpoints, shepherd::cgroup::Layout, trusted};
+use crate::{config::Checkpoints, paths::text, shepherd::cgroup::Layout, trusted};
 
 pub fn store_of(config: &Checkpoints, home: &MomHome) -> PathBuf {
     config.directory.clone().unwrap_or_else(|| home.root().join("checkpoint"))
@@ -67,8 +67,4 @@ fn try_out(setup: &Setup) -> Result<Ability> {
     let shared_as = store::ready(Path::new(&setup.store))?;
     let shared_directories = setup.shared_directories.clone();
     Ok(Ability { method: Some(setup.method), shared_as, shared_directories, ..Ability::default() })
-}
-
-fn text(path: &Path) -> String {
-    path.to_string_lossy().into_owned()
 }

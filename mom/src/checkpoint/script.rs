@@ -11,6 +11,7 @@ use anyhow::{Result, ensure};
 use torsion_proto::wire::checkpoint::Part;
 
 use super::{Subject, programs, scratch};
+use crate::shepherd::cgroup;
 
 /// The job goes on after the script, and each image has a directory to itself.
 const SIGNAL_AND_DEPTH: [&str; 2] = ["0", "1"];
@@ -24,7 +25,7 @@ impl Subject<'_> {
             let mut script = Command::new(&self.setup.program);
             script.args(self.arguments(&part, directory)).args(SIGNAL_AND_DEPTH);
             programs::run(script.stdout(Stdio::null()))?;
-            self.tell_to_freeze(true)?;
+            cgroup::set_frozen(self.cgroup, true)?;
             scratch::pack(self, directory)?;
             Ok(Part { outputs: scratch::save_outputs(self, directory)?, ..part })
         })

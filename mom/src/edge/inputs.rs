@@ -10,7 +10,7 @@ use crate::{agent::Event, shepherd::ShepherdId};
 pub(super) enum Input {
     Event(Box<Event>),
     Notice(ShepherdId, Box<Notice>),
-    Errand(Box<dyn FnOnce(&mut Mom) + Send>),
+    Closure(Box<dyn FnOnce(&mut Mom) + Send>),
 }
 
 #[derive(Clone)]
@@ -31,7 +31,7 @@ impl Inputs {
     }
 
     pub fn connected(&self, uplink: Uplink) {
-        let _ = self.0.send(Input::Errand(Box::new(|mom| mom.greet(uplink))));
+        let _ = self.0.send(Input::Closure(Box::new(|mom| mom.greet(uplink))));
     }
 
     pub async fn ask<T: Send + 'static>(
@@ -39,7 +39,7 @@ impl Inputs {
         question: impl FnOnce(&mut Mom) -> T + Send + 'static,
     ) -> Option<T> {
         let (sender, answer) = oneshot::channel();
-        let _ = self.0.send(Input::Errand(Box::new(|mom| drop(sender.send(question(mom))))));
+        let _ = self.0.send(Input::Closure(Box::new(|mom| drop(sender.send(question(mom))))));
         answer.await.ok()
     }
 

@@ -56,7 +56,8 @@ fn down(why: &str) -> Refusal {
 }
 
 pub(super) fn start(
-    (home, own_ip): (&MomHome, IpAddr),
+    home: &MomHome,
+    own_ip: IpAddr,
     servers: Vec<String>,
     membership: Membership,
     inputs: Inputs,
@@ -76,7 +77,7 @@ fn patience(timeout: NodeTimeout) -> Duration {
 }
 
 /// A `Status` with a source comes from the transport, and would show every layer of that.
-fn in_plain_words(error: &anyhow::Error) -> String {
+pub(super) fn in_plain_words(error: &anyhow::Error) -> String {
     match error.downcast_ref::<tonic::Status>() {
         Some(status) if status.source().is_some() => "the connection has ended".into(),
         Some(status) => status.message().into(),

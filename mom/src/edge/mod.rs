@@ -1,13 +1,16 @@
 //! The MOM's sockets, files and timers, around the agent.
 
+mod diagnosis;
 mod errands;
 mod examination;
 mod factory;
 mod health;
 mod images;
 mod inputs;
+mod launches;
 mod link;
 mod logins;
+mod mail;
 mod membership;
 mod pool;
 mod relay;
@@ -23,7 +26,6 @@ use anyhow::{Context, Result};
 use inputs::{Input, Inputs};
 use link::Uplink;
 use membership::Membership;
-use nix::unistd::geteuid;
 use pool::Pool;
 use sisters::Peers;
 use site::SiteFiles;
@@ -33,21 +35,16 @@ use tokio::{
     time::{self, Instant},
 };
 use torsion_proto::{
-    DEFAULT_MOM_PORT, PROTOCOL, RunId, exit_status,
-    host::{
-        self, MomHome, PidLock,
-        accounts::{Accounts, Who},
-        files, serving, socket,
-    },
+    DEFAULT_MOM_PORT, PROTOCOL, RunId,
+    host::{self, MomHome, PidLock, accounts::Accounts, files, serving, socket},
     wire::{
-        node::{End, Hello, Report, Start, report},
-        shepherd::{Launch, Notice},
+        node::{Hello, PollRequest, Report, report},
+        shepherd::{Notice, Team},
     },
 };
 
 use crate::{
     agent::{Action, Agent, Event},
-    launch::Site,
     moment::Moment,
     shepherd::{self, ShepherdId},
     sys,
@@ -108,11 +105,9 @@ async fn serve(home: &MomHome, mode: Mode) -> Result<()> {
     let _hang_up = signal(SignalKind::hangup())?;
     let (inputs, mut heard) = Inputs::new();
     let for_sisters = serving::listen_for_moms(&home.address(), DEFAULT_MOM_PORT)?;
-    let (site, membership) = (
-        SiteFiles::read(home, for_sisters.local_addr()?.port(), mode)?,
-        Membership::read(home.tls())?,
-    );
-    let own_ip = for_sisters.local_addr()?.ip();
+    let own_address = for_sisters.local_addr()?;
+    let site = SiteFiles::read(home, own_address.port(), mode)?;
+    let membership = Membership::read(home.tls())?;
     let peers = Peers::new(inputs.clone(), membership.credentials.clone());
     let servers = site.servers()?;
     let pool = Pool::new(home, inputs.clone())?;
@@ -152,7 +147,7 @@ async fn serve(home: &MomHome, mode: Mode) -> Result<()> {
         tokio::spawn(health::watch(inputs.clone()));
     }
     tokio::spawn(tasks::serve(for_jobs, inputs.clone(), peers.clone()));
-    let server = link::start((home, own_ip), servers, membership, inputs);
+    let server = link::start(home, own_address.ip(), servers, membership, inputs);
     relay::start(home, server, mom.accounts.clone())?;
     let mut sisters = tokio::spawn(peers.serve(for_sisters));
 
@@ -164,7 +159,7 @@ async fn serve(home: &MomHome, mode: Mode) -> Result<()> {
         tokio::select! {
             Some(input) = heard.recv() => match input {
                 Input::Event(event) => mom.handle(*event),
-                Input::Errand(errand) => errand(&mut mom),
+                Input::Closure(run) => run(&mut mom),
                 Input::Notice(shepherd, notice) => mom.note(shepherd, *notice),
             },
             () = time::sleep_until(mom.next_heartbeat) => mom.heartbeat(),
@@ -179,7 +174,7 @@ async fn serve(home: &MomHome, mode: Mode) -> Result<()> {
             served = &mut sisters => return served?,
             () = &mut patience, if mode == Mode::Drain && !patience.is_elapsed() => {}
             _ = sparing.tick(), if mode == Mode::Drain => {
-                let actions = mom.agent.review_spared(mom.uplink.as_ref().is_some_and(|up| !up.is_closed()));
+                let actions = mom.agent.review_spared(mom.has_server());
                 mom.perform(actions);
             }
             () = &mut stop => break,
@@ -213,24 +208,23 @@ impl Mom {
                 Action::Prepare(id, start) => self.prepare(id, start),
                 Action::Heartbeat => self.heartbeat(),
                 Action::Discard(order) => self.discard(order),
-                Action::Poll { id, team, request, after } => {
-                    let (peers, inputs) = (self.peers.clone(), self.inputs.clone());
-                    let poll = tokio::spawn(async move {
-                        if !after.is_zero() {
-                            time::sleep(after).await;
-                        }
-                        let (began, budget) =
-                            (Moment::now(), Duration::from_millis(request.budget_millis.into()));
-                        inputs.tell(Event::Polled(
-                            id,
-                            peers.poll_below(team, 0, request, budget).await,
-                            began,
-                        ));
-                    });
-                    self.polls.insert(id, poll.abort_handle()).inspect(AbortHandle::abort);
-                }
+                Action::Poll { id, team, request, after } => self.poll(id, team, request, after),
             }
         }
+    }
+
+    /// In place of any earlier poll of the run.
+    fn poll(&mut self, id: RunId, team: Arc<Team>, request: PollRequest, after: Duration) {
+        let (peers, inputs) = (self.peers.clone(), self.inputs.clone());
+        let poll = tokio::spawn(async move {
+            if !after.is_zero() {
+                time::sleep(after).await;
+            }
+            let (began, budget) =
+                (Moment::now(), Duration::from_millis(request.budget_millis.into()));
+            inputs.tell(Event::Polled(id, peers.poll_below(team, 0, request, budget).await, began));
+        });
+        self.polls.insert(id, poll.abort_handle()).inspect(AbortHandle::abort);
     }
 
     fn note(&mut self, shepherd: ShepherdId, mut notice: Notice) {
@@ -242,7 +236,7 @@ impl Mom {
             // A node that is draining keeps what it would have passed on.
             let id = outgoing.id.filter(|&id| !self.agent.is_cut_short(id.into()));
             if let (Some(id), Some(mail)) = (id, outgoing.mail) {
-                tokio::spawn(tasks::carry(
+                tokio::spawn(mail::carry(
                     id.into(),
                     outgoing.node,
                     mail,
@@ -257,22 +251,6 @@ impl Mom {
         self.next_heartbeat = Instant::now() + self.agent.timeout().interval();
         let health = self.measure();
         self.report(report::Kind::Health(health));
-    }
-
-    fn prepare(&mut self, id: RunId, start: Box<Start>) {
-        let (site, accounts, inputs) =
-            (self.site.current(), self.accounts.clone(), self.inputs.clone());
-        let clearance = self.clear_start(&site);
-        tokio::spawn(async move {
-            let launch = launch_for(*start, &site, &accounts, clearance.await).await.map_err(
-                |(exit_status, why)| End {
-                    exit_status,
-                    comment: format!("Job cannot be started on node {}: {why}", site.node),
-                    ..End::default()
-                },
-            );
-            inputs.tell(Event::Prepared(id, launch.map(Box::new)));
-        });
     }
 
     fn greet(&mut self, uplink: Uplink) {
@@ -298,31 +276,13 @@ impl Mom {
         }
     }
 
+    fn has_server(&self) -> bool {
+        self.uplink.as_ref().is_some_and(|uplink| !uplink.is_closed())
+    }
+
     fn is_drained(&self, is_out_of_patience: bool) -> bool {
         self.agent.runs().all(|run| is_out_of_patience && run.end.is_some())
     }
-}
-
-/// An error is the job's exit status, and the reason.
-async fn launch_for(
-    start: Start,
-    site: &Site,
-    accounts: &Accounts,
-    fault: Option<String>,
-) -> Result<Launch, (i32, String)> {
-    if let Some(fault) = fault {
-        return Err((exit_status::RETRY, fault));
-    }
-    let for_now = |error: std::io::Error| (exit_status::RETRY, error.to_string());
-    let for_good = |why: String| (exit_status::START_FAILED, why);
-    let account = accounts.find(Who::Name(start.user.clone())).await.map_err(for_now)?;
-    let account =
-        account.ok_or_else(|| for_good(format!("user {} has no account there", start.user)))?;
-    if !geteuid().is_root() && account.uid != geteuid().as_raw() {
-        return Err(for_good("its MOM does not run as root".into()));
-    }
-    let cookie = hex::encode_upper(host::random_bytes::<16>().map_err(for_now)?);
-    site.launch(start, &account, cookie).map_err(for_good)
 }
 
 /// Stays the same for as long as the shepherds' records can be trusted to be complete.

@@ -66,7 +66,7 @@ async fn pass_on(
     let user = relay::user_of(uid, accounts).await?;
     let _ = timeout(PATIENCE, server.wait_for(|link| matches!(link, Link::Up { .. }))).await;
     let channel = match &*server.borrow_and_update() {
-        Link::Up { channel, .. } => channel.clone(),
+        Link::Up { channel } => channel.clone(),
         Link::Down(why) => return Err(why.clone()),
     };
     let call = async |chunks| {

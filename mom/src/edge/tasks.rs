@@ -1,4 +1,4 @@
-//! The socket on which this node's processes call the MOM, and the carrying of shepherds' mail.
+//! The socket on which this node's processes call the MOM.
 
 use std::{io, time::Duration};
 
@@ -14,10 +14,7 @@ use torsion_proto::{
     host::serving::{self, GREETING_LIMIT, Visitor},
     version::OF_TASKS,
     wire::{
-        shepherd::{Delivered, command},
-        task::{
-            Answer, Call, Empty, Inspection, Login, Mail, Request, answer, call, failure::Cause,
-        },
+        task::{Answer, Call, Empty, Inspection, Login, Request, answer, call, failure::Cause},
         tunnel::Errand,
     },
 };
@@ -94,7 +91,7 @@ async fn pass_on(id: RunId, node: u32, call: Call, peers: &Peers) -> answer::Kin
 }
 
 /// Tries again, ever more rarely, until there is an outcome.
-async fn until_settled<T, F: Future<Output = Option<T>>>(attempt: impl Fn() -> F) -> T {
+pub(super) async fn until_settled<T, F: Future<Output = Option<T>>>(attempt: impl Fn() -> F) -> T {
     let mut pause = FIRST_PAUSE;
     loop {
         if let Some(outcome) = attempt().await {
@@ -175,27 +172,4 @@ fn descends_from(pid: i32, ancestor: i32) -> bool {
     // A process in the line may exit while it is followed; the shepherd then adopts its children.
     (0..3)
         .any(|_| std::iter::successors(Some(pid), parent_of).take(4096).any(|pid| pid == ancestor))
-}
-
-/// Relays mail until it has arrived, its node is lost or the run is over.
-pub(super) async fn carry(id: RunId, node: u32, mail: Mail, inputs: Inputs, peers: Peers) {
-    let position = mail.position + mail.letters.len() as u64;
-    let call = Call { kind: Some(call::Kind::Mail(mail)) };
-    until_settled(|| async {
-        let has_arrived =
-            matches!(peers.route(id, node, call.clone()).await, answer::Kind::Done(_));
-        let goes_on = inputs.ask(move |mom| {
-            let contact =
-                mom.agent.contact(id).filter(|contact| !contact.lost_nodes.contains(&node))?;
-            if has_arrived {
-                mom.pool.command(
-                    contact.shepherd?,
-                    command::Kind::Delivered(Delivered { node, position }),
-                );
-            }
-            contact.shepherd.filter(|_| !has_arrived)
-        });
-        goes_on.await.flatten().is_none().then_some(())
-    })
-    .await
 }

@@ -23,7 +23,7 @@ use torsion_proto::{
     },
 };
 
-use super::{Inputs, errands, tasks};
+use super::{Inputs, errands, link::in_plain_words, tasks};
 
 /// qsub then asks the server again, since the job may have gone to another node.
 const TERMINAL_PATIENCE: Duration = Duration::from_secs(5);
@@ -65,7 +65,7 @@ impl Terminals {
 
 pub(super) async fn answer(summons: Summons, server: NodesClient<Channel>, inputs: Inputs) {
     if let Err(error) = serve(summons, server, &inputs).await {
-        tracing::warn!("cannot serve a command: {error:#}");
+        tracing::warn!("cannot serve a command: {}", in_plain_words(&error));
     }
 }
 

@@ -12,7 +12,8 @@ use torsion_proto::{
     },
 };
 
-use super::{Environment, Site, text};
+use super::{Environment, Site};
+use crate::paths::text;
 
 impl Site {
     pub(super) fn stream(

@@ -5,8 +5,6 @@ mod environment;
 mod files;
 mod mpi;
 
-use std::path::Path;
-
 use environment::Environment;
 pub use environment::{PLACE_VARIABLES, expand_path};
 use itertools::Itertools;
@@ -27,6 +25,7 @@ use crate::{
     checkpoint::{self, probe},
     config::Config,
     health::owners,
+    paths::{self, text},
 };
 
 /// Leaves room in a shepherd's message for what is added later.
@@ -62,7 +61,7 @@ impl Site {
         let login_shell = Some(text(&account.shell)).filter(|shell| !shell.is_empty());
         let shell = host::choose_for(&start.shells, &self.node).map(String::from).or(login_shell);
         let shell = shell.unwrap_or_else(|| "/bin/sh".into());
-        let script = text(&self.home.jobs().join(format!("{id}.SC")));
+        let script = paths::script(&self.home, id);
         let node_file = text(&self.home.aux().join(id));
         // A job on one node cannot outlive the loss of one.
         let live_node_file =
@@ -253,8 +252,4 @@ impl Site {
 pub fn node_list<'a>(hosts: impl IntoIterator<Item = &'a Host>, suffix: &str) -> String {
     let lines = |host: &Host| format!("{}{suffix}\n", host.name).repeat(host.slots as usize);
     hosts.into_iter().map(lines).collect()
-}
-
-fn text(path: &Path) -> String {
-    path.to_string_lossy().into_owned()
 }

@@ -19,15 +19,11 @@ use nix::{libc, unistd};
 use tempfile::TempDir;
 use torsion_proto::wire::shepherd::{Launch, Transfer, launch::Stream};
 
-use super::scratch;
+use super::{scratch, variable};
 use crate::launch::expand_path;
 
 /// The exit status of a stage-out that found no file.
 pub const NOTHING_TO_COPY: i32 = 2;
-
-pub fn variable<'a>(launch: &'a Launch, name: &str) -> Option<&'a str> {
-    str::from_utf8(&launch.environment.iter().find(|variable| variable.name == name)?.value).ok()
-}
 
 pub fn local_path(transfer: &Transfer, launch: &Launch) -> PathBuf {
     Path::new(&launch.home).join(expand_path(&transfer.local, |name| variable(launch, name)))

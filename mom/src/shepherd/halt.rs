@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
-use super::{cgroup::Cgroup, workplace::Workplace};
+use super::{cgroup, workplace::Workplace};
 use crate::moment::Moment;
 
 /// After so many rounds of SIGSTOP someone is undoing them, and the freezer alone has to do.
@@ -100,7 +100,10 @@ impl Halt {
         self.is_reached |= is_signalled && are_stopped;
         match has_freezer {
             true if may_thaw && !self.is_reached => drop(workplace.set_frozen(false)),
-            true => self.is_reached |= workplace.cgroup().is_some_and(Cgroup::is_frozen),
+            true => {
+                self.is_reached |=
+                    workplace.cgroup().is_some_and(|own| cgroup::is_frozen(own.path()))
+            }
             false => {}
         }
         self.rounds = self.rounds.saturating_add(1);

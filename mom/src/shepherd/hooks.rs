@@ -18,7 +18,8 @@ use torsion_proto::{
     },
 };
 
-use super::copies::variable;
+use super::{first_node_name, variable};
+use crate::paths;
 
 /// The exit status with which a prologue refuses the job for good.
 pub const REFUSAL: i32 = 1;
@@ -134,9 +135,7 @@ impl Hook {
             "PBS_O_WORKDIR",
         ];
         command.envs(of_job.into_iter().filter_map(|name| Some((name, variable(launch, name)?))));
-        command
-            .env("PBS_MSHOST", team.names_of([0]).concat())
-            .env("PBS_RESOURCE_NODES", &facts.nodes);
+        command.env("PBS_MSHOST", first_node_name(launch)).env("PBS_RESOURCE_NODES", &facts.nodes);
         command.env("PBS_TMPDIR", &launch.temporary_directory);
         match self.kind {
             // Root's own temporary files must not go where the owner can swap them.
@@ -173,7 +172,7 @@ impl Hook {
         status: i32,
     ) -> Vec<String> {
         let id = &launch.team().job_id;
-        let script = home.jobs().join(format!("{id}.SC")).display().to_string();
+        let script = paths::script(home, id);
         let (session, status) = (usage.session.to_string(), status.to_string());
         let used = format!(
             "cput={},vmem={},walltime={},mem={},energy_used=0",

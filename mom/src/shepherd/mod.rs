@@ -17,6 +17,7 @@ mod job_files;
 mod log;
 mod meter;
 mod output;
+mod particulars;
 mod processes;
 mod record;
 pub mod remains;
@@ -31,7 +32,6 @@ use std::{
         unix::net::{UnixListener, UnixStream},
     },
     path::PathBuf,
-    sync::LazyLock,
     time::{Duration, Instant},
 };
 
@@ -49,10 +49,11 @@ use nix::{
     },
     unistd::setsid,
 };
+use particulars::{bounds, first_node_name, own_node_name, variable};
 use torsion_proto::{
     frame,
     host::MomHome,
-    wire::shepherd::{Bounds, Command, Launch, Notice, command},
+    wire::shepherd::{Command, Notice, command},
 };
 use workplace::Workplace;
 
@@ -86,11 +87,6 @@ impl fmt::Display for ShepherdId {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{:016x}", self.0)
     }
-}
-
-fn bounds(launch: &Launch) -> &Bounds {
-    static NONE: LazyLock<Bounds> = LazyLock::new(Bounds::default);
-    launch.bounds.as_ref().unwrap_or_else(|| &NONE)
 }
 
 struct Shepherd {

@@ -11,6 +11,7 @@ use std::{
 use torsion_proto::{frame, wire::shepherd::Record};
 
 use super::cgroup::Layout;
+use crate::paths::text;
 
 pub struct RecordFile {
     file: File,
@@ -22,7 +23,7 @@ impl RecordFile {
     pub fn create(path: &Path, cgroups: &Layout) -> io::Result<Self> {
         let file =
             File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
-        let text = |path: &Path| path.to_string_lossy().into_owned();
+
         let cgroup = cgroups.unified().map(text).unwrap_or_default();
         let record = Self { file, cgroup, older_cgroups: cgroups.older().map(text).collect() };
         record.write(Record::default()).map(|()| record)

@@ -115,7 +115,7 @@ impl Workplace {
 
     /// Returns whether there is a freezer that could do it.
     pub fn set_frozen(&self, is_frozen: bool) -> bool {
-        self.cgroup().is_some_and(|cgroup| cgroup.set_frozen(is_frozen).is_ok())
+        self.cgroup().is_some_and(|own| cgroup::set_frozen(own.path(), is_frozen).is_ok())
     }
 
     pub fn kill_all(&mut self) {

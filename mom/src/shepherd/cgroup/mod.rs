@@ -1,4 +1,5 @@
-//! A shepherd's cgroups, below the MOM's own. The shepherd itself stays outside them.
+//! A shepherd's cgroups, below the MOM's own or one that is lent for jobs. The shepherd itself
+//! stays outside them.
 //!
 //! `Cgroup` is the one of version 2, which holds the job together. `Confinement` adds the
 //! controllers, each from whichever version has it.
@@ -57,16 +58,6 @@ impl Cgroup {
         fs::write(self.path.join("cgroup.procs"), pid.to_string())
     }
 
-    pub fn set_frozen(&self, is_frozen: bool) -> io::Result<()> {
-        fs::write(self.path.join("cgroup.freeze"), if is_frozen { "1" } else { "0" })
-    }
-
-    /// Whether freezing has taken hold of every member.
-    pub fn is_frozen(&self) -> bool {
-        fs::read_to_string(self.path.join("cgroup.events"))
-            .is_ok_and(|events| events.contains("frozen 1"))
-    }
-
     /// Since the cgroup was made.
     pub fn cpu(&self) -> Duration {
         Duration::from_micros(number(&self.cpu_stat, "usage_usec "))
@@ -104,4 +95,17 @@ pub fn members(cgroup: &Path) -> Vec<Pid> {
 /// Kills every member at once, so that none escapes by forking. Kernels before 5.14 cannot.
 pub fn kill(cgroup: &Path) {
     let _ = fs::write(cgroup.join("cgroup.kill"), "1");
+}
+
+pub fn set_frozen(cgroup: &Path, is_frozen: bool) -> io::Result<()> {
+    fs::write(cgroup.join("cgroup.freeze"), if is_frozen { "1" } else { "0" })
+}
+
+pub fn is_told_to_freeze(cgroup: &Path) -> bool {
+    fs::read(cgroup.join("cgroup.freeze")).is_ok_and(|told| told.starts_with(b"1"))
+}
+
+/// Whether freezing has taken hold of every member.
+pub fn is_frozen(cgroup: &Path) -> bool {
+    fs::read_to_string(cgroup.join("cgroup.events")).is_ok_and(|events| events.contains("frozen 1"))
 }

@@ -7,7 +7,7 @@ use std::{
 
 use torsion_proto::{host::MomHome, wire::shepherd::Launch};
 
-use crate::shepherd::output;
+use crate::shepherd::{output, own_node_name};
 
 #[derive(Default)]
 pub struct Spill {
@@ -31,11 +31,10 @@ impl Spill {
 
     /// Returns what to tell the owner, if there is any.
     pub fn set_aside(&mut self, launch: &Launch, home: &MomHome) -> Option<String> {
-        let (cause, team) = (self.cause.take()?, launch.team());
+        let cause = self.cause.take()?;
         let extent =
             self.error.take().map_or("it".into(), |error| format!("what could be saved ({error})"));
-        let (node, path) =
-            (team.names_of([team.own_node]).concat(), output::set_aside(home, &name(launch)));
+        let (node, path) = (own_node_name(launch), output::set_aside(home, &name(launch)));
         Some(format!(
             "Unable to deliver some output of tasks ({cause}); {extent} is kept on {node} in {}",
             path.display()

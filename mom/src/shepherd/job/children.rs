@@ -23,8 +23,10 @@ impl Job {
                 Reaped::NoneLeft => return self.has_children = false,
                 Reaped::Child { pid, status, cpu, peak_memory } => (pid, status, cpu, peak_memory),
             };
-            if let Some(errand) = self.chores.current.as_mut().filter(|errand| errand.pid == pid) {
-                errand.status = Some(status);
+            if let Some(underway) =
+                self.chores.current.as_mut().filter(|underway| underway.pid == pid)
+            {
+                underway.status = Some(status);
                 continue;
             }
             if self.checkpoints.reaped(pid, status) {

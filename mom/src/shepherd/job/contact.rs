@@ -10,7 +10,7 @@ use torsion_proto::{
 };
 
 use super::{Job, Reasons, Stage, Workplace};
-use crate::{launch::node_list, moment::Moment};
+use crate::{launch::node_list, moment::Moment, shepherd::first_node_name};
 
 impl Job {
     pub(super) fn muster(&mut self, muster: &Muster, workplace: &mut Workplace) {
@@ -66,8 +66,7 @@ impl Job {
             self.is_alone = true;
             match (self.launch.team().is_first(), &self.stage) {
                 (true, Stage::Preparing | Stage::Running) => {
-                    let why =
-                        format!("node {} was lost", self.launch.team().names_of([0]).concat());
+                    let why = format!("node {} was lost", first_node_name(&self.launch));
                     self.crew.lose(&[0], now);
                     self.kill_for(workplace, exit_status::LOST, &why);
                 }

@@ -80,7 +80,7 @@ impl Job {
             Stage::Preparing => {
                 self.verdict.get_or_insert(exit_status::TERMINATED);
                 self.chores.agenda.clear();
-                self.chores.current.iter_mut().for_each(|errand| errand.hurry(Moment::now()));
+                self.chores.current.iter_mut().for_each(|underway| underway.hurry(Moment::now()));
             }
             Stage::Running => {
                 // An `epilogue.precancel` that is still at work ends with the job's processes.
@@ -101,7 +101,7 @@ impl Job {
             }
             Stage::Ending { kill_at } => *kill_at = soon.min(*kill_at),
             Stage::Finishing => {
-                self.chores.current.iter_mut().for_each(|errand| errand.hurry(soon))
+                self.chores.current.iter_mut().for_each(|underway| underway.hurry(soon))
             }
             Stage::Gathering | Stage::Over { .. } => {}
         }
@@ -179,6 +179,7 @@ impl Job {
         self.chores.preamble.clear();
         workplace.files.take_back(&self.launch);
         let time = host::now();
+        // The record is made from the stage, so that is set first.
         self.stage = Stage::Over { time, is_written_down: false };
         self.stage = Stage::Over { time, is_written_down: self.write_down(workplace).is_ok() };
         self.has_news = true;

@@ -12,7 +12,7 @@ use super::{Job, Stage, Workplace};
 use crate::{
     hardware::TOPOLOGY,
     moment::Moment,
-    shepherd::{bounds, cgroup::Controller, meter::scaled},
+    shepherd::{bounds, cgroup::Controller, meter::scaled, own_node_name},
 };
 
 /// The kernel's alarm comes just before its kill.
@@ -137,10 +137,9 @@ impl Job {
         if std::mem::replace(&mut self.has_breached, true) {
             return;
         }
-        let team = self.launch.team();
-        if !team.is_first() {
+        if !self.launch.team().is_first() {
             // If it ended by itself, the first node would take it for lost.
-            let why = format!("{why} on node {}", team.names_of([team.own_node]).concat());
+            let why = format!("{why} on node {}", own_node_name(&self.launch));
             self.tell_first(letter::Kind::Breach(Breach { exit_status, why }), workplace);
         } else if self.verdict.is_none()
             && !matches!(self.stage, Stage::Finishing | Stage::Over { .. })

@@ -164,7 +164,7 @@ impl Job {
             Stage::Preparing | Stage::Gathering | Stage::Finishing => None,
             Stage::Over { .. } => return None,
         };
-        let chore = self.chores.current.as_ref().map(|errand| errand.kill_at);
+        let chore = self.chores.current.as_ref().map(|underway| underway.kill_at);
         let others = [self.abandon_at(), self.crew.deadline(), self.halt.deadline(), chore];
         others.into_iter().chain([of_stage]).flatten().min()
     }

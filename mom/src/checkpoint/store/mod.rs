@@ -6,14 +6,12 @@
 //! | `RUN.SEQUENCE.NODE.elsewhere` | where a part is that was sealed for `-c dir=`          |
 //! | `RUN.SEQUENCE.NODE.staged`    | the staged files, should the job never run again       |
 
+mod upkeep;
+
 use std::{
-    ffi::OsStr,
     fs::{self, File},
-    io::{self, ErrorKind},
-    os::unix::{
-        ffi::OsStrExt,
-        fs::{MetadataExt, OpenOptionsExt},
-    },
+    io,
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
 };
@@ -25,16 +23,16 @@ use prost::Message;
 use torsion_proto::{
     host::{self, files},
     wire::{
-        checkpoint::{Discard, Elsewhere, Image, Owner, Part, Setup, Staged},
+        checkpoint::{Elsewhere, Image, Owner, Part, Setup, Staged},
         shepherd::Team,
     },
 };
+pub use upkeep::{discard, jobs};
 
 use super::{
     owner::{act_as, first_not_roots},
     programs, seal,
 };
-use crate::shepherd::scratch::remove_tree;
 
 const MANIFEST: &str = "manifest";
 const SEALED: &str = ".ckpt";
@@ -207,79 +205,6 @@ pub fn ready(store: &Path) -> Result<String> {
         let _ = new.persist_noclobber(&id);
     }
     Ok(fs::read_to_string(id)?)
-}
-
-/// The ids of the jobs that have anything here.
-pub fn jobs(store: &Path) -> Vec<String> {
-    let is_job = |name: &String| name.starts_with(|first: char| first.is_ascii_digit());
-    names_in(store).filter(is_job).collect()
-}
-
-pub fn discard(store: &Path, order: &Discard) -> Result<()> {
-    let Discard { job_id, keep, through, unstages } = order;
-    let directory = store.join(job_id);
-    if !job_id.starts_with(|c: char| c.is_ascii_digit())
-        || job_id.contains('/')
-        || !directory.exists()
-    {
-        return Ok(());
-    }
-    ready(store)?;
-    let order = |image: &Image| (image.attempt, image.sequence);
-    let is_unwanted = |name: &str| match image_of(name) {
-        Some(image) => {
-            !keep.contains(&image) && through.is_none_or(|last| order(&image) <= order(&last))
-        }
-        None => through.is_none(),
-    };
-    for path in
-        names_in(&directory).filter(|name| is_unwanted(name)).map(|name| directory.join(name))
-    {
-        if let Some(Staged { paths, owner: Some(owner) }) =
-            read_note(&path, "staged").filter(|_| *unstages)
-        {
-            for path in paths {
-                let _ = act_as(&owner, || Ok(remove_tree(OsStr::from_bytes(&path).as_ref())?));
-            }
-        }
-        if let Some(Elsewhere { path, owner: Some(owner) }) = read_elsewhere(&path) {
-            // It is in the owner's hands, and may have been moved or protected.
-            let _ = act_as(&owner, || {
-                // Nodes that the job has left know of its other parts, but are not told.
-                let sealed_in = Path::new(&path).parent().context("it has no directory")?;
-                let is_own = |name: &String| {
-                    let part =
-                        name.strip_prefix(&format!("{job_id}.")).filter(|it| it.ends_with(SEALED));
-                    part.is_some_and(|part| image_of(part).is_some() && is_unwanted(part))
-                };
-                names_in(sealed_in)
-                    .filter(is_own)
-                    .for_each(|name| drop(fs::remove_file(sealed_in.join(name))));
-                Ok(())
-            });
-        }
-        match if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) } {
-            // Nodes that share the directory all get this order.
-            Err(error) if error.kind() != ErrorKind::NotFound => {
-                bail!("{}: {error}", path.display())
-            }
-            _ => {}
-        }
-    }
-    if keep.is_empty() {
-        let _ = fs::remove_dir(directory);
-    }
-    Ok(())
-}
-
-fn image_of(name: &str) -> Option<Image> {
-    let mut numbers = name.split('.').map(|number| number.parse().ok());
-    Some(Image { attempt: numbers.next()??, sequence: numbers.next()?? })
-}
-
-fn names_in(directory: &Path) -> impl Iterator<Item = String> {
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().into_string().ok())
 }
 
 fn read_elsewhere(path: &Path) -> Option<Elsewhere> {

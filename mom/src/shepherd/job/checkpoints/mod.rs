@@ -1,43 +1,30 @@
 //! Takes a job through the steps of a dump or a restore, as the server names them.
 
+mod errands;
+mod restart_script;
+
 use std::{
     collections::BTreeSet,
     ffi::OsStr,
-    fs::{self, File},
     io::{self, PipeReader},
-    os::{
-        fd::AsFd,
-        unix::{ffi::OsStrExt, process::CommandExt},
-    },
+    os::{fd::AsFd, unix::ffi::OsStrExt},
     path::Path,
-    process::{ExitStatus, Stdio},
-    time::Duration,
+    process::ExitStatus,
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use nix::{
-    sys::wait::{WaitStatus, waitpid},
-    unistd::Pid,
-};
-use prost::Message;
-use torsion_proto::{
-    exit_status,
-    wire::{
-        checkpoint::{Method, Network, Part, Setup, Step, step::Kind},
-        node::Poke,
-        shepherd::{Transfer, launch::Stream},
-    },
+use nix::unistd::Pid;
+use torsion_proto::wire::{
+    checkpoint::{Method, Network, Part, Setup, Step, step::Kind},
+    node::Poke,
 };
 
 use super::{Job, Reasons, Stage, Workplace};
 use crate::{
-    checkpoint::{self, Enclosure, Errand, Subject, lock},
+    checkpoint::{self, Enclosure, Errand, lock},
     moment::Moment,
-    shepherd::{cgroup, copies, log::Log, output::Output},
+    shepherd::cgroup,
 };
-
-/// The status of a `$restart_script` is the job's, but a failure this soon is taken for its own.
-const RESTART_PROBATION: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Checkpoints {
@@ -142,21 +129,6 @@ impl Job {
         }
     }
 
-    /// Once the job has begun to end, whether by itself or not.
-    fn judge_restart_script(&mut self, workplace: &Workplace) {
-        let is_soon = self.checkpoints.probation.take().is_some_and(|end| Moment::now() < end);
-        let is_unexplained = matches!(self.verdict, None | Some(exit_status::START_FAILED));
-        if let Some(status @ 1..) = self.shell_status.filter(|_| is_soon && is_unexplained) {
-            let node = self.launch.team().names_of([0]).concat();
-            self.comments.push(format!(
-                "Job held: its checkpoint, which is kept, was not restored on node {node}: \
-                 $restart_script ended with status {status}"
-            ));
-            (self.verdict, self.holds_job) = (Some(exit_status::RETRY), true);
-            self.leave_as_found(workplace);
-        }
-    }
-
     /// For a run that has not brought the job back.
     fn leave_as_found(&mut self, workplace: &Workplace) {
         // What is in the spool is less than what the last run delivered.
@@ -203,13 +175,13 @@ impl Job {
         let id = workplace.id;
         match (kind, self.checkpoints.awaits_restore) {
             (Kind::Unlock, _) if self.checkpoints.may_be_locked => {
-                self.send(workplace, |_| lock::remove(id))
+                self.start_errand(workplace, |_| lock::remove(id))
             }
             (Kind::Unlock, _) => Ok(Progress::Done),
             (Kind::Thaw, false) => self.thaw(workplace).map(|()| Progress::Done),
             (Kind::Lock, true) => {
                 self.checkpoints.may_be_locked = self.is_enclosed();
-                self.send(workplace, |subject| {
+                self.start_errand(workplace, |subject| {
                     subject.as_owner(|| {
                         Ok(workplace.spawner.open_streams(&self.launch, &self.outputs)?)
                     })?;
@@ -228,11 +200,11 @@ impl Job {
                 // It lets go of the calls that it holds.
                 self.with_crew(workplace, |crew, job| crew.work(job));
                 let tries = self.checkpoints.step.unwrap_or_default().failed_tries;
-                self.send(workplace, |subject| subject.freeze(enclosure(workplace)?, tries))
+                self.start_errand(workplace, |subject| subject.freeze(enclosure(workplace)?, tries))
             }
             (Kind::Lock, false) => {
                 self.checkpoints.may_be_locked = true;
-                self.send(workplace, |subject| subject.lock(id))
+                self.start_errand(workplace, |subject| subject.lock(id))
             }
         }
     }
@@ -288,26 +260,26 @@ impl Job {
         if part.method() == Method::Script {
             self.set_checkpointing(true, workplace);
             self.halt.expect_stopped();
-            return self.send(workplace, |subject| subject.dump_by_script(part));
+            return self.start_errand(workplace, |subject| subject.dump_by_script(part));
         }
         let enclosure = enclosure(workplace)?;
         let shell = self.shell.and_then(|shell| enclosure.inside(shell)).map_or(0, Pid::as_raw);
         let part = Part { shell, crew: Some(self.crew.save(enclosure)), ..part };
-        self.send(workplace, |subject| subject.dump(enclosure, part))
+        self.start_errand(workplace, |subject| subject.dump(enclosure, part))
     }
 
     /// Its errand answers with the pid of init.
     fn restore(&mut self, workplace: &mut Workplace) -> Result<Progress> {
         let part = self.checkpoints.part.as_deref().context("its image has not been read")?;
         let Some(crew) = &part.crew else {
-            return self.send(workplace, |subject| subject.prepare_for_script(part));
+            return self.start_errand(workplace, |subject| subject.prepare_for_script(part));
         };
         let (exits, reports) = Enclosure::pipe()?;
         let pipes = self.crew.load(crew, &self.launch)?;
         let pipes = pipes.iter().map(|(inode, pipe)| (*inode, pipe.as_fd()));
         let pipes: Vec<_> = pipes.chain([(part.exits_pipe, reports.as_fd())]).collect();
         self.checkpoints.exits = Some(exits);
-        self.send(workplace, |subject| Ok(subject.restore(part, &pipes)?.as_raw()))
+        self.start_errand(workplace, |subject| Ok(subject.restore(part, &pipes)?.as_raw()))
     }
 
     fn take_restored(&mut self, init: i32, workplace: &mut Workplace) -> Result<()> {
@@ -349,75 +321,6 @@ impl Job {
             self.poke(Poke { signal, ..Poke::default() }, workplace);
         }
         Ok(())
-    }
-
-    fn start_restart_script(&mut self, part: &Part, workplace: &Workplace) -> Result<()> {
-        let stream = |output: Option<&Output>| match output.and_then(Output::file) {
-            Some(file) => file.try_clone().map(Stdio::from),
-            None => Ok(Stdio::null()),
-        };
-        let mut script =
-            self.with_subject(workplace, |subject| Ok(subject.restart_command(part)))?;
-        script.stdout(stream(self.outputs.first())?).stderr(stream(self.outputs.last())?);
-        let shell = workplace.spawner.roots_job(&workplace.confinement, || script.exec())?;
-        (self.shell, self.has_children) = (Some(shell), true);
-        self.checkpoints.probation = Some(Moment::now() + RESTART_PROBATION);
-        self.meter.usage.session = shell.as_raw() as u32;
-        Ok(())
-    }
-
-    /// For an errand, while the job is frozen. As at a delivery, what cannot be had is taken as gone.
-    fn fetch_delivered(
-        &self,
-        subject: &Subject,
-        stream: &Stream,
-        workplace: &Workplace,
-    ) -> io::Result<Option<File>> {
-        if self.launch.earlier.is_empty() {
-            return Ok(None);
-        }
-        let (host, remote) = (stream.host.clone(), stream.path.clone());
-        let local = format!("{}/{}", self.launch.temporary_directory, stream.spool_name);
-        let transfer = Transfer { local, host, remote };
-        let fetch = || copies::stage_in(&transfer, &self.launch).map_err(|error| (1, error));
-        let child = workplace.spawner.errand(&self.launch, &Log::new(true)?, None, fetch)?;
-        let is_fetched = waitpid(child, None)? == WaitStatus::Exited(child, 0);
-        let path = copies::local_path(&transfer, &self.launch);
-        let opened = subject.as_owner(|| {
-            let opened = is_fetched.then(|| File::open(&path)).transpose();
-            let _ = fs::remove_file(&path);
-            Ok(opened?)
-        });
-        opened.map_err(io::Error::other)
-    }
-
-    fn send<M: Message>(
-        &self,
-        workplace: &Workplace,
-        work: impl FnOnce(&Subject) -> Result<M>,
-    ) -> Result<Progress> {
-        self.with_subject(workplace, |subject| {
-            Ok(Progress::Away(Errand::start(subject.alone, || work(subject))?))
-        })
-    }
-
-    fn with_subject<T>(
-        &self,
-        workplace: &Workplace,
-        act: impl FnOnce(&Subject) -> Result<T>,
-    ) -> Result<T> {
-        act(&Subject {
-            alone: workplace.spawner.alone,
-            launch: &self.launch,
-            setup: self.setup()?,
-            image: self.checkpoints.step.and_then(|step| step.image).unwrap_or_default(),
-            home: &workplace.home,
-            temporary_directory: Path::new(&self.launch.temporary_directory),
-            cgroup: workplace.cgroup().context("the job has no cgroup to freeze")?.path(),
-            fork: &|| workplace.fork(),
-            outputs: self.outputs.iter().map(Output::file).collect(),
-            fetch_delivered: &|subject, stream| self.fetch_delivered(subject, stream, workplace),
-        })
     }
 }
 

@@ -1,11 +1,11 @@
 //! What is done before and after a job's own processes, one child at a time: staging, prologues and
 //! epilogues, the delivery of output and the sweeping up.
 
+mod outcomes;
+
 use std::{
     collections::VecDeque,
-    ffi::OsStr,
     io::{self, ErrorKind},
-    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     process::ExitStatus,
     time::Duration,
@@ -18,7 +18,7 @@ use nix::{
     },
     unistd::Pid,
 };
-use torsion_proto::{exit_status, wire::shepherd::Bounds};
+use torsion_proto::wire::shepherd::Bounds;
 
 use super::{Job, Stage, Workplace, ending::LOOK_AGAIN};
 use crate::{
@@ -50,7 +50,7 @@ pub enum Chore {
 #[derive(Default)]
 pub struct Chores {
     pub agenda: VecDeque<Chore>,
-    pub current: Option<Errand>,
+    pub current: Option<Underway>,
     /// What the prologues printed, until the job's files are open.
     pub preamble: Vec<Log>,
     /// Epilogues run only if it got as far as its prologues.
@@ -61,7 +61,8 @@ pub struct Chores {
     staging_began: Moment,
 }
 
-pub struct Errand {
+/// The chore that a child is doing.
+pub struct Underway {
     chore: Chore,
     pub pid: Pid,
     pub status: Option<ExitStatus>,
@@ -69,17 +70,6 @@ pub struct Errand {
     limit: Duration,
     is_late: bool,
     log: Log,
-}
-
-struct Failure {
-    code: Option<i32>,
-    why: String,
-}
-
-impl From<io::Error> for Failure {
-    fn from(error: io::Error) -> Self {
-        Self { code: None, why: error.to_string() }
-    }
 }
 
 impl Chore {
@@ -93,24 +83,12 @@ impl Chore {
     }
 }
 
-impl Errand {
+impl Underway {
     /// A hook of root's is let finish: half a prologue may leave the node in any state.
     pub fn hurry(&mut self, deadline: Moment) {
         if !self.chore.is_roots() {
             self.kill_at = self.kill_at.min(deadline);
         }
-    }
-
-    fn outcome(&self) -> Result<(), Failure> {
-        let Some(status) = self.status.filter(|status| !status.success()) else { return Ok(()) };
-        let ending = status.code().map_or(status.to_string(), |code| format!("exit status {code}"));
-        let why = match (self.log.last_line(), &self.chore) {
-            _ if self.is_late => format!("it took more than {} seconds", self.limit.as_secs()),
-            (Some(line), Chore::Hook(_)) => format!("{ending}: {line}"),
-            (Some(line), _) => line,
-            (None, _) => ending,
-        };
-        Err(Failure { code: status.code(), why })
     }
 }
 
@@ -122,25 +100,25 @@ impl Job {
 
     /// Goes on with the agenda, and returns whether all of it is done.
     pub(super) fn do_chores(&mut self, workplace: &mut Workplace) -> bool {
-        if let Some(errand) = &mut self.chores.current {
+        if let Some(underway) = &mut self.chores.current {
             let is_left_over =
-                errand.status.is_some() && self.has_children && !errand.chore.is_beside_job();
-            if errand.status.is_none() || is_left_over {
+                underway.status.is_some() && self.has_children && !underway.chore.is_beside_job();
+            if underway.status.is_none() || is_left_over {
                 if is_left_over {
                     workplace.kill_all();
-                    errand.kill_at = Moment::now() + LOOK_AGAIN;
-                } else if errand.kill_at <= Moment::now() {
-                    (errand.is_late, errand.kill_at) = (true, Moment::now() + LOOK_AGAIN);
+                    underway.kill_at = Moment::now() + LOOK_AGAIN;
+                } else if underway.kill_at <= Moment::now() {
+                    (underway.is_late, underway.kill_at) = (true, Moment::now() + LOOK_AGAIN);
                     // One that has only just been forked leads no group yet.
-                    let _ = killpg(errand.pid, Signal::SIGKILL)
-                        .or_else(|_| kill(errand.pid, Signal::SIGKILL));
+                    let _ = killpg(underway.pid, Signal::SIGKILL)
+                        .or_else(|_| kill(underway.pid, Signal::SIGKILL));
                 }
                 return false;
             }
         }
-        if let Some(errand) = self.chores.current.take() {
-            let outcome = errand.outcome();
-            self.conclude(errand.chore, outcome, Some(errand.log), workplace);
+        if let Some(underway) = self.chores.current.take() {
+            let outcome = underway.outcome();
+            self.conclude(underway.chore, outcome, Some(underway.log), workplace);
         }
         while let Some(chore) = self.chores.agenda.pop_front() {
             if let Chore::StageIn(0) | Chore::StageOut(0) = chore {
@@ -152,7 +130,7 @@ impl Job {
                         Chore::StageIn(_) | Chore::StageOut(_) => self.chores.staging_began + limit,
                         _ => Moment::now() + limit,
                     };
-                    self.chores.current = Some(Errand {
+                    self.chores.current = Some(Underway {
                         chore,
                         pid,
                         status: None,
@@ -260,104 +238,5 @@ impl Job {
         let is_gone = workplace.scratch.take_back(&self.launch.temporary_directory);
         all.extend((!is_gone && !is_kept).then(|| own.into()));
         all
-    }
-
-    fn conclude(
-        &mut self,
-        chore: Chore,
-        outcome: Result<(), Failure>,
-        log: Option<Log>,
-        workplace: &mut Workplace,
-    ) {
-        let node = self.launch.team().names_of([self.launch.team().own_node]).concat();
-        if matches!(self.stage, Stage::Finishing) && !matches!(chore, Chore::Sweep) {
-            // Whatever it did to the cgroups' counts would be laid to the next job.
-            workplace.confinement.spend();
-        }
-        match (chore, outcome) {
-            (Chore::Hook(hook), outcome) => {
-                let _ = prctl::set_child_subreaper(true);
-                self.conclude_hook(&hook, outcome, log, &node)
-            }
-            (Chore::StageIn(item), outcome) => {
-                let mut made = Vec::new();
-                log.inspect(|log| {
-                    log.replay(|is_error, bytes| made.extend(bytes.iter().filter(|_| !is_error)))
-                });
-                let made = made.split(|&byte| byte == 0).filter(|path| !path.is_empty());
-                self.chores.staged.extend(made.map(|path| OsStr::from_bytes(path).into()));
-                if let Err(Failure { why, .. }) = outcome {
-                    let item = &self.launch.stage_in[item];
-                    let from = copies::address(&item.host, &item.remote);
-                    self.fail_start(
-                        exit_status::RETRY,
-                        true,
-                        format!("Unable to stage in {from} ({why})"),
-                    );
-                }
-            }
-            (Chore::StageOut(item), Err(Failure { code, why })) => {
-                let item = &self.launch.stage_out[item];
-                let to = copies::address(&item.host, &item.remote);
-                let mut comment = format!("Unable to stage out to {to} ({why})");
-                if code != Some(copies::NOTHING_TO_COPY) {
-                    self.chores.keeps_files = true;
-                    let local = copies::local_path(item, &self.launch);
-                    comment += &format!("; it is kept on {node} in {}", local.display());
-                }
-                self.say(&comment);
-                self.comments.push(comment);
-            }
-            (Chore::StageOut(_), Ok(())) => {}
-            (Chore::Deliver(stream), Ok(())) => self.outputs[stream].delivered(&workplace.home),
-            (Chore::Deliver(stream), Err(Failure { why, .. })) => {
-                self.comments.push(self.outputs[stream].give_up(&workplace.home, &why))
-            }
-            (Chore::Sweep, _) => {
-                let own = &self.launch.temporary_directory;
-                if !scratch::remove_if_empty(Path::new(own)) && !self.chores.keeps_files {
-                    self.comments
-                        .push(format!("{own} on {node} holds files that its owner cannot remove"));
-                }
-            }
-        }
-    }
-
-    fn conclude_hook(
-        &mut self,
-        hook: &Hook,
-        outcome: Result<(), Failure>,
-        log: Option<Log>,
-        node: &str,
-    ) {
-        self.chores.owes_epilogues = true;
-        match (hook.occasion, log) {
-            (Occasion::Start, log) => self.chores.preamble.extend(log),
-            (Occasion::End, Some(log)) => log.replay(|is_error, bytes| {
-                let output = if is_error { self.outputs.last() } else { self.outputs.first() };
-                let _ = output.map(|output| output.append(bytes, &self.launch));
-            }),
-            _ => {}
-        }
-        let Err(Failure { code, why }) = outcome else { return };
-        let comment = format!("{} failed on {node} ({why})", hook.name());
-        match (hook.occasion, code) {
-            (Occasion::Start, Some(hooks::REFUSAL)) => {
-                self.fail_start(exit_status::REFUSED, false, comment)
-            }
-            // The owner can make one that runs as them fail, and that must not count against the node.
-            (Occasion::Start, _) => {
-                self.fail_start(exit_status::RETRY, hook.kind != Kind::Root, comment)
-            }
-            _ => self.comments.push(comment),
-        }
-    }
-
-    fn fail_start(&mut self, exit_status: i32, holds_job: bool, comment: String) {
-        self.chores.agenda.clear();
-        if self.verdict.is_none() {
-            (self.verdict, self.holds_job) = (Some(exit_status), holds_job);
-            self.comments.push(comment);
-        }
     }
 }

@@ -1,5 +1,7 @@
 //! `mom_priv/config`.
 
+mod values;
+
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
@@ -7,9 +9,12 @@ use std::{
 };
 
 use torsion_proto::{
-    attributes::{Kind, Value},
     host::{self, files::setting_lines},
     resources::Size,
+};
+use values::{
+    Parsed, absolute, check_interval, count, flag, given, items, number, paths, seconds,
+    shared_directory, umask,
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -109,8 +114,7 @@ pub struct Checkpoints {
     pub restart_script: Option<PathBuf>,
     /// `$checkpoint_run_exe`
     pub run_exe: Option<PathBuf>,
-    /// `$checkpoint_interval`, given in minutes.
-    pub interval: Option<Duration>,
+
     /// `$remote_checkpoint_dirs`
     pub remote_directories: Vec<PathBuf>,
     /// `$checkpoint_dir`
@@ -153,9 +157,6 @@ impl Default for CheckInterval {
         Self { updates: 1, at_job_start: false, at_job_end: false }
     }
 }
-
-/// An error says what the key takes.
-type Parsed<T> = Result<T, &'static str>;
 
 impl Config {
     pub fn parse(text: &str) -> Result<Self, String> {
@@ -223,7 +224,7 @@ impl Config {
             "$checkpoint_script" => checkpoints.script = Some(absolute(value)?),
             "$restart_script" => checkpoints.restart_script = Some(absolute(value)?),
             "$checkpoint_run_exe" => checkpoints.run_exe = Some(absolute(value)?),
-            "$checkpoint_interval" => checkpoints.interval = Some(seconds(value)? * 60),
+
             "$remote_checkpoint_dirs" => checkpoints.remote_directories = paths(value)?,
             "$checkpoint_dir" => checkpoints.directory = Some(absolute(value)?),
 
@@ -244,71 +245,6 @@ impl Config {
             is_there.then(|| shared.here.join(rest).to_string_lossy().into_owned())
         })
     }
-}
-
-fn given(value: &str) -> Parsed<&str> {
-    if value.is_empty() { Err("needs a value") } else { Ok(value) }
-}
-
-fn items(value: &str) -> impl Iterator<Item = &str> {
-    value.split(|c: char| c == ',' || c.is_whitespace()).filter(|item| !item.is_empty())
-}
-
-fn flag(value: &str) -> Parsed<bool> {
-    Ok(Kind::Flag.parse(value).map_err(|_| "takes true or false")? == Value::Flag(true))
-}
-
-fn count(value: &str) -> Parsed<u32> {
-    value.parse().ok().filter(|&count| count > 0).ok_or("takes a whole number above 0")
-}
-
-fn seconds(value: &str) -> Parsed<Duration> {
-    Ok(Duration::from_secs(count(value)?.into()))
-}
-
-/// Torque's own way to turn a load limit off is -1, which comes out as 0.
-fn number(value: &str) -> Parsed<f64> {
-    let number = value.parse().ok().filter(|number: &f64| number.is_finite());
-    Ok(number.ok_or("takes a number such as 1.5")?.max(0.0))
-}
-
-fn absolute<'a, T: From<&'a str>>(value: &'a str) -> Parsed<T> {
-    if value.starts_with('/') { Ok(value.into()) } else { Err("takes a path that starts with /") }
-}
-
-fn paths(value: &str) -> Parsed<Vec<PathBuf>> {
-    items(given(value)?).map(absolute).collect()
-}
-
-fn umask(value: &str) -> Parsed<u32> {
-    if value.eq_ignore_ascii_case("userdefault") {
-        return Ok(0o022);
-    }
-    let umask = u32::from_str_radix(value, 8).ok().filter(|&umask| umask <= 0o777);
-    umask.ok_or("takes an octal number such as 022, or userdefault")
-}
-
-fn shared_directory(value: &str) -> Parsed<SharedDirectory> {
-    match value.split_whitespace().collect::<Vec<_>>()[..] {
-        [source, here] if let Some((hosts, there)) = source.split_once(':') => {
-            Ok(SharedDirectory { hosts: hosts.into(), there: there.into(), here: here.into() })
-        }
-        _ => Err("takes HOST:DIRECTORY, then the same directory on this node"),
-    }
-}
-
-fn check_interval(value: &str) -> Parsed<CheckInterval> {
-    let mut interval = CheckInterval { updates: 0, ..CheckInterval::default() };
-    for item in items(&given(value)?.to_ascii_lowercase()) {
-        match item {
-            "jobstart" => interval.at_job_start = true,
-            "jobend" => interval.at_job_end = true,
-            _ => {
-                interval.updates = item.parse().map_err(|_| "takes a number, jobstart or jobend")?
-            }
-        }
-    }
-    Ok(interval)
 }
 
 #[cfg(test)]
@@ -341,6 +277,12 @@ mod tests {
             let error = Config::parse(line).unwrap_err();
             assert!(error.contains(line.split(' ').next().unwrap()), "{error}");
         }
+    }
+
+    #[test]
+    fn a_checkpoint_interval_is_named_as_having_no_effect() {
+        let config = Config::parse("$checkpoint_interval 5").unwrap();
+        assert_eq!(config.ignored, ["line 1: \"$checkpoint_interval\" has no effect"]);
     }
 
     #[test]
