@@ -29,10 +29,12 @@ pub struct Membership {
 }
 
 impl Membership {
+    pub const AUTHORITY_PLACE: &[u8] = b"a";
+
     /// Where among its kind a record is stored, and whether it is to be there.
     pub fn place_of(record: &Record) -> (Vec<u8>, bool) {
         match &record.kind {
-            Some(record::Kind::Authority(_)) => (b"a".into(), true),
+            Some(record::Kind::Authority(_)) => (Self::AUTHORITY_PLACE.into(), true),
             Some(record::Kind::Host(host)) => {
                 ([b"h", host.name.to_ascii_lowercase().as_bytes(), &[0]].concat(), true)
             }

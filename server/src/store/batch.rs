@@ -12,6 +12,10 @@ use torsion_proto::{
 use super::{Key, Shelf, codec, scheduling};
 use crate::state::{Entry, Membership, State, Write, all_of};
 
+/// How many old jobs may go for the first job that a batch adds to history, and for each other.
+const EXPIRED_FOR_FIRST: usize = 256;
+const EXPIRED_FOR_EACH: usize = 4;
+
 #[derive(Debug, Default)]
 pub struct Batch {
     /// `None` deletes.
@@ -158,7 +162,10 @@ impl Batch {
             );
         }
         self.put(Key::HistoryByAge(entry.last_end, number), &number);
-        self.expire(before, if self.expiry.is_none() { 256 } else { 4 });
+        self.expire(
+            before,
+            if self.expiry.is_none() { EXPIRED_FOR_FIRST } else { EXPIRED_FOR_EACH },
+        );
     }
 
     /// Drops up to this many more of the jobs in history that ended `before`.

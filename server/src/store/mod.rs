@@ -17,11 +17,14 @@ mod loader;
 #[cfg(test)]
 mod power_cuts;
 mod preemption;
+mod reader;
 mod records;
 mod redo;
 mod replica;
 mod scheduling;
 mod sync;
+#[cfg(test)]
+mod tests;
 pub mod tools;
 
 use std::{
@@ -31,28 +34,24 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 pub use batch::Batch;
 use batch::Expiry;
-use bytes::Bytes;
 use chunks::{Changes, Chunks};
 pub use codec::decode;
 use key::tag;
 pub use key::{Key, Shelf};
 use loader::Loader;
 use prost::Message;
-use records::{Lot, Records};
+pub use reader::Reader;
+use records::Lot;
 use redo::Redo;
 use torsion_proto::{
-    JobNumber,
     host::{ServerHome, files},
-    wire::{batch::Variable, replication::Writes, store},
+    wire::store,
 };
 
-use crate::{
-    model::BlobId,
-    state::{Entry, State, Write},
-};
+use crate::state::State;
 
 /// To be raised whenever an earlier release would misread a record, with a fixture of the old one.
 const FORMAT: u32 = 3;
@@ -98,10 +97,6 @@ pub struct Store {
     is_spoilt: bool,
 }
 
-/// Reads what is not kept in memory.
-#[derive(Clone)]
-pub struct Reader(Records);
-
 fn sled_at(directory: &Path) -> sled::Config {
     sled::Config::new().path(directory).cache_capacity(CACHE_BYTES).flush_every_ms(None)
 }
@@ -138,7 +133,7 @@ impl Store {
         check_format(filed.format)?;
         let (commit, expiry) = reader.redo(filed.commit, redo::Found::read(&directory)?)?;
         check_length(commit, marked_in(home)?)?;
-        filed.digest = Some(filed.digest.map_or_else(|| reader.0.chunks.digest(), Ok)?);
+        filed.digest = Some(filed.digest.map_or_else(|| reader.records.chunks.digest(), Ok)?);
         let mark = (File::options().write(true).create(true).truncate(false).mode(0o600))
             .open(home.commit_mark())?;
         // What recovery found may so far be only in the page cache, and is about to be shown.
@@ -160,7 +155,7 @@ impl Store {
 
     pub fn load(&self) -> Result<State> {
         let mut loader = Loader::default();
-        for record in LOAD_ORDER.iter().flat_map(|&tag| self.reader.0.scan(&[tag])) {
+        for record in LOAD_ORDER.iter().flat_map(|&tag| self.reader.records.scan(&[tag])) {
             let (key, value) = record?;
             loader.take(&key, &value)?;
         }
@@ -211,7 +206,7 @@ impl Store {
 
     /// About as much as sled may still have to write of earlier commits.
     pub fn unfiled_bytes(&self) -> u64 {
-        self.reader.0.bytes_in_lots() as u64
+        self.reader.records.bytes_in_lots() as u64
     }
 
     fn await_filing(&mut self) -> Result<()> {
@@ -231,7 +226,7 @@ impl Store {
     }
 
     fn begin_filing(&mut self) -> Result<()> {
-        let (records, expiry) = (self.reader.0.clone(), self.expiry.take());
+        let (records, expiry) = (self.reader.records.clone(), self.expiry.take());
         let (lot, commit, digest) = (records.close_lot(), self.commit, self.filed.digest());
         let file = move || {
             let changes = changes_of(&records.chunks, &lot, expiry)?;
@@ -276,255 +271,4 @@ fn changes_of(chunks: &Chunks, lot: &Lot, expiry: Option<Expiry>) -> Result<Chan
         chunks.stage(&mut changes, key, value.as_deref())?;
     }
     Ok(changes)
-}
-
-impl Reader {
-    /// Of sled alone.
-    fn open(config: &sled::Config) -> Result<(Self, store::Header)> {
-        let chunks = Chunks::new(config.open()?);
-        let header = store::Header::decode(chunks.get(&Key::Header.bytes())?.unwrap_or_default())?;
-        Ok((Self(Records::new(chunks)), header))
-    }
-
-    /// Takes the commits after sled's last. Returns the number of the last one, and their expiry.
-    fn redo(&self, mut commit: u64, found: redo::Found) -> Result<(u64, Option<Expiry>)> {
-        let mut expiry = None;
-        for (next, writes) in found.after(commit) {
-            ensure!(next == commit + 1, "commit {} cannot be read, but {next} can", commit + 1);
-            self.take(writes, &mut expiry);
-            commit = next;
-        }
-        Ok((commit, expiry))
-    }
-
-    /// Returns how many records have gathered.
-    fn take(&self, writes: Writes, expiry: &mut Option<Expiry>) -> usize {
-        Expiry::add(expiry, writes.expiry);
-        self.0.add(writes.records)
-    }
-
-    /// Every record but the header, as they all are now, whatever is committed meanwhile.
-    pub fn everything(&self) -> impl Iterator<Item = Result<(Vec<u8>, Bytes)>> + use<> {
-        self.0.snapshot().map(|record| Ok(record?))
-    }
-
-    /// `None` if the last job that had it has gone.
-    pub fn blob(&self, id: BlobId) -> Result<Option<Bytes>> {
-        // A blob can be dropped while it is being read.
-        Ok(self.0.get(&Key::Blob(id).bytes())?.filter(|content| BlobId::of(content) == id))
-    }
-
-    pub fn variables(&self, id: BlobId) -> Result<Option<Vec<Variable>>> {
-        let variables = self.blob(id)?.map(store::Variables::decode).transpose()?;
-        Ok(variables.map(|stored| stored.variables))
-    }
-
-    pub fn history(&self, number: JobNumber) -> Result<Option<Entry>> {
-        self.entry(Shelf::History, number)
-    }
-
-    /// Without its dependencies.
-    fn entry(&self, shelf: Shelf, number: JobNumber) -> Result<Option<Entry>> {
-        Ok(entries_of(self.writes(&shelf.prefix_of(number)), 1)?.pop())
-    }
-
-    /// The first jobs in history from this one on.
-    pub fn histories_from(&self, from: JobNumber, most: usize) -> Result<Vec<Entry>> {
-        let records = self.0.scan_from(&[tag::HISTORY], &Shelf::History.prefix_of(from), |_| {});
-        entries_of(records.map(write_of), most)
-    }
-
-    pub fn histories(&self, numbers: Vec<JobNumber>) -> Result<Vec<(JobNumber, Option<Entry>)>> {
-        numbers.into_iter().map(|number| Ok((number, self.history(number)?))).collect()
-    }
-
-    fn numbers(&self, shelf: Shelf, from: JobNumber) -> impl Iterator<Item = Result<JobNumber>> {
-        let mut next = Some(from);
-        std::iter::from_fn(move || {
-            let mut rest = self.0.scan_from(&[shelf.tag()], &shelf.prefix_of(next.take()?), |_| {});
-            let number = match rest.next()? {
-                Ok((key, _)) => u64::from_be_bytes(*key[1..].first_chunk()?),
-                Err(error) => return Some(Err(error.into())),
-            };
-            next = number.checked_add(1);
-            Some(Ok(number))
-        })
-    }
-
-    /// In the order of their serial numbers, which start at 0 and have no gaps.
-    pub fn pending_accounting(&self) -> Result<Vec<store::PendingAccounting>> {
-        let records = self.0.scan(&[tag::ACCOUNTING]);
-        records.map(|record| Ok(store::PendingAccounting::decode(record?.1)?)).collect()
-    }
-
-    fn writes(&self, prefix: &[u8]) -> impl Iterator<Item = Result<Write>> + use<> {
-        self.0.scan(prefix).map(write_of)
-    }
-}
-
-fn write_of(record: sled::Result<records::Record>) -> Result<Write> {
-    let (key, value) = record?;
-    decode(&key, value).with_context(|| codec::damaged(&key))
-}
-
-/// Each job's writes come together, its own first.
-fn entries_of(writes: impl Iterator<Item = Result<Write>>, most: usize) -> Result<Vec<Entry>> {
-    let mut entries = Vec::<Entry>::new();
-    for write in writes {
-        let (write, is_full) = (write?, entries.len() == most);
-        let own = entries.last_mut().filter(|last| Some(last.job.number) == write.job_number());
-        match (write, own) {
-            (Write::Job(_), _) if is_full => break,
-            (Write::Job(job), _) => entries.push(Entry::new(job)),
-            (Write::Run(run), Some(entry)) => drop(entry.set_run(run)),
-            (Write::Cancellation(cancellation), Some(entry)) => entry.cancel(cancellation),
-            (Write::Variant(_, serial, variant), Some(entry)) => entry.set_variant(serial, variant),
-            _ => {}
-        }
-    }
-    Ok(entries)
-}
-
-#[cfg(test)]
-mod tests {
-    use std::fs;
-
-    use super::*;
-
-    pub fn new_home() -> (tempfile::TempDir, ServerHome) {
-        let directory = tempfile::tempdir().unwrap();
-        let home = ServerHome::new(directory.path());
-        fs::create_dir(home.private()).unwrap();
-        (directory, home)
-    }
-
-    fn commit(store: &mut Store, key: Key, value: Option<Vec<u8>>) {
-        let mut batch = Batch::default();
-        batch.records.insert(key, value.map(Bytes::from));
-        store.commit(batch).unwrap();
-    }
-
-    #[test]
-    fn values_of_any_size_replace_each_other_and_stay_in_the_synced_file() {
-        let (_directory, home) = new_home();
-        let mut store = Store::open(&home).unwrap();
-        for size in [Some(3 << 20), Some(4096), Some(4097), Some(0), Some(9000), None] {
-            let value = size.map(|size| (0..size).map(|at| (at % 251) as u8).collect::<Vec<_>>());
-            commit(&mut store, Key::Server, value.clone());
-            let (key, value) = (Key::Server.bytes(), value.map(Bytes::from));
-            assert_eq!(store.reader.0.get(&key).unwrap(), value);
-            store.file_everything().unwrap();
-            assert_eq!(store.reader.0.chunks.get(&key).unwrap(), value);
-            assert_eq!(fs::read_dir(home.store().join("blobs")).unwrap().count(), 0);
-        }
-    }
-
-    #[test]
-    fn a_snapshot_shows_nothing_of_later_commits() {
-        let (_directory, home) = new_home();
-        let (mut store, mut rng) = (Store::open(&home).unwrap(), fastrand::Rng::with_seed(1));
-        let mut churn = |store: &mut Store, count| {
-            let mut batch = Batch::default();
-            for _ in 0..count {
-                let value = vec![rng.u8(..); [0, 10, 100, 5000][rng.usize(..4)]];
-                let key = Key::Accounting(rng.u64(..900));
-                batch.records.insert(key, (rng.u8(..3) > 0).then_some(value.into()));
-            }
-            store.commit(batch).unwrap();
-        };
-        churn(&mut store, 1000);
-        let before: Vec<_> = store.reader.0.scan(&[tag::ACCOUNTING]).map(Result::unwrap).collect();
-        let mut seen = Vec::new();
-        for record in store.reader().everything() {
-            seen.push(record.unwrap());
-            if seen.len() % 40 == 1 {
-                churn(&mut store, 60);
-            }
-        }
-        assert!(seen == before && seen.len() > 300);
-        store.await_filing().unwrap();
-        assert_eq!(store.filed.digest(), store.reader.0.chunks.digest().unwrap());
-    }
-
-    #[test]
-    fn a_reader_sees_each_commit_at_once_wherever_its_records_are() {
-        let (_directory, home) = new_home();
-        let mut store = Store::open_with(&home, sled_at(&home.store()), 5).unwrap();
-        let (mut rng, mut model) = (fastrand::Rng::with_seed(1), std::collections::BTreeMap::new());
-        for round in 0..300 {
-            let (key, value) =
-                (Key::Accounting(rng.u64(..30)), rng.bool().then(|| vec![round as u8]));
-            match value.clone() {
-                Some(value) => model.insert(key.bytes(), Bytes::from(value)),
-                None => model.remove(&key.bytes()),
-            };
-            commit(&mut store, key, value);
-            let from = Key::Accounting(rng.u64(..30)).bytes();
-            let found = store.reader.0.scan_from(&[tag::ACCOUNTING], &from, |_| {});
-            let expected = model.range(from.clone()..).map(|(k, v)| (k.clone(), v.clone()));
-            assert!(found.map(Result::unwrap).eq(expected), "round {round}");
-            assert_eq!(store.reader.0.get(&from).unwrap().as_ref(), model.get(&from));
-        }
-        assert!(store.filed.commit > 200);
-    }
-
-    #[test]
-    fn after_a_failed_commit_no_other_is_taken_and_no_earlier_one_is_lost() {
-        let (_directory, home) = new_home();
-        let mut store = Store::open(&home).unwrap();
-        commit(&mut store, Key::Policy, Some("kept".into()));
-        let read_only = File::open(home.commit_mark()).unwrap();
-        let mut mark = Some(std::mem::replace(&mut store.mark, read_only));
-        for _ in 0..2 {
-            let mut batch = Batch::default();
-            batch.delete(Key::Server);
-            assert!(store.commit(batch).is_err() && !store.is_sound());
-            store.mark = mark.take().unwrap_or_else(|| store.mark.try_clone().unwrap());
-        }
-        drop(store);
-        let store = torsion_proto::host::serving::patiently(|| Store::open(&home)).unwrap();
-        assert_eq!(store.reader.0.get(&Key::Policy.bytes()).unwrap().unwrap(), "kept");
-    }
-
-    #[test]
-    fn a_gap_in_the_redo_log_is_refused_even_if_the_mark_is_behind() {
-        let (_directory, home) = new_home();
-        let mut store = Store::open(&home).unwrap();
-        for text in ["first", "second", "third"] {
-            commit(&mut store, Key::Policy, Some(text.into()));
-        }
-        drop(store);
-        let file = home.store().join(redo::FILES[0]);
-        let mut bytes = fs::read(&file).unwrap();
-        let place = bytes.windows(6).position(|window| window == b"second").unwrap();
-        bytes[place] ^= 1;
-        fs::write(file, bytes).unwrap();
-        fs::remove_file(home.commit_mark()).unwrap();
-        let error = torsion_proto::host::serving::patiently(|| Store::open(&home)).err().unwrap();
-        assert_eq!(error.to_string(), "commit 2 cannot be read, but 3 can");
-    }
-
-    #[test]
-    fn a_store_of_a_newer_release_is_refused() {
-        let (_directory, home) = new_home();
-        let (store, format) = (Store::open(&home).unwrap(), FORMAT + 1);
-        let header = store::Header { format, ..Default::default() }.encode_to_vec();
-        store.reader.0.chunks.write(Changes::default(), &header).unwrap();
-        drop(store);
-        let error = torsion_proto::host::serving::patiently(|| Store::open(&home)).err().unwrap();
-        assert!(error.to_string().contains("written by a newer release"), "{error}");
-    }
-
-    #[test]
-    fn a_store_that_has_lost_commits_is_refused() {
-        let (_directory, home) = new_home();
-        let mut store = Store::open(&home).unwrap();
-        commit(&mut store, Key::NextJobNumber, Some(Vec::new()));
-        commit(&mut store, Key::NextJobNumber, Some(Vec::new()));
-
-        let (_other_directory, emptied) = new_home();
-        fs::copy(home.commit_mark(), emptied.commit_mark()).unwrap();
-        let error = Store::open(&emptied).err().unwrap().to_string();
-        assert!(error.contains("ends at commit 0, but 2 were acknowledged"), "{error}");
-    }
 }

@@ -76,7 +76,7 @@ fn recover(store: &Path, image: &Image) -> Result<Contents> {
         fs::write(home.store().join(name), bytes)?;
     }
     let store = open(&home)?;
-    ensure!(store.filed.digest() == store.reader.0.chunks.digest()?, "records are missing");
+    ensure!(store.filed.digest() == store.reader.records.chunks.digest()?, "records are missing");
     store.reader.everything().collect()
 }
 

@@ -61,11 +61,11 @@ impl Batch {
 impl Reader {
     /// `None` in the store of a single server.
     pub fn position(&self) -> Result<Option<Position>> {
-        Ok(self.0.get(&POSITION)?.map(Position::decode).transpose()?)
+        Ok(self.records.get(&POSITION)?.map(Position::decode).transpose()?)
     }
 
     pub fn text_of(&self, file: File) -> Result<Text> {
-        let get = |key: &[u8]| self.0.get(key).map(Option::unwrap_or_default);
+        let get = |key: &[u8]| self.records.get(key).map(Option::unwrap_or_default);
         Ok(match file {
             File::Nodes => Text::decode(get(&NODES_FILE)?)?,
             File::Policy => Text { text: store::Policy::decode(get(&Key::Policy.bytes())?)?.text },
@@ -85,7 +85,7 @@ impl Reader {
     pub fn shared_records(&self) -> impl Iterator<Item = Result<writes::Record>> + use<> {
         let apart = [tag::HISTORY_BY_AGE, tag::HEADER, tag::ACCOUNTING];
         let tags = (0..=u8::MAX).filter(move |tag| !apart.contains(tag));
-        let own = self.0.clone();
+        let own = self.records.clone();
         let records =
             [tag::HISTORY_BY_AGE].into_iter().chain(tags).flat_map(move |tag| own.scan(&[tag]));
         records.filter(|record| !matches!(record, Ok((key, _)) if *key == POSITION)).map(|record| {

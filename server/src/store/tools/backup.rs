@@ -4,15 +4,12 @@
 use std::io::{self, BufRead, Read, Write};
 
 use anyhow::{Context, Result, ensure};
-use bytes::Bytes;
 use prost::Message;
 use torsion_proto::{Timestamp, wire::store::Header};
 
-use crate::store::{FORMAT, Key, check_format, tag};
+use crate::store::{FORMAT, Key, Shelf, check_format, key::shelf_of_job, records::Record, tag};
 
 const FIRST_LINE: &[u8] = b"Torsion backup\n";
-
-pub type Record = (Vec<u8>, Bytes);
 
 /// Whether a record belongs to the cluster, rather than to one server and its other files.
 pub fn is_portable(key: &[u8]) -> bool {
@@ -97,10 +94,10 @@ pub fn verify_backup(input: impl BufRead) -> Result<String> {
     let backup = Backup::open(input)?;
     let (Header { format, time, .. }, mut live, mut old) = (backup.header, 0, 0);
     for record in backup.records() {
-        match record?.0[..] {
-            [tag::JOB, _, _, _, _, _, _, _, _, _] => live += 1,
-            [tag::HISTORY, _, _, _, _, _, _, _, _, _] => old += 1,
-            _ => {}
+        match shelf_of_job(&record?.0) {
+            Some(Shelf::Live) => live += 1,
+            Some(Shelf::History) => old += 1,
+            None => {}
         }
     }
     let time = jiff::Timestamp::from_second(time)?;

@@ -40,10 +40,11 @@ pub fn export(input: impl BufRead, mut output: impl Write) -> Result<()> {
     if let Some(text) = &state.scheduling.text {
         put(json!({"kind": "policy", "text": text}))?;
     }
-    for record in reader.0.scan(&[tag::RESERVATION]) {
+    for record in reader.records.scan(&[tag::RESERVATION]) {
         put(reservation(Message::decode(record?.1)?))?;
     }
-    let ledger = store::Ledger::decode(reader.0.get(&Key::Ledger.bytes())?.unwrap_or_default())?;
+    let ledger =
+        store::Ledger::decode(reader.records.get(&Key::Ledger.bytes())?.unwrap_or_default())?;
     for account in ledger.accounts {
         put(json!({
             "kind": "usage", "credential": account.kind, "name": account.name, "as_of": ledger.as_of,

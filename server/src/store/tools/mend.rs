@@ -24,7 +24,7 @@ use torsion_proto::{
 
 use crate::{
     model::{Hold, Phase, Queue},
-    state::{Entry, State, Write},
+    state::{Entry, Membership, State, Write},
     store::{Batch, Key, Reader, Shelf, Store, tag},
 };
 
@@ -57,7 +57,7 @@ pub fn mend(
     now: Timestamp,
 ) -> Result<Vec<String>> {
     let reader = &store.reader().clone();
-    let stored = reader.0.get(&Key::NextJobNumber.bytes())?.unwrap_or_default();
+    let stored = reader.records.get(&Key::NextJobNumber.bytes())?.unwrap_or_default();
     let (batch, jobs, report) = Default::default();
     let mut mending = Mending { reader, batch, jobs, next_number: u64::decode(stored)?, report };
     let since = match loss {
@@ -73,7 +73,7 @@ pub fn mend(
     let skipping = known.saturating_add(NUMBERS_SKIPPED).checked_next_multiple_of(NUMBERS_SKIPPED);
     let next = next_number.or(skipping).context("the job numbers are used up")?.max(known);
     batch.put(Key::NextJobNumber, &next);
-    let stored = reader.0.get(&Key::Server.bytes())?.unwrap_or_default();
+    let stored = reader.records.get(&Key::Server.bytes())?.unwrap_or_default();
     let mut server = store::Server::decode(stored)?;
     server.settings.push(Setting::new("scheduling", "False"));
     server.settings = Settings::<ServerAttribute>::from_wire(&server.settings)?.to_wire();
@@ -96,7 +96,7 @@ impl Mending<'_> {
     }
 
     fn remove(&mut self, shelf: Shelf, number: JobNumber) -> Result<()> {
-        for record in self.reader.0.scan(&shelf.prefix_of(number)) {
+        for record in self.reader.records.scan(&shelf.prefix_of(number)) {
             self.batch.delete(Key::Raw(record?.0));
         }
         Ok(())
@@ -138,7 +138,7 @@ impl Mending<'_> {
             blobs.extend(entry.job.blobs().map(|id| Key::Blob(id).bytes()));
             self.jobs.insert(number, entry);
         }
-        for blob in reader.0.scan(&[tag::BLOB]).filter_ok(|(key, _)| !blobs.contains(key)) {
+        for blob in reader.records.scan(&[tag::BLOB]).filter_ok(|(key, _)| !blobs.contains(key)) {
             self.batch.delete(Key::Raw(blob?.0));
         }
         Ok(())
@@ -146,11 +146,11 @@ impl Mending<'_> {
 
     fn replace_missing_records(&mut self) -> Result<()> {
         let reader = self.reader;
-        let lacks = |key: Key| reader.0.get(&key.bytes()).map(|value| value.is_none());
+        let lacks = |key: Key| reader.records.get(&key.bytes()).map(|value| value.is_none());
         if lacks(Key::Server)? {
             self.report.push("Lost: the server's settings".into());
         }
-        if lacks(Key::Membership(b"a".into()))? {
+        if lacks(Key::Membership(Membership::AUTHORITY_PLACE.into()))? {
             self.report.push("Lost: the certificate authority; every host must join again".into());
         }
         let queues = self.jobs.values().map(|entry| entry.job.who().queue.clone());

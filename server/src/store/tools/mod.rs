@@ -7,10 +7,12 @@ mod raw;
 mod rebuild;
 mod shadow;
 mod trial;
+mod vetting;
 
 pub use backup::{verify_backup, write_backup};
 pub use export::export;
 pub(crate) use mend::{Loss, mend};
 pub use rebuild::{recover, restore};
-pub(crate) use trial::vet_and_load;
-pub use trial::{TRIAL, check, try_copy, vet};
+pub use trial::{TRIAL, try_copy};
+pub(crate) use vetting::vet_and_load;
+pub use vetting::{check, vet};

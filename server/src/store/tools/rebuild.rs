@@ -23,10 +23,11 @@ use torsion_proto::{
 };
 
 use super::{
-    backup::{Backup, Record, is_portable},
+    backup::{Backup, is_portable},
     mend::{Loss, mend},
     raw::Log,
-    trial::{Verdict, judge},
+    trial::Verdict,
+    vetting::judge,
 };
 use crate::{
     accounting,
@@ -36,7 +37,9 @@ use crate::{
     store::{
         Batch, Key, Store, check_format,
         chunks::{HEADER_PIECE, joined, weigh},
-        decode, marked_in, redo, tag,
+        decode, marked_in,
+        records::Record,
+        redo, tag,
     },
 };
 
@@ -69,7 +72,7 @@ impl Draft {
 
     fn install(self, home: &ServerHome, report: &mut Vec<String>) -> Result<()> {
         // A server whose maui.cfg is missing goes over to the default policy.
-        let policy = self.store.reader.0.get(&Key::Policy.bytes())?.unwrap_or_default();
+        let policy = self.store.reader.records.get(&Key::Policy.bytes())?.unwrap_or_default();
         if let Some(text) = Policy::decode(policy)?.text.filter(|_| !home.maui_cfg().exists()) {
             files::replace(&home.maui_cfg(), text, 0o644)?;
         }

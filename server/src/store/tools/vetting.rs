@@ -1,0 +1,191 @@
+//! Whether a store is whole. sled rewrites the files that it opens, and may panic or hang on
+//! damaged ones, so it gets a copy, in a process of its own: see `trial`.
+
+use std::{
+    fs,
+    io::{self, BufRead, BufReader},
+    os::unix::process::{CommandExt, ExitStatusExt},
+    path::Path,
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::{
+    fcntl::{FcntlArg, fcntl},
+    libc,
+};
+use tempfile::TempDir;
+use torsion_proto::{
+    host::{PidLock, ServerHome},
+    tls::digest,
+};
+
+use super::{
+    rebuild,
+    trial::{PIPE_BYTES, TRIAL, Verdict},
+};
+use crate::{
+    disk::need_room,
+    replication::{REMEDY, ReplicaHome},
+    state::State,
+    store::{Loader, marked_in, redo},
+};
+
+const COPY: &str = "store.trial-";
+/// sled's table of its pages, which it writes when it opens, is at most this part of its file.
+const TABLE_PART: u64 = 8;
+
+/// Gets the key and value of each record of the state, before it is known whether they are all.
+type Taker<'a> = &'a mut dyn FnMut(&[u8], &[u8]);
+
+/// For the server, once it has its lock and before it opens the store.
+pub fn vet(home: &ServerHome) -> Result<()> {
+    vet_for(home, &mut |_, _| {}).map(drop)
+}
+
+/// Also returns what `Store::load` would, unless that is left to it.
+pub fn vet_and_load(home: &ServerHome) -> Result<Option<State>> {
+    let mut loader = Some(Loader::default());
+    let was_read = vet_for(home, &mut |key, value| {
+        loader.take_if(|loader| loader.take(key, value).is_err());
+    })?;
+    Ok(loader.filter(|_| was_read).map(|loader| loader.state))
+}
+
+/// Returns whether there was a store to read.
+fn vet_for(home: &ServerHome, take: Taker) -> Result<bool> {
+    rebuild::put_in_place(home)?;
+    let (places, prefix) = ([home.private(), std::env::temp_dir()], prefix_for(home));
+    for entry in places.into_iter().flat_map(fs::read_dir).flatten().flatten() {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if name.starts_with(if entry.path().starts_with(home.private()) { COPY } else { &prefix }) {
+            // Left by a server that was killed, whose child may still be at work in it.
+            let _ = fs::remove_dir_all(entry.path());
+        }
+    }
+    let is_new = !home.store().exists() && marked_in(home)? == 0;
+    ensure!(
+        !is_new || !home.reserve().exists() || home.replica().exists(),
+        "{} is missing, though a server has run here; restore a backup, or remove {} to start with \
+         an empty queue",
+        home.store().display(),
+        home.reserve().display()
+    );
+    // Another server's store has come, and is about to take this one's place.
+    if is_new || ReplicaHome::of(home).arrived().exists() {
+        return Ok(false);
+    }
+    if examine(home, take)?.1 {
+        tracing::warn!("dropped the store's torn last record, which had not been acknowledged");
+    }
+    Ok(true)
+}
+
+/// What a whole store holds, in words.
+pub fn check(home: &ServerHome) -> Result<String> {
+    if let Some(pid) = PidLock::holder(&home.lock()) {
+        bail!("the server is running, as process {pid}; stop it first, or check a backup");
+    }
+    ensure!(
+        home.store().exists() || marked_in(home)? > 0,
+        "there is no store in {}",
+        home.private().display()
+    );
+    let (summary, is_torn) = examine(home, &mut |_, _| {})?;
+    ReplicaHome::of(home).check_journal()?;
+    let torn = if is_torn { "; a torn last record will be dropped" } else { "" };
+    Ok(format!("{} is whole: {summary}{torn}", home.store().display()))
+}
+
+fn examine(home: &ServerHome, take: Taker) -> Result<(String, bool)> {
+    let (store, root) = (home.store(), home.root().display());
+    match judge(home, take)? {
+        Verdict::Whole { summary, is_torn } => Ok((summary, is_torn)),
+        Verdict::Unusable(why) => bail!("cannot open the store in {}: {why}", store.display()),
+        Verdict::Damaged(why) if home.replica().exists() => {
+            bail!("cannot open the store in {}: it is damaged: {why}; {REMEDY}", store.display())
+        }
+        Verdict::Damaged(why) => bail!(
+            "cannot open the store in {}: it is damaged: {why}. Its files are left as they are; \
+             `torsion store recover -d {root}` keeps the jobs that are intact",
+            store.display()
+        ),
+    }
+}
+
+pub(super) fn judge(home: &ServerHome, take: Taker) -> Result<Verdict> {
+    // The store's own disk may be full.
+    let copy = copy_to(&home.private(), home)
+        .or_else(|error| copy_to(&std::env::temp_dir(), home).map_err(|_| error))
+        .with_context(|| format!("cannot copy {} to check it", home.store().display()))?;
+    let mut child = Command::new("/proc/self/exe");
+    child.arg0("torsion").args(["store", TRIAL]).args([home.root(), copy.path()]);
+    child.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = child.spawn().context("cannot check the store")?;
+    let records = child.stdout.take().context("cannot check the store")?;
+    // It is only faster so.
+    let _ = fcntl(&records, FcntlArg::F_SETPIPE_SZ(PIPE_BYTES as i32));
+    let received = receive(BufReader::with_capacity(PIPE_BYTES, records), take);
+    let output = child.wait_with_output()?;
+    let unsaid = || match output.status.signal() {
+        Some(
+            libc::SIGKILL
+            | libc::SIGTERM
+            | libc::SIGINT
+            | libc::SIGHUP
+            | libc::SIGXFSZ
+            | libc::SIGXCPU,
+        ) => Verdict::Unusable(format!("the check of it ended with {}", output.status)),
+        _ => Verdict::Damaged(format!("reading it ended with {}", output.status)),
+    };
+    // The dynamic loader, or a library that it preloads, may have had something to say too.
+    let mut lines = output.stderr.split(|&byte| byte == b'\n');
+    match lines.find_map(|line| serde_json::from_slice(line).ok()).unwrap_or_else(unsaid) {
+        whole @ Verdict::Whole { .. } => Ok(received.map(|()| whole)?),
+        other => Ok(other),
+    }
+}
+
+fn receive(mut input: impl BufRead, take: Taker) -> io::Result<()> {
+    let mut fields = [Vec::new(), Vec::new()];
+    while !input.fill_buf()?.is_empty() {
+        for field in &mut fields {
+            let mut length = [0; 4];
+            input.read_exact(&mut length)?;
+            field.resize(u32::from_le_bytes(length) as usize, 0);
+            input.read_exact(field)?;
+        }
+        take(&fields[0], &fields[1]);
+    }
+    Ok(())
+}
+
+/// Several servers may share a temporary directory.
+fn prefix_for(home: &ServerHome) -> String {
+    let [a, b, c, d, e, f, ..] = digest(home.root().as_os_str().as_encoded_bytes());
+    format!("{COPY}{:x}-", u64::from_be_bytes([0, 0, a, b, c, d, e, f]))
+}
+
+/// Of sled's small files. The child puts a shadow in place of the large one.
+fn copy_to(parent: &Path, home: &ServerHome) -> Result<TempDir> {
+    let length = fs::metadata(home.store().join("db")).map_or(0, |file| file.len());
+    // The old table and the new.
+    need_room(parent, 2 * length / TABLE_PART)?;
+    let copy = rebuild::private_directory(parent, &prefix_for(home))?;
+    if home.store().exists() {
+        copy_tree(&home.store(), copy.path())?;
+    }
+    Ok(copy)
+}
+
+fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(from)? {
+        let (entry, name) = entry.map(|entry| (entry.path(), to.join(entry.file_name())))?;
+        match entry.is_dir() {
+            true => fs::create_dir(&name).and_then(|()| copy_tree(&entry, &name))?,
+            false if ["db"].iter().chain(&redo::FILES).any(|own| entry.ends_with(own)) => {}
+            false => drop(fs::copy(entry, name)?),
+        }
+    }
+    Ok(())
+}
