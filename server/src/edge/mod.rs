@@ -7,6 +7,7 @@
 mod clock;
 mod commands;
 mod committer;
+mod full_disk;
 mod hub;
 mod members;
 mod metrics;
@@ -73,9 +74,9 @@ fn await_sound_store(station: &mut Station) -> Result<Next> {
     let is_single = !home.replica().exists();
     match if is_single { tools::vet_and_load(home) } else { tools::vet(home).map(|()| None) } {
         Err(cause) if crate::disk::is_full(&cause) => {
-            let why = single::announce_full_disk(&cause);
-            let room = single::await_room(home, || tools::vet(home));
-            Ok(standby::serve(station, None, Some(why), room)?.map_or(Next::Stop, |()| Next::GoOn))
+            let why = full_disk::announce(&cause);
+            let room = full_disk::await_room(home, || tools::vet(home));
+            full_disk::stand_by(station, None, why, room)
         }
         vetted => {
             // While sled opens the store itself.

@@ -250,7 +250,7 @@ fn hear(hub: &Hub, node: NodeId, session: SessionId, report: Report) -> bool {
             Some(report::Kind::Health(health)) => machine.mom_health(node, session, health),
             Some(report::Kind::Hello(_)) | None => {}
         }
-        let link = machine.state().nodes.get(node).and_then(|entry| entry.link.as_ref());
+        let link = machine.state().nodes.link(node);
         (link.is_none_or(|link| link.strays.len() <= STRAYS), is_routine)
     })
 }

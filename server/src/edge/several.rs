@@ -12,8 +12,8 @@ use torsion_proto::wire::{
 use super::{
     Next, Station,
     commands::{Failure, Service},
+    full_disk,
     hub::Footing,
-    single::{announce_full_disk, await_room},
     standby::{self, Fellow},
     tenure,
 };
@@ -39,10 +39,9 @@ pub fn serve(station: &mut Station, identity: &Identity) -> Result<Next> {
             let (credentials, policy_edited) =
                 (replication::credentials(identity)?.1, <_>::default());
             let (fellow, why) =
-                (Fellow { id, credentials, policy_edited }, announce_full_disk(&cause));
-            let waited =
-                standby::serve(station, Some(&fellow), Some(why), await_room(&home, || Ok(())));
-            Ok(waited?.map_or(Next::Stop, |()| Next::GoOn))
+                (Fellow { id, credentials, policy_edited }, full_disk::announce(&cause));
+            let room = full_disk::await_room(&home, || Ok(()));
+            full_disk::stand_by(station, Some(&fellow), why, room)
         }
         ended => ended,
     }

@@ -1,19 +1,16 @@
 //! The phases of a server that has no others beside it: at work, or waiting for room on its disk.
 
-use std::{future::pending, sync::Arc, time::Duration};
+use std::{future::pending, sync::Arc};
 
 use anyhow::{Result, anyhow, ensure};
 use parking_lot::Mutex;
-use tokio::time::sleep;
 use torsion_proto::host::{ServerHome, files};
 
-use super::{Next, Station, hub::Footing, standby, tenure};
+use super::{Next, Station, full_disk, hub::Footing, tenure};
 use crate::{
     disk::{self, Disk, SharedDisk},
     nodes_file,
 };
-
-const LOOK_FOR_ROOM: Duration = Duration::from_secs(1);
 
 pub fn serve(station: &mut Station) -> Result<Next> {
     let (home, mut open) = (station.home.clone(), None);
@@ -25,16 +22,16 @@ pub fn serve(station: &mut Station) -> Result<Next> {
             Err(error) if disk::is_full(&error) => error,
             ended => return ended,
         };
-        let why = announce_full_disk(&cause);
+        let why = full_disk::announce(&cause);
         let next = match disk_of(&home, &mut open) {
             Ok(disk) => {
-                let room = await_room(&home, || disk.lock().complete_log());
+                let room = full_disk::await_room(&home, || disk.lock().complete_log());
                 let loaded = (tenure::load(station, &disk)?, &disk);
                 tenure::serve(station, loaded, Footing::Full(why), None, room)?
             }
             Err(error) if disk::is_full(&error) => {
-                let room = await_room(&home, || Ok(()));
-                standby::serve(station, None, Some(why), room)?.map_or(Next::Stop, |()| Next::GoOn)
+                let room = full_disk::await_room(&home, || Ok(()));
+                full_disk::stand_by(station, None, why, room)?
             }
             Err(error) => return Err(error),
         };
@@ -78,24 +75,4 @@ fn work(station: &mut Station, disk: &SharedDisk, has_served: &mut bool) -> Resu
     tracing::info!("started with {} jobs", machine.state().jobs.len());
     *has_served = true;
     tenure::serve(station, (machine, disk), Footing::Single, None, pending())
-}
-
-/// Returns what commands are told.
-pub fn announce_full_disk(cause: &anyhow::Error) -> String {
-    tracing::error!("the disk is full, so this server stores nothing until it has room: {cause:#}");
-    format!(
-        "the server's disk is full, so it takes no changes until space is freed; running jobs go \
-         on ({cause})"
-    )
-}
-
-/// `try_more` is whatever else must succeed first.
-pub async fn await_room(home: &ServerHome, try_more: impl Fn() -> Result<()>) -> Result<()> {
-    loop {
-        sleep(LOOK_FOR_ROOM).await;
-        match disk::claim_room(home).and_then(|()| try_more()) {
-            Err(error) if disk::is_full(&error) => {}
-            tried => return tried.inspect(|()| tracing::info!("the disk has room again")),
-        }
-    }
 }

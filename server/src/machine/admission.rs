@@ -70,9 +70,9 @@ impl<'a> Applicant<'a> {
         self.check_server_count()?;
         let list = self.qualify_directly(first, asked)?;
         self.check_room(first, true)?;
-        let passed = if is_route(first) { self.pass_on(first, list.clone())? } else { None };
+        let passed = if first.queue.is_route() { self.pass_on(first, list.clone())? } else { None };
         let queue = first.queue.name.clone();
-        let staying = Admitted { queue, list, is_en_route: is_route(first) };
+        let staying = Admitted { queue, list, is_en_route: first.queue.is_route() };
         Ok(passed.filter(|_| self.may_leave(first)).unwrap_or(staying))
     }
 
@@ -80,7 +80,7 @@ impl<'a> Applicant<'a> {
     pub fn readmit(&self, queue: &str, asked: ResourceList) -> Result<Admitted, Refusal> {
         let entry = self.state.queue(queue)?;
         let list = self.resources_in(entry, asked, false)?;
-        Ok(Admitted { queue: entry.queue.name.clone(), list, is_en_route: is_route(entry) })
+        Ok(Admitted { queue: entry.queue.name.clone(), list, is_en_route: entry.queue.is_route() })
     }
 
     /// As `qualify`, for a job that no routing queue has sent.
@@ -155,7 +155,7 @@ impl<'a> Applicant<'a> {
         let list = self.qualify(entry, list)?;
         let is_open =
             entry.queue.settings.is_on(Q::Enabled) && self.check_room(entry, true).is_ok();
-        if is_route(entry) {
+        if entry.queue.is_route() {
             return Ok(self
                 .route(entry, list, tried)?
                 .filter(|_| is_open && self.may_leave(entry)));
@@ -171,7 +171,7 @@ impl<'a> Applicant<'a> {
         is_bound: bool,
     ) -> Result<ResourceList, Refusal> {
         let (settings, server, is_route) =
-            (&entry.queue.settings, &self.state.server, is_route(entry));
+            (&entry.queue.settings, &self.state.server, entry.queue.is_route());
         add_defaults(&mut list, settings.resources(Q::ResourcesDefault));
         let (own_max, server_max) =
             (settings.resources(Q::ResourcesMax), server.resources(S::ResourcesMax));
@@ -285,10 +285,6 @@ impl<'a> Applicant<'a> {
     fn refuse(&self, code: Code, why: &str, entry: &QueueEntry) -> Refusal {
         code.because(format!("{why}: user {}@{}, queue {}", self.user, self.host, entry.queue.name))
     }
-}
-
-fn is_route(entry: &QueueEntry) -> bool {
-    entry.queue.settings.text(Q::Type) == Some("Route")
 }
 
 /// Fills in what the job's `-c` leaves to its queue and the server.

@@ -117,7 +117,7 @@ impl Machine {
         let job = self.check_rerunnable(id, force)?;
         let kill_delay = self.state.kill_delay_of(job);
         let reason = format!("Job requeued at request of {}", caller.requestor());
-        if run.stopping().is_some_and(|stopping| !stopping.requeues) {
+        if run.deletion().is_some() {
             return Err(Code::BadState.because("the job is being deleted"));
         }
         if !force {

@@ -12,7 +12,7 @@ use torsion_scheduler::NodeId;
 use super::{Machine, timers::Alarm};
 use crate::{
     model::Node,
-    state::{Link, Trouble, Write},
+    state::{Trouble, Write},
 };
 
 /// After its first failed start a node rests this long, and four times longer after each next.
@@ -29,9 +29,9 @@ impl Machine {
     /// `is_own` if the node has said so itself, and was not merely missed by another.
     pub(super) fn failed_start(&mut self, id: NodeId, job: JobId, why: &str, is_own: bool) {
         let owner = self.state.job_of(job).map(|job| job.who().user.to_string());
-        let is_owners = self.link_mut(id).is_some_and(|link| !link.is_resting)
+        let is_owners = self.state.nodes.link_mut(id).is_some_and(|link| !link.is_resting)
             && owner.as_ref().is_some_and(|owner| self.fails_everywhere(owner, id));
-        let Some(link) = self.link_mut(id) else { return };
+        let Some(link) = self.state.nodes.link_mut(id) else { return };
         // A node that knows that it is unfit also knows when it is fit again.
         let counts = is_own && !link.draining && link.fault().is_none();
         let trouble = link.trouble.get_or_insert_with(|| Trouble::with(job, owner.clone()));
@@ -71,13 +71,13 @@ impl Machine {
     }
 
     pub(super) fn job_began(&mut self, id: NodeId) {
-        if let Some(link) = self.link_mut(id).filter(|link| !link.is_resting) {
+        if let Some(link) = self.state.nodes.link_mut(id).filter(|link| !link.is_resting) {
             link.trouble = None;
         }
     }
 
     pub(super) fn end_rest(&mut self, id: NodeId) {
-        self.link_mut(id).into_iter().for_each(|link| link.is_resting = false);
+        self.state.nodes.link_mut(id).into_iter().for_each(|link| link.is_resting = false);
         self.state.node_changed(id);
     }
 
@@ -85,7 +85,7 @@ impl Machine {
         self.learn_hardware(id, &health);
         let (now, server) = (self.now, &self.state.server);
         let down_on_error = server.flag(ServerAttribute::DownOnError) != Some(false);
-        let link = self.link_mut(id)?;
+        let link = self.state.nodes.link_mut(id)?;
         let old = std::mem::replace(&mut link.health, health);
         let is_down = link.health.fitness.as_ref().is_some_and(|fitness| fitness.is_down);
         (link.heard, link.is_unfit) = (now, is_down || (down_on_error && link.fault().is_some()));
@@ -119,7 +119,7 @@ impl Machine {
 
     fn take_out(&mut self, id: NodeId, why: &str) -> Option<()> {
         // Whose jobs they were is kept, or that user would take out each node as it fell free.
-        let trouble = self.link_mut(id)?.trouble.as_mut()?;
+        let trouble = self.state.nodes.link_mut(id)?.trouble.as_mut()?;
         (trouble.rounds, trouble.has_struck_others) = (0, false);
         let mut node = self.state.nodes.get(id)?.node.clone();
         tracing::error!("node {} keeps failing to start jobs, and is now offline", node.name);
@@ -131,9 +131,5 @@ impl Machine {
         node.settings.set(NodeAttribute::Note, Value::Text(note.into()));
         self.write(Write::Node(node));
         Some(())
-    }
-
-    fn link_mut(&mut self, id: NodeId) -> Option<&mut Link> {
-        self.state.nodes.get_mut(id)?.link.as_mut()
     }
 }

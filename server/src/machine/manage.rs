@@ -219,12 +219,11 @@ impl Machine {
         mut queue: Queue,
         changes: &[Setting],
     ) -> Result<(), Refusal> {
-        let old_type = queue.settings.text(QueueAttribute::Type).map(|kind| kind == "Route");
+        let was_route = queue.is_route();
         self.change_all(caller, &mut queue.settings, changes)?;
-        let is_route = queue.settings.text(QueueAttribute::Type) == Some("Route");
         let has_jobs =
             self.state.queues.get(&queue.name).is_some_and(|old| old.counts.unfinished() > 0);
-        if has_jobs && is_route != old_type.unwrap_or(false) {
+        if has_jobs && queue.is_route() != was_route {
             let why = "it cannot change while the queue has unfinished jobs";
             return Err(Code::BadValue.because(why).about(QueueAttribute::Type.name()));
         }

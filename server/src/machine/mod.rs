@@ -3,6 +3,7 @@
 
 pub(crate) mod access;
 mod admission;
+mod aftermath;
 mod alter;
 mod checkpoints;
 mod conduct;
@@ -11,6 +12,7 @@ mod depend;
 mod endings;
 mod fitness;
 mod happenings;
+mod images;
 mod import;
 mod manage;
 pub(crate) mod membership;

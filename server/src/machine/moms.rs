@@ -87,7 +87,7 @@ impl Machine {
     }
 
     fn note_if_stopped(&mut self, node: NodeId, id: RunId, state: &RunState) -> Option<()> {
-        let link = self.state.nodes.get_mut(node)?.link.as_mut()?;
+        let link = self.state.nodes.link_mut(node)?;
         link.unstopped.get(&id).filter(|&&serial| state.course >= serial || state.end.is_some())?;
         link.unstopped.remove(&id);
         self.state.node_changed(node);
@@ -246,8 +246,7 @@ impl Machine {
     /// For a run that is over as far as the server knows. Until the node agrees, its cores are not
     /// really free, so it gets no work.
     pub(super) fn dispose_of_stray(&mut self, node: NodeId, id: RunId, has_ended: bool) {
-        let Some(link) = self.state.nodes.get_mut(node).and_then(|entry| entry.link.as_mut())
-        else {
+        let Some(link) = self.state.nodes.link_mut(node) else {
             return;
         };
         let session = link.session;
@@ -323,7 +322,7 @@ impl Machine {
     }
 
     pub(super) fn dismiss(&mut self, id: NodeId, why: &'static str) {
-        if let Some(link) = self.state.nodes.get(id).and_then(|entry| entry.link.as_ref()) {
+        if let Some(link) = self.state.nodes.link(id) {
             self.step
                 .dispatches
                 .push(Dispatch { session: link.session, parcel: Parcel::Dismissal(why) });
@@ -331,8 +330,7 @@ impl Machine {
     }
 
     fn is_current(&self, id: NodeId, session: SessionId) -> bool {
-        let link = self.state.nodes.get(id).and_then(|entry| entry.link.as_ref());
-        link.is_some_and(|link| link.session == session)
+        self.state.nodes.link(id).is_some_and(|link| link.session == session)
     }
 
     fn alter_link(&mut self, id: NodeId, alter: impl FnOnce(&mut Option<Link>)) {

@@ -35,7 +35,7 @@ impl Machine {
         let (occasion, comment) = match (&run.phase, old) {
             (Phase::Active(_), None) => (Occasion::Begun, ""),
             (Phase::Ended(end), Some(old)) => {
-                let occasion = match old.stopping().filter(|stop| !stop.requeues) {
+                let occasion = match old.deletion() {
                     Some(stop) if !is_owner(job, &stop.requestor) => Occasion::Deleted,
                     None if end.exit_status < 0 => Occasion::Aborted,
                     _ => Occasion::Ended { has_failed: end.exit_status != 0 },

@@ -37,7 +37,7 @@ impl Machine {
         destination: &str,
     ) -> Result<(), Refusal> {
         let entry = self.entry(number)?;
-        check_rests(entry)?;
+        check_none_runs(entry)?;
         entry.job.check_whole(members)?;
         let (destination, server) = destination.split_once('@').unwrap_or((destination, ""));
         if !self.state.is_own_suffix(server) {
@@ -61,7 +61,7 @@ impl Machine {
     ) -> Result<(), Refusal> {
         let moved = |number, to| {
             let (entry, to) = (self.entry(number)?, &self.entry(to)?.job);
-            check_rests(entry)?;
+            check_none_runs(entry)?;
             if to.particulars().is_en_route {
                 return Err(Code::BadState.because("one of the jobs waits in a routing queue"));
             }
@@ -189,7 +189,7 @@ impl Machine {
     }
 }
 
-fn check_rests(entry: &Entry) -> Result<(), Refusal> {
+fn check_none_runs(entry: &Entry) -> Result<(), Refusal> {
     match entry.active_runs(&entry.job.members()).next() {
         Some(_) => Err(Code::BadState.into()),
         None => Ok(()),

@@ -70,10 +70,10 @@ impl Machine {
             })
         });
         let contact = |share: &torsion_scheduler::Share| {
-            Some(self.state.nodes.get(share.node)?.link.as_ref()?.contact.clone())
+            Some(self.state.nodes.link(share.node)?.contact.clone())
         };
         let (job, last) = (entry.job_of(member), entry.runs.get(&member));
-        let restore = last.and_then(|last| last.origin()).map(|image| {
+        let restore = last.and_then(|last| last.last_image()).map(|image| {
             let step = Step { kind: step::Kind::Lock.into(), image: Some(image), failed_tries: 0 };
             Box::new(Conduct { serial: 1, step: Some(step), ..Conduct::default() })
         });

@@ -15,7 +15,7 @@ impl Job {
             user_priority: self.settings.number(JobAttribute::Priority).unwrap_or(0) as i16,
             rerunnable: self.is_rerunnable(),
             checkpointable: self.checkpoints().is_some(),
-            needs_checkpoints: self.images().is_some(),
+            needs_checkpoints: self.image_request().is_some(),
             ..self.needs.wishes.clone()
         }
     }
@@ -36,7 +36,7 @@ impl Job {
     }
 
     /// As `checkpoints`, if they are for its nodes to take.
-    pub fn images(&self) -> Option<&CheckpointRequest> {
+    pub fn image_request(&self) -> Option<&CheckpointRequest> {
         self.checkpoints().filter(|request| request.signal.is_none())
     }
 

@@ -32,6 +32,12 @@ pub struct Queue {
     pub settings: Settings<QueueAttribute>,
 }
 
+impl Queue {
+    pub fn is_route(&self) -> bool {
+        self.settings.text(QueueAttribute::Type) == Some("Route")
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Node {
     pub id: NodeId,

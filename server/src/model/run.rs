@@ -83,6 +83,11 @@ impl Run {
         self.active()?.stopping.as_deref()
     }
 
+    /// The order to stop, unless it lets the job run again.
+    pub fn deletion(&self) -> Option<&Stopping> {
+        self.stopping().filter(|stopping| !stopping.requeues)
+    }
+
     pub fn conduct(&self) -> Option<&Conduct> {
         self.active()?.conduct.as_deref()
     }
@@ -113,14 +118,14 @@ impl Run {
     }
 
     /// The image that the job would go on from.
-    pub fn origin(&self) -> Option<Image> {
+    pub fn last_image(&self) -> Option<Image> {
         self.images().last()?.image
     }
 
     /// It is over, and the job's next run goes on from where it left off.
     pub fn is_continued(&self) -> bool {
         matches!(self.phase, Phase::Requeued(_))
-            && (self.progress_before() > 0 || self.origin().is_some())
+            && (self.progress_before() > 0 || self.last_image().is_some())
     }
 
     pub fn progress_before(&self) -> u64 {

@@ -102,7 +102,7 @@ impl Link {
     /// Nodes that say the same, and not nothing, can read each other's images of this job.
     pub fn shares_images_as(&self, job: &Job) -> &str {
         let Some(ability) = &self.health.checkpoints else { return "" };
-        let Some(own) = job.images().and_then(|request| request.directory.as_ref()) else {
+        let Some(own) = job.image_request().and_then(|request| request.directory.as_ref()) else {
             return &ability.shared_as;
         };
         let mut shared = ability.shared_directories.iter();
@@ -176,6 +176,14 @@ impl Nodes {
 
     pub fn get_mut(&mut self, id: NodeId) -> Option<&mut NodeEntry> {
         self.by_id.get_mut(&id)
+    }
+
+    pub fn link(&self, id: NodeId) -> Option<&Link> {
+        self.get(id)?.link.as_ref()
+    }
+
+    pub fn link_mut(&mut self, id: NodeId) -> Option<&mut Link> {
+        self.get_mut(id)?.link.as_mut()
     }
 
     pub fn named(&self, name: &str) -> Option<&NodeEntry> {

@@ -150,7 +150,7 @@ impl State {
     fn tell_conduct(&mut self, id: JobId) -> Option<()> {
         let run = self.jobs.get(&id.number)?.runs.get(&id.index.unwrap_or(0))?;
         let suspension = run.suspension();
-        let end = self.end_of(self.job_of(id)?, run);
+        let end = self.end_of_walltime(self.job_of(id)?, run);
         self.scheduler.set_end(id, end);
         if let Some(settled) = suspension.filter(|suspension| suspension.is_settled) {
             self.scheduler.suspended(id, settled.since, settled.by_hand);
@@ -165,7 +165,7 @@ impl State {
     }
 
     /// When its walltime ends; for a suspended run, as that stood when it stopped.
-    fn end_of(&self, job: &Job, run: &Run) -> Option<Timestamp> {
+    fn end_of_walltime(&self, job: &Job, run: &Run) -> Option<Timestamp> {
         let left = run.part_of(job.needs.request.walltime?);
         Some(run.origin_of_time(Timestamp::MIN).saturating_add_unsigned(left))
     }

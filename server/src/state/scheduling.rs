@@ -51,7 +51,7 @@ impl Scheduling {
 impl State {
     /// To be called when a node has reported its health.
     pub fn load_changed(&mut self, id: NodeId) {
-        let link = self.nodes.get(id).and_then(|entry| entry.link.as_ref());
+        let link = self.nodes.link(id);
         let heeded = link.filter(|_| !self.server.is_on(ServerAttribute::IgnoreNodeLoad));
         let load = heeded.map(|link| &link.health).map(|health| Load {
             cores: if health.load.is_finite() { health.load.max(0.0).into() } else { 0.0 },

@@ -176,9 +176,11 @@ impl JobView<'_> {
             }
             IdleSlotLimit => show_value(self.entry.job.settings.get(attribute), sink),
             Array if self.member.is_some() => {}
-            CheckpointDirectory => maybe(job.images().and_then(|c| c.directory.as_ref()), sink),
+            CheckpointDirectory => {
+                maybe(job.image_request().and_then(|c| c.directory.as_ref()), sink)
+            }
             CheckpointName => {
-                let image = self.latest_run().and_then(Run::origin);
+                let image = self.latest_run().and_then(Run::last_image);
                 maybe(image.map(|image| format!("{}.{}", image.attempt, image.sequence)), sink);
             }
             CheckpointTime => {

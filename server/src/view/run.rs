@@ -57,7 +57,7 @@ pub fn checkpoint_status(run: &Run) -> Option<&str> {
     if let Some(failure) = failure.filter(|failure| !failure.is_empty()) {
         return Some(failure);
     }
-    match run.origin()?.attempt == run.id.attempt {
+    match run.last_image()?.attempt == run.id.attempt {
         true => Some("Successfully checkpointed"),
         false if run.is_restoring() => None,
         false if run.is_active() => Some("Successfully restarted job"),

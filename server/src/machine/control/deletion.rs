@@ -133,7 +133,7 @@ impl Machine {
         runs: Vec<Run>,
         delay: Option<u32>,
     ) -> Vec<String> {
-        let first_time = runs.iter().filter(|run| !is_being_deleted(run));
+        let first_time = runs.iter().filter(|run| run.deletion().is_none());
         let members: Indices = first_time.map(|run| run.member()..run.member() + 1).collect();
         if let Some(entry) = self.state.jobs.get(&number).filter(|_| !members.is_empty()) {
             let mut job = entry.job.clone();
@@ -148,7 +148,7 @@ impl Machine {
         let job = self.state.jobs.get(&id.number)?.job_of(run.member());
         let (requestor, kill_delay) =
             (requestor.to_owned(), delay.unwrap_or(self.state.kill_delay_of(job)));
-        if !is_being_deleted(&run) {
+        if run.deletion().is_none() {
             self.account(accounting::Kind::Deleted, id, accounting::requestor_field(&requestor));
         }
         self.stop(run, Stopping { requestor, kill_delay, ..Stopping::default() });
@@ -176,10 +176,6 @@ impl Machine {
 pub(super) fn is_clearing(control: &Control) -> bool {
     matches!(control.action, Some(Action::Delete(Delete { purge: true, .. })))
         && control.jobs == ["completed"]
-}
-
-fn is_being_deleted(run: &Run) -> bool {
-    run.stopping().is_some_and(|stopping| !stopping.requeues)
 }
 
 pub(super) fn check_message(message: &str) -> Result<(), Refusal> {
