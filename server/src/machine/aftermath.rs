@@ -72,7 +72,7 @@ impl Machine {
             None if self.is_asked_again(&run, &end) => {
                 format!("Job requeued: it ended with status {}", end.exit_status)
             }
-            None => end.comment.replacen("Job killed", "Job requeued", 1),
+            None => as_requeued(&end.comment),
         };
         if has_begun {
             run.earlier.clone_from(&end.comment);
@@ -140,4 +140,14 @@ impl Machine {
             self.write(Write::Job(job.touched(self.now)));
         }
     }
+}
+
+/// A node does not know that the job will run again. Its other remarks may quote a user's paths.
+fn as_requeued(comment: &str) -> String {
+    const KILLED: &str = "Job killed: ";
+    let mut remarks = comment.split("; ").map(String::from).collect_vec();
+    if let Some(remark) = remarks.iter_mut().find(|remark| remark.starts_with(KILLED)) {
+        remark.replace_range(..KILLED.len(), "Job requeued: ");
+    }
+    remarks.join("; ")
 }

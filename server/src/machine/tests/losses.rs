@@ -127,3 +127,17 @@ fn a_node_that_was_lost_while_its_job_was_suspended_lends_no_cores_until_it_has_
         assert_eq!(cluster.commit(), ["n1: start 1/1"]);
     }
 }
+
+#[test]
+fn a_requeue_rewords_why_the_job_was_killed_and_nothing_of_its_owners() {
+    let mut cluster = Scenario::new();
+    cluster.qsub(&[("on_node_failure", "requeue")]);
+    cluster.commit();
+    let comment = "output kept in /work/Job killed.o0; Job killed: node n2 was lost".into();
+    let end = Some(End { exit_status: exit_status::LOST, comment, ..End::default() });
+    cluster.report(1, RunState { end, ..run(0, 1, None) });
+    assert_eq!(
+        cluster.machine.state.jobs[&0].runs[&0].earlier,
+        "output kept in /work/Job killed.o0; Job requeued: node n2 was lost"
+    );
+}
