@@ -7,11 +7,12 @@ mod swap;
 mod sweep;
 mod targets;
 
+pub(super) use deletion::is_clearing;
 use prost::Message;
-pub use sweep::Undertaking;
+pub(super) use sweep::{Sweep, mark_of};
 use targets::{Found, Target};
 use torsion_proto::{
-    Code, Indices, JobNumber, Refusal, Timestamp,
+    Code, Indices, Refusal,
     attributes::Access,
     wire::batch::{Control, Done, control::Action},
 };
@@ -39,6 +40,7 @@ enum Round {
 }
 
 impl Machine {
+    /// For a command that names a few jobs; `sweep` has the others.
     pub(super) fn control(
         &mut self,
         caller: &Caller,
@@ -46,15 +48,10 @@ impl Machine {
         lookups: &Lookups,
     ) -> Result<Done, Refusal> {
         let order = self.order(caller, &control)?;
-        if deletion::is_clearing(&control) {
-            self.archive_completed(caller, Timestamp::MAX, usize::MAX)?;
-            return Ok(Done::default());
-        } else if matches!(order.action, Action::Swap(_)) {
+        if matches!(order.action, Action::Swap(_)) {
             return self.swap_named(caller, &order, &control.jobs).map(|()| Done::default());
         }
-        let (all, ids): (Vec<_>, Vec<_>) = control.jobs.into_iter().partition(|id| is_all(id));
-        let all = if all.is_empty() { 0..0 } else { 0..JobNumber::MAX };
-        let found = self.find_targets(caller, &order, &ids, all);
+        let found = self.find_targets(caller, &order, &control.jobs, 0..0);
         Ok(self.act_on_all(caller, &order, found, Round::Only, lookups))
     }
 

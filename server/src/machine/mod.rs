@@ -5,6 +5,7 @@ pub(crate) mod access;
 mod admission;
 mod aftermath;
 mod alter;
+mod changes;
 mod checkpoints;
 mod conduct;
 mod control;
@@ -30,31 +31,24 @@ mod tests;
 mod timers;
 
 pub use access::Caller;
-pub use control::Undertaking;
+pub use changes::Undertaking;
 pub use happenings::{Happening, Outcome};
 pub use import::Owners;
-use prost::Message;
 pub use request::Lookups;
 pub use timers::Now;
 use torsion_proto::{
-    Code, JobName, JobNumber, Refusal, Timestamp,
+    JobName, JobNumber, Timestamp,
     attributes::{ServerAttribute, Value},
-    wire::{
-        batch::{Change, Done, change},
-        node::Order,
-    },
+    wire::node::Order,
 };
 
 use crate::{
     accounting::{self, Record},
     mail::Letter,
-    model::{BlobId, ChangeId, Receipt},
+    model::BlobId,
     state::{SessionId, State, Write},
     store::Batch,
 };
-
-/// Of the refusals and notices of a change, for an answer that is sent again.
-const MOST_REMEMBERED: usize = 100;
 
 pub struct Machine {
     state: State,
@@ -141,40 +135,6 @@ impl Machine {
         self
     }
 
-    pub fn change(
-        &mut self,
-        caller: &Caller,
-        change: Change,
-        lookups: &Lookups,
-    ) -> Result<Done, Refusal> {
-        let id = ChangeId::of(caller, &change)?;
-        self.once(id, |machine| match change.kind {
-            Some(change::Kind::Submit(submit)) => machine.submit(caller, submit, lookups),
-            Some(change::Kind::Control(control)) => machine.control(caller, control, lookups),
-            Some(change::Kind::Manage(manage)) => machine.manage(caller, manage),
-            Some(change::Kind::Steer(steer)) => machine.steer(caller, steer),
-            None => Err(Code::Protocol.because("a change needs a kind")),
-        })
-    }
-
-    /// Makes a change, unless it has been made: then it gives the same answer again.
-    fn once(
-        &mut self,
-        id: ChangeId,
-        make: impl FnOnce(&mut Self) -> Result<Done, Refusal>,
-    ) -> Result<Done, Refusal> {
-        if let Some(receipt) = self.state.receipts.get(&id) {
-            return Done::decode(&**receipt)
-                .map_err(|error| Code::System.because(error.to_string()));
-        }
-        let done = make(self)?;
-        let mut kept = done.clone();
-        kept.refusals.truncate(MOST_REMEMBERED);
-        kept.notices.truncate(MOST_REMEMBERED);
-        self.write(Write::Receipt(Receipt { change: id, time: self.now, done: kept }));
-        Ok(done)
-    }
-
     /// Does what is due and starts what can start, then hands over all that has gathered. So an
     /// event and the starts that it allows are one commit, and a burst of events costs one pass.
     pub fn conclude(&mut self) -> Step {
@@ -211,14 +171,5 @@ impl Machine {
         }
         let job_id = self.state.full_id(name);
         self.step.accounting.push(Record { time: self.now, kind, job_id, fields });
-    }
-}
-
-impl ChangeId {
-    fn of(caller: &Caller, change: &Change) -> Result<Self, Refusal> {
-        let random = change.id.as_ref().try_into();
-        let random =
-            random.map_err(|_| Code::Protocol.because("a change needs an id of 16 bytes"))?;
-        Ok(Self { uid: caller.account.uid, random })
     }
 }

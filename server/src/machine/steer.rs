@@ -25,12 +25,12 @@ const MOST_SYSTEM_PRIORITY: i32 = 1000;
 const LATEST: i64 = 253_402_300_799;
 
 impl Machine {
+    /// `caller` is as the ADMIN lists make them.
     pub(super) fn steer(&mut self, caller: &Caller, steer: Steer) -> Result<Done, Refusal> {
-        let caller = caller.with_admin_lists(&self.state);
         match steer.kind.ok_or_else(|| Code::Protocol.because("no action"))? {
-            steer::Kind::Control(control) => self.control(&caller, control, &Lookups::default()),
-            steer::Kind::Reserve(reserve) => self.reserve(&caller, reserve),
-            steer::Kind::Release(name) => self.release_reservation(&caller, &name),
+            steer::Kind::Control(control) => self.control(caller, control, &Lookups::default()),
+            steer::Kind::Reserve(reserve) => self.reserve(caller, reserve),
+            steer::Kind::Release(name) => self.release_reservation(caller, &name),
         }
     }
 

@@ -11,21 +11,28 @@ mod sweeps;
 use std::sync::Arc;
 
 use torsion_proto::{
-    JobId, PROTOCOL, RunId, exit_status,
+    Code, JobId, PROTOCOL, Refusal, RunId, exit_status,
     host::{
         ServerHome,
         accounts::{Account, Membership},
     },
     limits::RECEIPT_SECONDS,
     wire::{
-        batch::{Control, Manage, Object, Setting, Submit, Variable, control, manage::Verb},
+        batch::{
+            Change, Control, Done, Manage, Object, Setting, Submit, Variable, change, control,
+            manage::Verb,
+        },
         node::{End, Hello, RunState, order},
     },
 };
 use torsion_scheduler::NodeId;
 
 use super::*;
-use crate::{model::Phase, state::JobState, store::Store};
+use crate::{
+    model::{ChangeId, Phase},
+    state::JobState,
+    store::Store,
+};
 
 const DAY: Timestamp = 86400;
 

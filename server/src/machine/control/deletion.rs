@@ -24,6 +24,8 @@ use crate::{
 };
 
 const MESSAGE_BYTES: usize = 1024;
+/// In one turn of `qdel -c`. Moving a job to history takes several times as long as changing it.
+const CLEARED_AT_ONCE: usize = 100;
 
 impl Machine {
     /// Returns what the user should know.
@@ -57,19 +59,18 @@ impl Machine {
         Ok(Vec::new())
     }
 
-    /// `qdel -c`, of up to `most` jobs that had ended by `time`. Says whether none is left.
-    pub(super) fn archive_completed(
+    /// One turn of `qdel -c`, of the jobs that had ended by `time`. Says whether none is left.
+    pub(in crate::machine) fn archive_completed(
         &mut self,
         caller: &Caller,
         time: Timestamp,
-        most: usize,
     ) -> Result<bool, Refusal> {
         caller.require(&self.state, Access::Operator)?;
         let queues = self.state.queues.values();
         let finished = queues.flat_map(|queue| queue.finished.range(..=(time, JobNumber::MAX)));
-        let numbers = finished.map(|&(_, number)| number).take(most).collect_vec();
+        let numbers = finished.map(|&(_, number)| number).take(CLEARED_AT_ONCE).collect_vec();
         numbers.iter().for_each(|&number| self.archive(number));
-        Ok(numbers.len() < most)
+        Ok(numbers.len() < CLEARED_AT_ONCE)
     }
 
     /// For an interactive job whose qsub has gone.
@@ -173,7 +174,7 @@ impl Machine {
 }
 
 /// Whether it is `qdel -c`.
-pub(super) fn is_clearing(control: &Control) -> bool {
+pub(in crate::machine) fn is_clearing(control: &Control) -> bool {
     matches!(control.action, Some(Action::Delete(Delete { purge: true, .. })))
         && control.jobs == ["completed"]
 }

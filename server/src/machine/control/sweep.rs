@@ -10,15 +10,14 @@ use std::{
 use indexmap::IndexMap;
 use itertools::Itertools;
 use torsion_proto::{
-    JobName, JobNumber, Refusal, Timestamp,
-    wire::batch::{Change, Control, Done, Steer, change, control::Action, steer},
+    JobName, JobNumber, Refusal,
+    wire::batch::{Control, Done, control::Action},
 };
 
-use super::{Order, Round, deletion::is_clearing, is_all};
+use super::{Order, Round, is_all};
 use crate::{
     machine::{Caller, Lookups, Machine},
     model::{BlobId, ChangeId},
-    state::State,
 };
 
 /// Jobs in a slice, and about as many as are changed in one turn. It is part of what their receipts
@@ -26,22 +25,9 @@ use crate::{
 const SLICE: usize = 200;
 /// So many slices that change nothing take as long as one that does.
 const IDLE_SLICES: usize = 40;
-/// Moving a job to history takes several times as long as changing it.
-const CLEARED_AT_ONCE: usize = SLICE / 2;
 
-/// A change, for as long as it is being carried out.
-pub struct Undertaking(Stage);
-
-enum Stage {
-    New(Change),
-    Sweeping(Box<Sweep>),
-    /// `qdel -c`, of the jobs that had ended by then.
-    Clearing(Timestamp),
-}
-
-struct Sweep {
+pub(in crate::machine) struct Sweep {
     id: ChangeId,
-    is_steered: bool,
     order: Order,
     slices: Vec<Slice>,
     /// What is still to be done, with places in `slices`.
@@ -58,62 +44,18 @@ struct Slice {
     all: Range<JobNumber>,
 }
 
-impl From<Change> for Undertaking {
-    fn from(change: Change) -> Self {
-        Self(Stage::New(change))
-    }
-}
-
-impl Undertaking {
-    /// Whether any slice of the change with this id has been carried out.
-    pub fn has_begun(state: &State, id: ChangeId) -> bool {
-        state.receipts.contains_key(&mark_of(id))
-    }
-}
-
 impl Machine {
-    /// Does one turn's work. Until it has the answer, it is to be called again after each commit.
-    pub fn advance(
-        &mut self,
+    /// `None` for a command that is small enough to be carried out at once. Any other gives up its
+    /// ids to the sweep.
+    pub(in crate::machine) fn plan_sweep(
+        &self,
         caller: &Caller,
-        Undertaking(stage): &mut Undertaking,
-        lookups: &Lookups,
-    ) -> Result<Option<Done>, Refusal> {
-        loop {
-            *stage = match stage {
-                Stage::New(change) => match self.first_stage(caller, change)? {
-                    Some(stage) => stage,
-                    None => return self.change(caller, std::mem::take(change), lookups).map(Some),
-                },
-                Stage::Sweeping(sweep) => return self.take_turn(caller, sweep, lookups),
-                Stage::Clearing(time) => {
-                    let is_done = self.archive_completed(caller, *time, CLEARED_AT_ONCE)?;
-                    return Ok(is_done.then(Done::default));
-                }
-            };
-        }
-    }
-
-    /// `None` for a change that is small enough to be made at once.
-    fn first_stage(&self, caller: &Caller, change: &mut Change) -> Result<Option<Stage>, Refusal> {
-        let id = ChangeId::of(caller, change)?;
-        // The release before this one made any change at once.
-        if self.state.receipts.contains_key(&id) {
-            return Ok(None);
-        }
-        let (control, is_steered) = match &mut change.kind {
-            Some(change::Kind::Control(control)) => (control, false),
-            Some(change::Kind::Steer(Steer { kind: Some(steer::Kind::Control(control)) })) => {
-                (control, true)
-            }
-            _ => return Ok(None),
-        };
+        id: ChangeId,
+        control: &mut Control,
+    ) -> Result<Option<Sweep>, Refusal> {
         let has_all = control.jobs.iter().any(|id| is_all(id));
-        if is_clearing(control) && !is_steered {
-            return Ok(Some(Stage::Clearing(self.now)));
-        } else if matches!(control.action, Some(Action::Swap(_)))
-            || (!has_all && control.jobs.len() <= SLICE)
-        {
+        let is_small = !has_all && control.jobs.len() <= SLICE;
+        if is_small || matches!(control.action, Some(Action::Swap(_))) {
             return Ok(None);
         }
         let order = self.order(caller, control)?;
@@ -132,8 +74,7 @@ impl Machine {
             }
             _ => (0..slices.len()).map(|at| (Round::Only, at)).collect(),
         };
-        let sweep = Sweep { id, is_steered, order, slices, agenda, done: Done::default() };
-        Ok(Some(Stage::Sweeping(Box::new(sweep))))
+        Ok(Some(Sweep { id, order, slices, agenda, done: Done::default() }))
     }
 
     /// A slice for each run of numbers that has any job.
@@ -152,14 +93,13 @@ impl Machine {
         slices.into_values().collect()
     }
 
-    fn take_turn(
+    pub(in crate::machine) fn take_turn(
         &mut self,
         caller: &Caller,
         sweep: &mut Sweep,
         lookups: &Lookups,
     ) -> Result<Option<Done>, Refusal> {
-        let steerer = sweep.is_steered.then(|| caller.with_admin_lists(&self.state));
-        let (caller, mut work) = (steerer.as_ref().unwrap_or(caller), 0);
+        let mut work = 0;
         while work < SLICE
             && let Some((round, at)) = sweep.agenda.pop_front()
         {
@@ -189,7 +129,7 @@ fn id_of_slice(id: ChangeId, round: Round, key: u64) -> ChangeId {
 }
 
 /// Of the receipt that is stored with the first slice, whichever that is.
-fn mark_of(id: ChangeId) -> ChangeId {
+pub(in crate::machine) fn mark_of(id: ChangeId) -> ChangeId {
     id_of_slice(id, Round::Only, u64::MAX)
 }
 
