@@ -12,7 +12,7 @@ use torsion_server::pure::{Dispatch, Machine, Now, Record, State};
 
 use crate::{
     Situation,
-    users::Reply,
+    users::{Intent, Turn},
     world::{EPOCH, Millis, SECOND, World},
 };
 
@@ -39,7 +39,7 @@ pub struct Server {
     steady_offset: Millis,
     sessions: BTreeMap<u64, Session>,
     /// They wait for the next step to be durable.
-    pub replies: Vec<Reply>,
+    pub turns: Vec<Turn>,
     commit: Option<Commit>,
     has_events: bool,
     next_step: Option<Millis>,
@@ -51,7 +51,7 @@ struct Commit {
     has_writes: bool,
     accounting: Vec<Record>,
     dispatches: Vec<Dispatch>,
-    replies: Vec<Reply>,
+    turns: Vec<Turn>,
 }
 
 impl World {
@@ -88,7 +88,7 @@ impl World {
             machine: Machine::new(state, "head", self.clocks(steady_offset)),
             steady_offset,
             sessions: BTreeMap::new(),
-            replies: Vec::new(),
+            turns: Vec::new(),
             commit: None,
             has_events: false,
             next_step: None,
@@ -125,6 +125,11 @@ impl World {
     fn lose_server(&mut self) {
         let commit = self.head.server.take().and_then(|server| server.commit);
         let Some(commit) = commit.filter(|commit| commit.has_writes) else { return };
+        let is_sliced = commit
+            .turns
+            .iter()
+            .any(|turn| matches!(turn.request.intent, Intent::DeleteInSlices(_)));
+        self.witness.reach_if(is_sliced, Situation::CrashAmidSlices);
         if self.dice.one_in(2) {
             self.witness.reach(Situation::CommitLostInCrash);
             self.head.disk.lose_last_write();
@@ -166,8 +171,8 @@ impl World {
             return None;
         }
         let (accounting, dispatches) = (step.accounting, step.dispatches);
-        let replies = std::mem::take(&mut server.replies);
-        server.commit = Some(Commit { has_writes, accounting, dispatches, replies });
+        let turns = std::mem::take(&mut server.turns);
+        server.commit = Some(Commit { has_writes, accounting, dispatches, turns });
         if !has_writes {
             return self.end_commit(term);
         }
@@ -188,10 +193,10 @@ impl World {
         let ambush = if commit.has_writes { self.ambush_of_server() } else { None };
         if ambush.is_some() {
             commit.dispatches.truncate(self.dice.below(commit.dispatches.len() + 1));
-            commit.replies.clear();
+            commit.turns.clear();
         }
         commit.dispatches.into_iter().for_each(|dispatch| _ = self.dispatch(dispatch));
-        commit.replies.into_iter().for_each(|reply| self.answer(reply));
+        commit.turns.into_iter().for_each(|turn| self.end_turn(turn));
         if let Some(fault) = ambush {
             self.witness.reach(Situation::CrashDuringDispatch);
             self.inflict(fault, 0);
@@ -200,8 +205,8 @@ impl World {
     }
 
     fn became_durable(&mut self, commit: &Commit) {
-        for reply in &commit.replies {
-            self.witness.note_change(&reply.request, &reply.outcome);
+        for turn in &commit.turns {
+            self.witness.note_turn(turn);
         }
         for record in &commit.accounting {
             let Record { kind, job_id, fields, .. } = record;

@@ -115,10 +115,12 @@ impl World {
         for name in held {
             let intent =
                 Intent::Hold { job: JobId { number: name.number(), index: None }, is_set: false };
-            self.control(ADMIN, name, intent, Action::Release(Holds { types: "u".into() }));
+            let release = Action::Release(Holds { types: "u".into() });
+            self.control(ADMIN, vec![name.to_string()], intent, release);
         }
         for job in suspended {
-            self.control(ADMIN, job.into(), Intent::Other, Action::Signal("resume".into()));
+            let resume = Action::Signal("resume".into());
+            self.control(ADMIN, vec![job.to_string()], Intent::Other, resume);
         }
     }
 

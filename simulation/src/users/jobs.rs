@@ -1,5 +1,7 @@
 //! What is submitted, and what its owner or an operator then does to it.
 
+use std::ops::Range;
+
 use torsion_proto::{
     JobId, JobName, JobNumber,
     attributes::Milestone,
@@ -17,6 +19,9 @@ use crate::{
 };
 
 const QUEUES: [&str; 4] = ["low", "high", "batch", "route"];
+
+/// Numbers that no job has, and enough of them that a command on them takes several commits.
+const UNUSED_NUMBERS: Range<JobNumber> = 1000..1800;
 
 /// Odds are one in so many, and 0 is never.
 pub struct Tastes {
@@ -56,6 +61,9 @@ pub struct Dependency {
 #[derive(Clone, Copy)]
 enum Meddling {
     Delete,
+    DeleteInSlices,
+    DeleteAll,
+    Clear,
     Purge,
     Hold,
     Release,
@@ -73,8 +81,11 @@ enum Meddling {
 }
 
 impl Meddling {
-    const ALL: [Self; 17] = [
+    const ALL: [Self; 20] = [
         Self::Delete,
+        Self::DeleteInSlices,
+        Self::DeleteAll,
+        Self::Clear,
         Self::Purge,
         Self::Hold,
         Self::Release,
@@ -257,6 +268,7 @@ impl World {
         let alter = |name: &str, value: String| {
             Action::Alter(Alter { settings: vec![Setting::new(name, value)], ..Alter::default() })
         };
+        let mut ids = vec![name.to_string()];
         let (holds, dice) = (Holds { types: "u".into() }, &mut self.dice);
         let (user, intent, action) = match meddling {
             Meddling::Delete | Meddling::Purge => {
@@ -268,6 +280,18 @@ impl World {
                 };
                 let intent = Intent::Delete { job, is_purge: purge };
                 (if purge { ADMIN } else { owner }, intent, Action::Delete(delete))
+            }
+            Meddling::DeleteInSlices => {
+                ids.extend(UNUSED_NUMBERS.map(|number| number.to_string()));
+                (owner, Intent::DeleteInSlices(job), Action::Delete(Delete::default()))
+            }
+            Meddling::DeleteAll => {
+                ids = vec!["all".into()];
+                (owner, Intent::DeleteAll, Action::Delete(Delete::default()))
+            }
+            Meddling::Clear => {
+                ids = vec!["completed".into()];
+                (ADMIN, Intent::Other, Action::Delete(Delete { purge: true, ..Delete::default() }))
             }
             Meddling::Hold => (owner, Intent::Hold { job, is_set: true }, Action::Hold(holds)),
             Meddling::Release => {
@@ -301,7 +325,7 @@ impl World {
             }
             Meddling::Administer => return self.administer(),
         };
-        self.control(user, name, intent, action);
+        self.control(user, ids, intent, action);
         // Two commands on one job meet only if they come close together.
         if self.climate.is_stormy && self.dice.one_in(3) {
             let pause = self.dice.span(3 * SECOND);
@@ -310,9 +334,14 @@ impl World {
         Some(())
     }
 
-    pub(super) fn control(&mut self, user: usize, job: JobName, intent: Intent, action: Action) {
-        let (jobs, action) = (vec![job.to_string()], Some(action));
-        let control = Control { jobs, action, ..Control::default() };
+    pub(super) fn control(
+        &mut self,
+        user: usize,
+        jobs: Vec<String>,
+        intent: Intent,
+        action: Action,
+    ) {
+        let control = Control { jobs, action: Some(action), ..Control::default() };
         self.request(user, intent, change::Kind::Control(control));
     }
 }

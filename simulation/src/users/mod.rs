@@ -3,7 +3,7 @@
 mod admin;
 mod jobs;
 
-use std::{collections::BTreeSet, rc::Rc, sync::Arc};
+use std::{collections::BTreeSet, fmt::Debug, rc::Rc, sync::Arc};
 
 pub use jobs::{Dependency, Plan};
 use torsion_proto::{
@@ -12,7 +12,7 @@ use torsion_proto::{
     limits::RESEND_WINDOW,
     wire::batch::{Change, Done, change},
 };
-use torsion_server::pure::{Caller, Lookups};
+use torsion_server::pure::{Caller, Lookups, Undertaking};
 
 use crate::{
     dice::Dice,
@@ -36,7 +36,7 @@ pub struct Users {
 #[derive(Debug)]
 pub struct Request {
     pub id: u64,
-    user: usize,
+    pub user: usize,
     pub intent: Intent,
     kind: change::Kind,
     first_sent: Millis,
@@ -50,6 +50,10 @@ pub enum Intent {
         job: JobId,
         is_purge: bool,
     },
+    /// Among so many other ids that it takes several commits.
+    DeleteInSlices(JobId),
+    /// Every job of the user's.
+    DeleteAll,
     Hold {
         job: JobId,
         is_set: bool,
@@ -66,9 +70,19 @@ pub enum Intent {
     Other,
 }
 
-pub struct Reply {
+impl Request {
+    fn change(&self) -> Change {
+        let id = u128::from(self.id).to_be_bytes().to_vec().into();
+        Change { id, kind: Some(self.kind.clone()) }
+    }
+}
+
+/// What the server has made of a request in one step.
+pub struct Turn {
     pub request: Rc<Request>,
-    pub outcome: Result<Done, Refusal>,
+    undertaking: Undertaking,
+    /// `None` if it needs another turn.
+    pub outcome: Option<Result<Done, Refusal>>,
 }
 
 impl Users {
@@ -112,31 +126,48 @@ impl World {
         if !self.users.waiting.contains(&request.id) {
             return;
         }
-        let (caller, mut lookups) = (self.users.callers[request.user].clone(), Lookups::default());
-        let id = u128::from(request.id).to_be_bytes().to_vec().into();
-        let change = Change { id, kind: Some(request.kind.clone()) };
-        for number in Lookups::jobs_for(&change) {
-            if self.state().is_some_and(|state| !state.jobs.contains_key(&number)) {
-                lookups.archived.insert(number, self.head.disk.history(number));
-            }
-        }
-        if let Some(outcome) = self.tell_server(|machine| machine.change(&caller, change, &lookups))
-        {
-            match &request.kind {
-                change::Kind::Submit(_) => self.trace(format_args!("{:?}", request.intent)),
-                kind => self.trace(format_args!("{kind:?}")),
-            }
-            self.trace(format_args!("  request {}: {outcome:?}", request.id));
-            if let Some(server) = &mut self.head.server {
-                server.replies.push(Reply { request: request.clone(), outcome });
-            }
-        }
+        self.take_turn(request.clone(), request.change().into());
         let patience = SECOND / 2 + self.dice.span(4 * SECOND);
         self.after(patience, |world| world.send(request));
     }
 
+    fn take_turn(&mut self, request: Rc<Request>, mut undertaking: Undertaking) -> Option<()> {
+        let (caller, mut lookups) = (self.users.callers[request.user].clone(), Lookups::default());
+        for number in Lookups::jobs_for(&request.change()) {
+            if self.state().is_some_and(|state| !state.jobs.contains_key(&number)) {
+                lookups.archived.insert(number, self.head.disk.history(number));
+            }
+        }
+        let outcome = self
+            .tell_server(|machine| machine.advance(&caller, &mut undertaking, &lookups))?
+            .transpose();
+        match &request.intent {
+            // Its ids, and their refusals, would fill pages.
+            intent @ Intent::DeleteInSlices(_) => {
+                self.trace(format_args!("{intent:?}"));
+                self.trace(format_args!(
+                    "  request {}: is over: {}",
+                    request.id,
+                    outcome.is_some()
+                ));
+            }
+            intent => {
+                let shown: &dyn Debug =
+                    if let Intent::Submit(_) = intent { intent } else { &request.kind };
+                self.trace(format_args!("{shown:?}"));
+                self.trace(format_args!("  request {}: {outcome:?}", request.id));
+            }
+        }
+        self.head.server.as_mut()?.turns.push(Turn { request, undertaking, outcome });
+        Some(())
+    }
+
     /// Once all that it saw is durable.
-    pub fn answer(&mut self, Reply { request, outcome }: Reply) {
+    pub fn end_turn(&mut self, Turn { request, undertaking, outcome }: Turn) {
+        let Some(outcome) = outcome else {
+            self.take_turn(request, undertaking);
+            return;
+        };
         let is_lost = self.is_unlucky(self.climate.late_message / 4);
         if is_lost || !self.users.waiting.remove(&request.id) {
             return;

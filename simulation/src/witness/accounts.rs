@@ -89,6 +89,9 @@ impl Witness {
         if member.may_jump_the_queue {
             return Ok(None);
         }
+        if member.is_deleted {
+            return Err("started after it was deleted".into());
+        }
         if member.is_held {
             return Err("started while it was held".into());
         }

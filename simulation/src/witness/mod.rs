@@ -14,7 +14,7 @@ pub use situations::{Reached, Situation};
 use torsion_proto::{JobId, JobNumber, Refusal, RunId, wire::batch::Done};
 
 use crate::{
-    users::{Intent, Plan, Request, number_in},
+    users::{Intent, Plan, Request, Turn, number_in},
     world::Millis,
 };
 
@@ -39,6 +39,7 @@ pub struct Witness {
 
 struct Job {
     plan: Plan,
+    owner: usize,
     /// Every one that it has been in.
     queues: Vec<&'static str>,
     members: Vec<Member>,
@@ -56,6 +57,8 @@ struct Member {
     stage: Stage,
     starts: u32,
     is_held: bool,
+    /// Its deletion has been answered.
+    is_deleted: bool,
     /// What has been asked for it.
     may_be_deleted: bool,
     may_be_rerun: bool,
@@ -102,8 +105,25 @@ impl Witness {
         self.jobs.iter().filter(move |(_, job)| is_running(job)).map(|(&number, _)| number)
     }
 
-    /// To be called when the step that took the request has become durable.
-    pub fn note_change(&mut self, request: &Request, outcome: &Result<Done, Refusal>) {
+    /// To be called when its step has become durable.
+    pub fn note_turn(&mut self, Turn { request, outcome, .. }: &Turn) {
+        // Any turn of these may delete, even one of a request that has been sent again.
+        let allow = |member: &mut Member| member.may_be_deleted = true;
+        match request.intent {
+            Intent::DeleteInSlices(job) => self.members_of(job).for_each(allow),
+            Intent::DeleteAll => {
+                let own = self.jobs.values_mut().filter(|job| job.owner == request.user);
+                own.flat_map(|job| &mut job.members).for_each(allow);
+            }
+            _ => {}
+        }
+        match outcome {
+            Some(outcome) => self.note_answer(request, outcome),
+            None => self.reach(Situation::SliceCommitted),
+        }
+    }
+
+    fn note_answer(&mut self, request: &Request, outcome: &Result<Done, Refusal>) {
         let (Ok(done), number) = (outcome, number_in(outcome)) else { return };
         if let Some(earlier) = self.done.insert(request.id, number) {
             self.reach_if(number.is_some(), Situation::SubmissionRepeated);
@@ -115,11 +135,14 @@ impl Witness {
         // With a refusal, some members may still have been acted on.
         let is_whole = done.refusals.is_empty();
         match request.intent {
-            Intent::Submit(ref plan) => number.into_iter().for_each(|it| self.add_job(it, plan)),
+            Intent::Submit(ref plan) => {
+                number.into_iter().for_each(|it| self.add_job(it, plan, request.user))
+            }
             Intent::Delete { job, is_purge } if is_whole => self.members_of(job).for_each(|it| {
-                it.may_be_deleted = true;
+                (it.may_be_deleted, it.is_deleted) = (true, true);
                 (it.is_forced, it.is_purged) = (it.is_forced || is_purge, it.is_purged || is_purge);
             }),
+            Intent::DeleteInSlices(job) => self.members_of(job).for_each(|it| it.is_deleted = true),
             Intent::Hold { job, is_set } if is_whole => {
                 self.members_of(job).for_each(|member| member.is_held = is_set)
             }
@@ -143,10 +166,10 @@ impl Witness {
         }
     }
 
-    fn add_job(&mut self, number: JobNumber, plan: &Plan) {
+    fn add_job(&mut self, number: JobNumber, plan: &Plan, owner: usize) {
         let member = |_| Member { is_held: plan.is_held, ..Member::default() };
         let members = (0..plan.members.unwrap_or(1)).map(member).collect();
-        let job = Job { plan: plan.clone(), queues: vec![plan.queue], members };
+        let job = Job { plan: plan.clone(), owner, queues: vec![plan.queue], members };
         if self.jobs.insert(number, job).is_some() {
             self.fail(format!("two jobs have the number {number}"));
         }

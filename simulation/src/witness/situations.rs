@@ -40,6 +40,8 @@ pub enum Situation {
     Restored,
     StepFailed,
     DeletedWhileRunning,
+    SliceCommitted,
+    CrashAmidSlices,
     RerunByForce,
     DependentStarted,
     DependentAborted,

@@ -1,18 +1,22 @@
 //! One node's part of a run. It follows `mom/src/shepherd/job` stage by stage and under the same
 //! names, with a script that only takes time in place of processes and files.
 
+mod contact;
+mod ending;
+mod reports;
 mod script;
 mod steps;
 
 use std::collections::BTreeSet;
 
+pub use reports::Record;
 pub use script::Script;
 use steps::Steps;
 use torsion_proto::{
     Timestamp, exit_status,
     wire::{
-        node::{self, Course, End, OnNodeFailure, RunState, Stop, Usage},
-        shepherd::{Launch, Muster, Team, command},
+        node::{self, Course},
+        shepherd::{Launch, Team, command},
     },
 };
 
@@ -21,12 +25,11 @@ use crate::{
     Situation,
     dice::Dice,
     faults::Climate,
-    witness::{Activity, Presence, Witness},
+    witness::Witness,
     world::{Millis, SECOND},
 };
 
 const SAMPLE_INTERVAL: Millis = 6 * SECOND;
-const KILLED: i32 = exit_status::SIGNAL_BASE + 9;
 
 pub struct Surroundings<'a> {
     pub node: usize,
@@ -49,12 +52,6 @@ impl Surroundings<'_> {
         let longest = if self.dice.one_in(4) { 3 * SECOND } else { 0 };
         self.now + self.dice.span(longest)
     }
-}
-
-#[derive(Clone)]
-pub struct Record {
-    pub state: RunState,
-    pub exit_status: Option<i32>,
 }
 
 #[derive(Default)]
@@ -143,57 +140,6 @@ impl Part {
         matches!(self.stage, Stage::Over { .. })
     }
 
-    pub fn state(&self) -> RunState {
-        let end = match self.stage {
-            Stage::Over { time } => Some(End {
-                exit_status: self.exit_status(),
-                time,
-                lost_nodes: self.team().names_of(self.lost_nodes.iter().copied()),
-                has_yielded: self.has_yielded,
-                ..End::default()
-            }),
-            _ => None,
-        };
-        let session = u32::from(self.has_run && self.team().is_first());
-        let usage = Usage { session, wall_millis: self.elapsed, ..Usage::default() };
-        let is_saving_itself =
-            self.has_stop_signal && matches!(self.stage, Stage::Running | Stage::Ending { .. });
-        RunState {
-            id: self.launch.id,
-            usage: (self.has_run || self.team().is_first()).then_some(usage),
-            end,
-            lost_nodes: self.lost_nodes.iter().copied().collect(),
-            kill_delay: self.kill_delay.filter(|_| !is_saving_itself),
-            course: self.course_done,
-            failure: self.failure.clone(),
-            is_exiting: matches!(self.stage, Stage::Finishing { .. }),
-        }
-    }
-
-    pub fn take_news(&mut self) -> Option<RunState> {
-        std::mem::take(&mut self.has_news).then(|| self.state())
-    }
-
-    pub fn take_record(&mut self) -> Option<Record> {
-        self.record.take()
-    }
-
-    /// `None` while it has no processes.
-    pub fn presence(&self, node: usize) -> Option<Presence> {
-        let team = self.team();
-        self.has_processes.then(|| Presence {
-            run: self.id().into(),
-            node,
-            activity: match self.is_halted() {
-                true => Activity::Halted,
-                false if self.is_woken_to_end => Activity::WokenToEnd,
-                false => Activity::Working,
-            },
-            slots: self.launch.bounds.iter().flat_map(|bounds| &bounds.slots).copied().collect(),
-            gpus: team.hosts[team.own_node as usize].gpus.clone(),
-        })
-    }
-
     pub fn deadline(&self) -> Option<Millis> {
         let is_at_work = self.stage == Stage::Running && !self.is_halted();
         let of_stage = match self.stage {
@@ -248,18 +194,8 @@ impl Part {
         self.halt != Reasons::default()
     }
 
-    fn exit_status(&self) -> i32 {
-        self.verdict.or(self.shell_status).unwrap_or(0)
-    }
-
     fn walltime_left(&self) -> Option<Millis> {
         Some((self.launch.walltime? * SECOND).saturating_sub(self.elapsed))
-    }
-
-    fn write_down(&mut self) {
-        let is_known = matches!(self.stage, Stage::Gathering | Stage::Finishing { .. });
-        let exit_status = is_known.then(|| self.exit_status());
-        self.record = Some(Record { state: self.state(), exit_status });
     }
 
     /// Lets the script work until now.
@@ -333,136 +269,5 @@ impl Part {
             self.failure = step.err().unwrap_or_default().into();
             self.has_news = true;
         }
-    }
-
-    fn muster(&mut self, muster: &Muster, around: &mut Surroundings) {
-        if self.is_alone {
-            return;
-        }
-        self.launch.abandon_at = Some(muster.abandon_at);
-        let known = self.lost_nodes.len();
-        self.lost_nodes.extend(&muster.lost_nodes);
-        if self.lost_nodes.len() > known {
-            self.has_news = true;
-            if self.team().is_first() {
-                self.mourn(around);
-            }
-        }
-        self.is_alone = muster.is_alone;
-    }
-
-    fn mourn(&mut self, around: &mut Surroundings) {
-        let has_failed = self.verdict.is_none() && self.shell_status.is_some_and(|it| it != 0);
-        let is_alive = matches!(self.stage, Stage::Preparing { .. } | Stage::Running);
-        if self.team().on_node_failure() == OnNodeFailure::Continue {
-            around.witness.reach_if(is_alive, Situation::WentOnWithoutSister);
-        } else if is_alive || has_failed {
-            around.witness.reach(Situation::KilledForLostSister);
-            self.kill_for(exit_status::LOST, around);
-        }
-    }
-
-    fn abandon_at(&self) -> Option<Millis> {
-        self.launch.abandon_at.filter(|_| !self.is_alone)
-    }
-
-    fn heed_silence(&mut self, around: &mut Surroundings) {
-        if self.abandon_at().is_some_and(|moment| moment <= around.now) {
-            around.witness.reach(Situation::AbandonedInSilence);
-            self.is_alone = true;
-            match (self.team().is_first(), self.stage) {
-                (true, Stage::Preparing { .. } | Stage::Running) => {
-                    self.lost_nodes.insert(0);
-                    self.kill_for(exit_status::LOST, around);
-                }
-                (true, _) => {}
-                (false, _) => self.verdict = Some(exit_status::LOST),
-            }
-            self.terminate(0, around);
-        }
-        if self.launch.freeze_at.is_none_or(|moment| moment > around.now) {
-            return;
-        }
-        match self.stage {
-            Stage::Running => self.halt.is_cut_off = true,
-            Stage::Ending { .. } if self.kill_delay != Some(0) => self.terminate(0, around),
-            _ => {}
-        }
-    }
-
-    fn stop(&mut self, stop: &Stop, around: &mut Surroundings) {
-        self.is_alone |= stop.is_abandoned;
-        if self.is_over() {
-            return;
-        }
-        if self.kill_delay.is_none() {
-            self.has_yielded =
-                stop.is_requeue && self.shell_status.is_none() && self.verdict.is_none();
-            self.has_stop_signal = stop.signal != 0;
-        }
-        let left = self.walltime_left().map(|left| (left / SECOND) as u32 + self.launch.kill_delay);
-        if self.team().is_first()
-            || stop.is_abandoned
-            || !matches!(self.stage, Stage::Finishing { .. })
-        {
-            self.terminate(left.map_or(stop.kill_delay, |left| left.min(stop.kill_delay)), around);
-        }
-    }
-
-    fn kill_for(&mut self, exit_status: i32, around: &mut Surroundings) {
-        self.verdict = Some(exit_status);
-        self.terminate(self.launch.kill_delay, around);
-    }
-
-    fn terminate(&mut self, kill_delay: u32, around: &mut Surroundings) {
-        let stays_frozen = self.halt.is_cut_off || self.halt.is_checkpointing;
-        let kill_delay = if stays_frozen { 0 } else { kill_delay };
-        let soon = around.now + Millis::from(kill_delay) * SECOND;
-        if self.kill_delay.is_none_or(|earlier| kill_delay < earlier) {
-            self.kill_delay = Some(kill_delay);
-            self.has_news |= !self.is_alone;
-        }
-        match &mut self.stage {
-            Stage::Preparing { until } => {
-                *until = around.now;
-                self.verdict.get_or_insert(exit_status::TERMINATED);
-            }
-            Stage::Running => {
-                self.has_run &= !self.steps.awaits_restore;
-                self.steps.break_off();
-                if !stays_frozen {
-                    self.is_woken_to_end = std::mem::take(&mut self.halt).is_suspended;
-                }
-                // Some processes do not heed SIGTERM.
-                let lingers = self.has_processes && around.dice.one_in(3);
-                self.stage = Stage::Ending { gone_at: if lingers { soon } else { around.now } };
-            }
-            Stage::Ending { gone_at: until } | Stage::Finishing { until } => {
-                *until = soon.min(*until)
-            }
-            Stage::Gathering | Stage::Over { .. } => {}
-        }
-    }
-
-    fn wind_up(&mut self, around: &mut Surroundings) {
-        if matches!(self.stage, Stage::Ending { gone_at } if gone_at <= around.now) {
-            if std::mem::take(&mut self.has_processes) && self.team().is_first() {
-                self.shell_status = Some(KILLED);
-            }
-            (self.halt, self.stage) = (Reasons::default(), Stage::Gathering);
-            self.has_news |= self.has_stop_signal;
-        }
-        if self.stage == Stage::Gathering && (self.is_alone || !self.team().is_first()) {
-            self.stage = Stage::Finishing { until: around.after_chores() };
-            self.write_down();
-        }
-        if matches!(self.stage, Stage::Finishing { until } if until <= around.now) {
-            self.close(around);
-        }
-    }
-
-    fn close(&mut self, around: &Surroundings) {
-        (self.stage, self.has_news) = (Stage::Over { time: around.time }, true);
-        self.write_down();
     }
 }
