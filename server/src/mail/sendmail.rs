@@ -56,22 +56,34 @@ impl Postman {
 async fn deliver(letter: Letter) -> Result<()> {
     let program = letter.program.as_deref().unwrap_or("sendmail");
     let path = env::var("PATH").unwrap_or_else(|_| "/usr/bin".into()) + ":/usr/sbin:/usr/lib";
-    // Given a bare name and a PATH, `spawn` would fork the whole server.
+    // Given a bare name and a PATH, `spawn` would fork the whole server, even to find nothing.
     let mut places =
         env::split_paths(&path).map(|directory| Path::new(".").join(directory).join(program));
     let found = places.find(|place| place.is_file() && access(place, AccessFlags::X_OK).is_ok());
-    let mut child = (Command::new(found.unwrap_or_else(|| program.into()))
-        .args(["-f", &letter.from])
-        .args(&letter.to))
-    .env("PATH", path)
-    .stdin(Stdio::piped())
-    .stdout(Stdio::null())
-    .stderr(Stdio::null())
-    .kill_on_drop(true)
-    .spawn()
-    .with_context(|| format!("cannot run {program}"))?;
+    let found = found.with_context(|| format!("cannot run {program}: no such program"))?;
+    let mut child = (Command::new(found).args(["-f", &letter.from]).args(&letter.to))
+        .env("PATH", path)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .kill_on_drop(true)
+        .spawn()
+        .with_context(|| format!("cannot run {program}"))?;
     child.stdin.take().context("it has no input")?.write_all(letter.text.as_bytes()).await?;
     let status = child.wait().await?;
     ensure!(status.success(), "{program} ended with {status}");
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn nothing_is_spawned_for_a_program_that_is_not_there() {
+        let program = Some("no-such-sendmail".into());
+        let letter = Letter { program, from: "adm".into(), to: Vec::new(), text: String::new() };
+        let error = deliver(letter).await.unwrap_err();
+        assert_eq!(format!("{error:#}"), "cannot run no-such-sendmail: no such program");
+    }
 }
