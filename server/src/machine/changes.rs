@@ -59,7 +59,7 @@ impl Machine {
         let acting = steerer.as_ref().unwrap_or(caller);
         loop {
             *stage = match stage {
-                Stage::New(change) => match self.first_stage(caller, change)? {
+                Stage::New(change) => match self.first_stage(acting, change)? {
                     Some(stage) => stage,
                     None => {
                         return self
@@ -91,7 +91,11 @@ impl Machine {
     }
 
     /// `None` for a change that is made at once.
-    fn first_stage(&self, caller: &Caller, change: &mut Change) -> Result<Option<Stage>, Refusal> {
+    fn first_stage(
+        &mut self,
+        caller: &Caller,
+        change: &mut Change,
+    ) -> Result<Option<Stage>, Refusal> {
         let id = ChangeId::of(caller, change)?;
         // It has been made at once, as a server of protocol 2 makes even the largest.
         if self.state.receipts.contains_key(&id) {

@@ -10,6 +10,7 @@ mod checkpoints;
 mod conduct;
 mod control;
 mod depend;
+mod embargoes;
 mod endings;
 mod fitness;
 mod happenings;
@@ -64,6 +65,7 @@ pub struct Machine {
     is_halting: bool,
     routing: routing::RoutingClock,
     stirred: depend::Stirred,
+    embargoes: embargoes::Embargoes,
 }
 
 #[derive(Default)]
@@ -97,7 +99,8 @@ pub enum Parcel {
 
 impl Machine {
     pub fn new(state: State, host: &str, now: Now) -> Self {
-        let (step, alarms, countdowns, receipt_ages, routing, stirred) = Default::default();
+        let (step, alarms, countdowns, receipt_ages, routing, stirred, embargoes) =
+            Default::default();
         let (Now { wall: now, steady }, is_halting) = (now, false);
         let mut machine = Self {
             state,
@@ -109,6 +112,7 @@ impl Machine {
             receipt_ages,
             routing,
             stirred,
+            embargoes,
             is_halting,
         };
         if machine.state.server.get(ServerAttribute::Name).is_none() {

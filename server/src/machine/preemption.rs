@@ -25,7 +25,9 @@ enum Prospect {
 impl Machine {
     pub(super) fn preempt(&mut self, plan: torsion_scheduler::Preemption) {
         let run_of = |(job, method)| Some((self.state.run_of(job)?.1.clone(), method));
-        let victims = plan.victims.into_iter().filter_map(run_of).collect_vec();
+        // The start of one may just have been withheld.
+        let runs = plan.victims.into_iter().filter_map(run_of);
+        let victims = runs.filter(|(run, _)| run.is_active()).collect_vec();
         self.write(Write::Preemption(Preemption {
             beneficiary: plan.beneficiary,
             shares: plan.placement.shares().to_vec(),
@@ -45,7 +47,10 @@ impl Machine {
             let Some(preemption) = self.state.preemptions.get(&id) else { continue };
             match self.prospect_of(preemption) {
                 Prospect::Waiting => continue,
-                Prospect::Clear(placement) => self.start(id, &placement),
+                Prospect::Clear(placement) => match self.withholds(id) {
+                    true => continue,
+                    false => self.start(id, &placement),
+                },
                 Prospect::Void => self.let_victims_stay(preemption.victims.clone()),
             }
             self.write(Write::RemovePreemption(id));

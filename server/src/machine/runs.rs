@@ -12,7 +12,7 @@ use torsion_proto::{
         store::run::{Conduct, Contact, Past, Stopping},
     },
 };
-use torsion_scheduler::{Decision, Placement};
+use torsion_scheduler::{Decision, Placement, Preemption, Start};
 
 use super::{Dispatch, Machine, Parcel};
 use crate::{
@@ -23,6 +23,7 @@ use crate::{
 
 impl Machine {
     pub(super) fn start_jobs(&mut self) {
+        self.review_embargoes();
         self.review_preemptions();
         self.state.update_candidates();
         if !self.state.server.is_on(ServerAttribute::Scheduling) || self.is_halting {
@@ -30,6 +31,12 @@ impl Machine {
         }
         for decision in self.state.scheduler.plan(self.now) {
             match decision {
+                Decision::Start(Start { job, .. })
+                | Decision::Preempt(Preemption { beneficiary: job, .. })
+                    if self.withholds(job) =>
+                {
+                    self.state.scheduler.withdraw(job)
+                }
                 Decision::Start(start) => self.start(start.job, &start.placement),
                 Decision::Resume(job) => drop(self.resume(job)),
                 Decision::Preempt(preemption) => self.preempt(preemption),

@@ -107,6 +107,7 @@ impl Machine {
             self.next_to_archive().map(|(time, _)| time),
             state.scheduler.next_pass().filter(|_| state.server.is_on(ServerAttribute::Scheduling)),
             self.routing_due(),
+            self.embargoes.review_due(self.now),
             state.scheduling.ledger_due(),
             state.scheduling.next_to_lapse().map(|(end, _)| end),
             self.receipt_ages.lots.front().map(|&(due, _)| on_wall(due)),

@@ -129,6 +129,11 @@ impl State {
         }
     }
 
+    /// For jobs whose starts have been withdrawn from the scheduler.
+    pub fn offer_again(&mut self, numbers: impl IntoIterator<Item = JobNumber>) {
+        self.changed_jobs.extend(numbers);
+    }
+
     /// Tells the scheduler of the jobs that have changed, once each however often they did.
     pub fn update_candidates(&mut self) {
         while let Some(number) = self.changed_jobs.pop_first() {

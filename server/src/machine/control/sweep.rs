@@ -5,6 +5,7 @@
 use std::{
     collections::{BTreeMap, VecDeque},
     ops::Range,
+    sync::Arc,
 };
 
 use indexmap::IndexMap;
@@ -16,7 +17,7 @@ use torsion_proto::{
 
 use super::{Order, Round, is_all};
 use crate::{
-    machine::{Caller, Lookups, Machine},
+    machine::{Caller, Lookups, Machine, embargoes::Embargo},
     model::{BlobId, ChangeId},
 };
 
@@ -33,6 +34,7 @@ pub(in crate::machine) struct Sweep {
     /// What is still to be done, with places in `slices`.
     agenda: VecDeque<(Round, usize)>,
     done: Done,
+    embargo: Option<Arc<Embargo>>,
 }
 
 #[derive(Default)]
@@ -48,7 +50,7 @@ impl Machine {
     /// `None` for a command that is small enough to be carried out at once. Any other gives up its
     /// ids to the sweep.
     pub(in crate::machine) fn plan_sweep(
-        &self,
+        &mut self,
         caller: &Caller,
         id: ChangeId,
         control: &mut Control,
@@ -64,17 +66,27 @@ impl Machine {
         if matches!(order.action, Action::Delete(_)) {
             jobs.sort_by_cached_key(|id| number_in(id));
         }
+        let embargo = matches!(order.action, Action::Delete(_) | Action::Hold(_)).then(|| {
+            let named = jobs.iter().filter_map(|id| Some(self.state.parse_id(id).ok()?.number()));
+            let all_below = if has_all { self.state.next_job_number } else { 0 };
+            Arc::new(Embargo {
+                caller: caller.clone(),
+                named: named.sorted_unstable().collect(),
+                all_below,
+            })
+        });
+        embargo.iter().for_each(|embargo| self.embargoes.lay(embargo));
         let slices = if has_all { self.slices_of_all(jobs) } else { slices_of(jobs) };
         let agenda = match order.action {
-            // So that none of them starts on cores that another has left, or because the job that
-            // it waited for has gone.
+            // So that few of them are offered the cores that another has left, or are freed by the
+            // end of a job that they waited for.
             Action::Delete(_) => {
                 let last_first = (0..slices.len()).sorted_by_key(|&at| slices[at].number()).rev();
                 [Round::Waiting, Round::Running].into_iter().cartesian_product(last_first).collect()
             }
             _ => (0..slices.len()).map(|at| (Round::Only, at)).collect(),
         };
-        Ok(Some(Sweep { id, order, slices, agenda, done: Done::default() }))
+        Ok(Some(Sweep { id, order, slices, agenda, done: Done::default(), embargo }))
     }
 
     /// A slice for each run of numbers that has any job.
@@ -119,7 +131,11 @@ impl Machine {
                 sweep.done.refusals.extend(done.refusals);
             }
         }
-        Ok(sweep.agenda.is_empty().then(|| std::mem::take(&mut sweep.done)))
+        if !sweep.agenda.is_empty() {
+            return Ok(None);
+        }
+        sweep.embargo = None;
+        Ok(Some(std::mem::take(&mut sweep.done)))
     }
 }
 

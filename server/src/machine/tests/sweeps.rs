@@ -64,3 +64,75 @@ fn a_request_that_is_sent_again_after_a_restart_changes_each_job_once() {
         }
     }
 }
+
+/// The jobs that the next step starts. `commit` would expect the receipts to load in their order.
+fn started(cluster: &mut Scenario) -> Vec<u64> {
+    let starts =
+        cluster.machine.conclude().dispatches.into_iter().filter_map(|it| match it.parcel {
+            Parcel::Start { start, .. } => Some(RunId::from(start.id?).job.number),
+            _ => None,
+        });
+    starts.collect()
+}
+
+/// How many jobs start before the request has its answer, or in that step.
+fn starts_during(cluster: &mut Scenario, mut request: Undertaking) -> usize {
+    match turn(cluster, &mut request) {
+        (None, starts) => starts + starts_during(cluster, request),
+        (Some(_), starts) => starts,
+    }
+}
+
+#[test]
+fn a_job_that_is_freed_by_one_slice_of_a_deletion_does_not_start_before_its_own() {
+    for jobs in [(0..500).map(|number| number.to_string()).collect(), vec!["all".into()]] {
+        let mut cluster = Scenario::new();
+        cluster.qsub(&[("depend", "on:1")]);
+        (1..499).for_each(|_| cluster.qsub(&[("Hold_Types", "u")]));
+        cluster.qsub(&[("Hold_Types", "u"), ("depend", "beforeany:0")]);
+        assert_eq!(cluster.commit(), NO_ORDERS);
+        let deletion = request(jobs, control::Action::Delete(control::Delete::default()));
+        assert_eq!(starts_during(&mut cluster, deletion), 0);
+        assert_eq!(cluster.machine.state.queues["batch"].counts.unfinished(), 0);
+    }
+}
+
+/// Jobs 0 to 499 are held and 500 waits; `qhold` names them all, and has had its first turn.
+fn amid_a_hold() -> (Scenario, Undertaking) {
+    let mut cluster = Scenario::new();
+    (0..500).for_each(|_| cluster.qsub(&[("Hold_Types", "u")]));
+    cluster.qsub(&[]);
+    let jobs = (0..=500).map(|number| number.to_string()).collect();
+    let mut hold = request(jobs, control::Action::Hold(control::Holds::default()));
+    assert_eq!(turn(&mut cluster, &mut hold), (None, 0));
+    (cluster, hold)
+}
+
+#[test]
+fn a_hold_in_slices_keeps_its_jobs_from_starting_and_no_others() {
+    let (mut cluster, hold) = amid_a_hold();
+    cluster.qsub(&[]);
+    assert_eq!(started(&mut cluster), [501]);
+    assert_eq!(starts_during(&mut cluster, hold), 0);
+    assert_eq!(cluster.machine.state.jobs[&500].state(), JobState::Held);
+}
+
+#[test]
+fn a_job_starts_after_all_if_the_hold_is_broken_off_before_its_slice() {
+    let (mut cluster, hold) = amid_a_hold();
+    drop(hold);
+    assert!(cluster.machine.next_deadline().is_some_and(|due| due <= cluster.machine.now + 1));
+    assert_eq!(started(&mut cluster), [500]);
+}
+
+#[test]
+fn naming_the_job_of_another_user_does_not_keep_it_from_starting() {
+    let mut cluster = Scenario::new();
+    cluster.qsub(&[]);
+    cluster.user = "bob";
+    let bob = Caller::local(cluster.caller().account, "head".into(), false);
+    let jobs = (0..2000).map(|number| number.to_string()).collect();
+    let mut hold = request(jobs, control::Action::Hold(control::Holds::default()));
+    assert_eq!(cluster.machine.advance(&bob, &mut hold, &Lookups::default()), Ok(None));
+    assert_eq!(started(&mut cluster), [0]);
+}
