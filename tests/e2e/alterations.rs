@@ -1,6 +1,6 @@
 //! qalter, qmove and qorder, and jobs that wait in routing queues.
 
-use torsion_tests::{Cluster, User, is_root, lacks, wait_until};
+use torsion_tests::{Cluster, User, is_root, lacks};
 
 const OPEN: &str = "enabled = true, started = true";
 
@@ -166,7 +166,7 @@ fn jobs_wait_in_a_routing_queue_until_a_destination_has_room() {
         cluster.qsub("-q route -l walltime=1", "true"),
     );
     cluster.qmgr("set queue batch resources_max.walltime = 60; set queue route route_lifetime = 1");
-    wait_until("the job to outlive the route", || cluster.state(&expired) == "C");
+    cluster.wait_for_state(&expired, "C");
     assert!(comment(&rejected).contains("rejected by all possible destinations MSG=batch: cannot"));
     assert!(comment(&expired).contains("route_lifetime"));
 }

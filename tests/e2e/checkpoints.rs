@@ -10,7 +10,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use torsion_tests::{Cluster, is_installed, is_root, lacks, wait_for, wait_until};
+use torsion_tests::{Cluster, is_installed, is_root, lacks, number_of, wait_for, wait_until};
 
 use crate::tasks::outcome_of;
 
@@ -106,12 +106,8 @@ fn open_gate(cluster: &Cluster, gate: &str) {
 }
 
 fn output(cluster: &Cluster, job: &str) -> String {
-    let number = job.split('.').next().unwrap();
+    let number = number_of(job);
     fs::read_to_string(cluster.work().join(format!("STDIN.o{number}"))).unwrap_or_default()
-}
-
-fn comment(cluster: &Cluster, job: &str) -> String {
-    cluster.attribute(job, "comment").unwrap_or_default()
 }
 
 /// Returns once each of these counters has written more.
@@ -120,7 +116,7 @@ fn wait_for_progress(cluster: &Cluster, job: &str, names: &[&str]) {
     let lines = |name: &&str| output(cluster, job).matches(&format!("{name} ")).count();
     let before: Vec<_> = names.iter().map(lines).collect();
     wait_until("the job to go on", || {
-        assert!(!"CH".contains(&cluster.state(job)), "{}", comment(cluster, job));
+        assert!(!"CH".contains(&cluster.state(job)), "{}", cluster.comment(job));
         names.iter().map(lines).zip(&before).all(|(now, before)| now > before + 1)
     });
 }
@@ -134,7 +130,7 @@ fn start(cluster: &Cluster, options: &str, script: &str, names: &[&str]) -> Stri
 }
 
 fn failure(cluster: &Cluster, job: &str) -> Option<String> {
-    Some(comment(cluster, job)).filter(|comment| comment.contains("Checkpoint failed"))
+    Some(cluster.comment(job)).filter(|comment| comment.contains("Checkpoint failed"))
 }
 
 /// Returns once the image counts.
@@ -175,9 +171,7 @@ fn release_in_vain(cluster: &Cluster, job: &str) -> String {
     let before = runs();
     cluster.sh(&format!("qrls {job}")).ok();
     wait_until("a run that is held again", || runs() != before && cluster.state(job) == "H");
-    wait_for("the reason", || {
-        Some(comment(cluster, job)).filter(|why| why.contains("not restored"))
-    })
+    wait_for("the reason", || Some(cluster.comment(job)).filter(|why| why.contains("not restored")))
 }
 
 /// That of the first node. Returns the job's session id.

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use torsion_tests::{Cluster, is_root, lacks};
+use torsion_tests::{Cluster, is_root, lacks, shared};
 
 /// Where `tests/install-clients` puts them.
 fn tools() -> PathBuf {
@@ -16,7 +16,7 @@ fn tools() -> PathBuf {
 }
 
 fn drive(tool: &str) {
-    let drivers = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/clients");
+    let drivers = shared("clients");
     if lacks("the drivers in ../shared/clients", drivers.exists())
         || lacks("the tools that tests/run installs", tools().join("requirements.txt").exists())
     {

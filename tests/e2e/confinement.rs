@@ -7,7 +7,7 @@ use nix::{
     unistd::Pid,
 };
 use torsion_proto::host;
-use torsion_tests::{Cluster, User, is_installed, is_root, lacks, wait_until};
+use torsion_tests::{Cluster, User, is_installed, is_root, lacks, number_of, wait_until};
 
 /// Holds this many megabytes for a moment, or until its input ends.
 const FILL: &str = "fill() { dd if=/dev/zero bs=${1}M count=1 iflag=fullblock 2>/dev/null | ${2:-cat} >/dev/null; }";
@@ -17,14 +17,10 @@ fn lacks_controller(name: &str) -> bool {
     lacks(&format!("root and the {name} controller of cgroups version 1"), is_root() && is_there)
 }
 
-fn configure(cluster: &Cluster, node: &str, text: &str) {
-    cluster.write(cluster.dir().join(node).join("mom_priv/config"), text);
-}
-
 #[track_caller]
 fn assert_killed(cluster: &Cluster, job: &str, status: i32, why: &str) {
     assert_eq!(cluster.finish(job), Some(status));
-    let stderr = cluster.read(format!("STDIN.e{}", job.split('.').next().unwrap()));
+    let stderr = cluster.read(format!("STDIN.e{}", number_of(job)));
     let comment = cluster.attribute(job, "comment").unwrap();
     assert!(stderr.contains(why) && comment.contains(why), "{stderr}; {comment}");
 }
@@ -87,7 +83,7 @@ fn at_the_nodes_ceiling_the_job_that_named_no_memory_is_the_one_to_go() {
     let cluster = Cluster::up(1, 2);
     let total: u64 =
         cluster.admin("awk '/MemTotal/ { print $2 }' /proc/meminfo").ok().parse().unwrap();
-    configure(&cluster, "n1", &format!("$reserved_memory {}kb\n", total - (200 << 10)));
+    cluster.configure_node("n1", format!("$reserved_memory {}kb\n", total - (200 << 10)));
     let hold = "hold() { head -c1; echo $$ >$PBS_O_WORKDIR/full.began; sleep 600; }";
     let unnamed = cluster.qsub("", &format!("{FILL}; {hold}; fill 80 hold"));
     cluster.wait_at("full");
@@ -112,7 +108,7 @@ fn without_root_memory_is_sampled_and_the_node_says_what_it_cannot_do() {
 fn cpu_time_is_limited_for_the_job_and_for_each_process() {
     let cluster = Cluster::up(2, 1);
     for node in ["n1", "n2"] {
-        configure(&cluster, node, "$cputmult 5\n");
+        cluster.configure_node(node, "$cputmult 5\n");
     }
     let spin = "sh -c 'while :; do :; done'";
     assert_killed(&cluster, &cluster.qsub("-l pcput=1", spin), -12, "killed: pcput ");
@@ -137,8 +133,7 @@ fn limits_on_each_process_are_set_unless_the_node_ignores_them() {
     let job = cluster.qsub("-l file=1mb", "head -c 2M /dev/zero >$TMPDIR/large");
     assert_killed(&cluster, &job, 153, "reached its file limit of 1mb");
 
-    configure(
-        &cluster,
+    cluster.configure_node(
         "n1",
         "$ignvmem true\n$ignmem true\n$ignwalltime true\n$wallmult 1000000\n",
     );
@@ -151,7 +146,7 @@ fn the_number_of_processes_is_limited() {
         return;
     }
     let cluster = Cluster::up(1, 1);
-    configure(&cluster, "n1", "$job_max_processes 20\n");
+    cluster.configure_node("n1", "$job_max_processes 20\n");
     let job = cluster.qsub("", "#!/bin/sh\nfor each in $(seq 50); do sleep 600 & done");
     assert_killed(&cluster, &job, 2, "reached its limit of 20 processes");
     let job = cluster.qsub("-e next", "true");
@@ -177,10 +172,10 @@ fn jobs_are_bound_to_cores_of_their_own() {
         cpus
     };
     let all = allowed(cluster.pid_of("n1"));
-    configure(&cluster, "n1", "$bind_cores true\n");
+    cluster.configure_node("n1", "$bind_cores true\n");
     let [first, second] = run(["a", "b"]);
     assert!(first != second && first != all && second != all, "{first} {second}");
-    configure(&cluster, "n1", "");
+    cluster.configure_node("n1", "");
     assert_eq!(run(["c", "d"]), [all.clone(), all]);
 }
 
@@ -213,10 +208,9 @@ fn other_jobs_gpus_are_closed_off_under_either_version_of_cgroups() {
         let cluster = Cluster::up(1, 2);
         // Stand-ins: the numbers of /dev/zero and /dev/full.
         cluster.admin("mknod -m 666 gpu0 c 1 5; mknod -m 666 gpu1 c 1 7").ok();
-        configure(
-            &cluster,
+        cluster.configure_node(
             "n1",
-            &format!("$gpu_devices {0}/gpu0 {0}/gpu1\n", cluster.work().display()),
+            format!("$gpu_devices {0}/gpu0 {0}/gpu1\n", cluster.work().display()),
         );
         cluster.kill("n1");
         cluster.restart_by(wrapper, "n1");
@@ -315,7 +309,7 @@ fn a_small_job_is_not_charged_its_shepherds_memory_nor_passes_on_its_oom_score()
         return;
     }
     let cluster = Cluster::up(1, 1);
-    configure(&cluster, "n1", "$source_login_batch false\n");
+    cluster.configure_node("n1", "$source_login_batch false\n");
     let scores = "#!/bin/sh\nread own </proc/$$/oom_score_adj; read its </proc/$PPID/oom_score_adj\n\
                   echo $own $its; exit\n";
     // The shepherd holds it more than once.
@@ -345,7 +339,7 @@ fn a_job_with_too_little_memory_to_start_still_gets_the_output_that_says_so() {
     let cluster = Cluster::up(1, 1);
     let work = cluster.work().display().to_string();
     cluster.write("rcp", "#!/bin/sh\ncp \"$1\" \"${2#far:}\"");
-    configure(&cluster, "n1", &format!("$rcpcmd {work}/rcp\n"));
+    cluster.configure_node("n1", format!("$rcpcmd {work}/rcp\n"));
     let job = cluster.qsub(&format!("-l mem=8 -e far:{work}/STDIN.e0"), "true");
     assert_killed(&cluster, &job, -10, "mem exceeded limit");
 }
@@ -358,7 +352,7 @@ fn a_suspended_job_stays_so_when_its_lease_runs_out_and_is_renewed() {
         .map(|gate| cluster.qsub_gated(&format!("-o {gate}.out -W on_node_failure=requeue"), gate));
     let [_, pid] = ["a", "b"].map(|gate| cluster.wait_at(gate));
     cluster.admin(&format!("qsig -s suspend {suspended}")).ok();
-    wait_until("the job to be suspended", || cluster.state(&suspended) == "S");
+    cluster.wait_for_state(&suspended, "S");
     cluster.release("a");
     cluster.kill("server");
     wait_until("the lease to run out", || {

@@ -113,9 +113,9 @@ fn a_job_is_in_state_e_while_its_output_is_copied_and_its_owner_may_purge_it_if_
     let cluster = Cluster::up(1, 1);
     let work = cluster.work().display().to_string();
     cluster.write("rcp", format!("#!/bin/sh\nuntil [ -e {work}/copy ]; do sleep 0.05; done"));
-    cluster.write(cluster.dir().join("n1/mom_priv/config"), format!("$rcpcmd {work}/rcp\n"));
+    cluster.configure_node("n1", format!("$rcpcmd {work}/rcp\n"));
     let job = cluster.qsub("-j oe -o far:/out", "echo out");
-    wait_until("the job to be exiting", || cluster.state(&job) == "E");
+    cluster.wait_for_state(&job, "E");
     assert_eq!(cluster.sh("qselect -s E").ok(), job);
     if cluster.user.uid != cluster.admin.uid {
         cluster.sh("qdel -p 0").fails(159, "only an operator");

@@ -1,23 +1,8 @@
 //! Real sites' qmgr commands, nodes files and MOM configurations, as they are and as Windows
 //! would save them.
 
-use std::{fs, path::Path};
-
 use regex_lite::Regex;
-use torsion_tests::{Cluster, lacks, wait_until};
-
-/// Each file's name and text.
-fn corpus(kind: &str) -> Vec<(String, String)> {
-    let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/corpus").join(kind);
-    if lacks("the corpus in ../shared", directory.exists()) {
-        return Vec::new();
-    }
-    let paths = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
-    let files: Vec<_> =
-        paths.map(|path| (path.display().to_string(), fs::read_to_string(path).unwrap())).collect();
-    assert!(!files.is_empty());
-    files
-}
+use torsion_tests::{Cluster, corpus, wait_until};
 
 fn on_windows(text: &str) -> String {
     format!("\u{feff}{}", text.replace('\n', " \r\n\r\n"))

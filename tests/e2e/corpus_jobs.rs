@@ -1,8 +1,8 @@
 //! Job scripts from real sites, on a cluster that is made to fit them.
 
-use std::{fs, path::Path};
+use std::fs;
 
-use torsion_tests::{Cluster, lacks};
+use torsion_tests::{Cluster, lacks, shared};
 
 /// With the start of the complaint, and what it must name.
 const REFUSED: &[(&str, &str, &str)] = &[
@@ -48,7 +48,7 @@ fn fitted_cluster() -> Cluster {
 
 #[test]
 fn real_scripts_are_accepted_or_get_a_clear_error() {
-    let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/corpus/jobs");
+    let corpus = shared("corpus/jobs");
     if lacks("the scripts in ../shared/corpus", corpus.exists()) {
         return;
     }

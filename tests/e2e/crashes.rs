@@ -8,38 +8,22 @@ use std::{
     thread,
 };
 
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
+use nix::sys::signal::{Signal, kill};
 use torsion_proto::{
     frame,
     host::socket,
     wire::batch::{Reply, Request},
 };
-use torsion_tests::{Cluster, Outcome, User, is_installed, is_root, lacks, wait_for, wait_until};
+use torsion_tests::{
+    Cluster, Outcome, User, is_installed, is_root, lacks, parent_of, wait_for, wait_until,
+};
 
 const LAST_PID: &str = "/proc/sys/kernel/ns_last_pid";
-
-fn lines_in(cluster: &Cluster, file: &str) -> Vec<String> {
-    fs::read_to_string(cluster.work().join(file))
-        .unwrap_or_default()
-        .lines()
-        .map(String::from)
-        .collect()
-}
 
 fn sorted(items: impl IntoIterator<Item = String>) -> Vec<String> {
     let mut items: Vec<_> = items.into_iter().collect();
     items.sort();
     items
-}
-
-fn parent_of(pid: Pid) -> Pid {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    Pid::from_raw(
-        status.lines().find_map(|line| line.strip_prefix("PPid:")).unwrap().trim().parse().unwrap(),
-    )
 }
 
 #[test]
@@ -56,8 +40,8 @@ fn under_repeated_kills_every_acknowledged_job_runs_exactly_once() {
         let killer = scope.spawn(|| {
             let mut random = fastrand::Rng::with_seed(12);
             for _ in 0..KILLS {
-                let goal = lines_in(&cluster, "ran").len() + random.usize(1..12);
-                wait_until("more jobs to run", || lines_in(&cluster, "ran").len() >= goal);
+                let goal = cluster.lines_in("ran").len() + random.usize(1..12);
+                wait_until("more jobs to run", || cluster.lines_in("ran").len() >= goal);
                 let victims = [&["server"][..], &["server"], &["n1"], &["n2"], &["server", "n1"]]
                     [random.usize(..5)];
                 victims.iter().for_each(|daemon| cluster.kill(daemon));
@@ -82,7 +66,7 @@ fn under_repeated_kills_every_acknowledged_job_runs_exactly_once() {
         acknowledged.len(),
         "an id was given twice"
     );
-    assert_eq!(sorted(lines_in(&cluster, "ran")), acknowledged);
+    assert_eq!(sorted(cluster.lines_in("ran")), acknowledged);
     assert_eq!(
         (cluster.finish(&long), cluster.read("STDIN.o0").as_str()),
         (Some(3), "before\nafter\n")
@@ -116,12 +100,12 @@ fn an_array_keeps_its_slot_limit_and_its_count_across_kills() {
         "cd $PBS_O_WORKDIR; echo + $PBS_ARRAYID >>log; sleep 0.1; echo - >>log",
     );
     for progress in [10, 30, 50] {
-        wait_until("members to run", || lines_in(&cluster, "log").len() >= progress);
+        wait_until("members to run", || cluster.lines_in("log").len() >= progress);
         cluster.kill("server");
         cluster.restart("server");
     }
     cluster.finish(&array);
-    let log = lines_in(&cluster, "log");
+    let log = cluster.lines_in("log");
     let began = log.iter().filter_map(|line| line.strip_prefix("+ ").map(String::from));
     assert_eq!(sorted(began), sorted((1..=40).map(|index| index.to_string())));
     let at_once = log.iter().scan(0, |running, line| {
@@ -227,7 +211,7 @@ fn a_job_whose_shepherd_is_killed_is_ended_and_not_run_again() {
         assert_eq!(cluster.finish(&job), Some(-4));
         assert!(!Cluster::is_alive(script));
         assert_eq!(cluster.finish(&cluster.qsub("", "true")), Some(0));
-        assert_eq!(lines_in(&cluster, "gate.began").len(), 1);
+        assert_eq!(cluster.lines_in("gate.began").len(), 1);
     }
 }
 
@@ -295,7 +279,7 @@ fn a_stopped_shepherd_keeps_no_mom_from_starting() {
     assert_eq!(cluster.finish(&cluster.qsub("", "true")), Some(0));
     kill(shepherd, Signal::SIGCONT).unwrap();
     cluster.release("gate");
-    assert_eq!((cluster.finish(&job), lines_in(&cluster, "gate.began").len()), (Some(3), 1));
+    assert_eq!((cluster.finish(&job), cluster.lines_in("gate.began").len()), (Some(3), 1));
 }
 
 #[test]
@@ -303,7 +287,7 @@ fn a_shepherd_killed_while_it_delivers_has_written_the_exit_status_down() {
     let cluster = Cluster::up(1, 1);
     let work = cluster.work().display().to_string();
     cluster.write("rcp", format!("#!/bin/sh\necho $$ >{work}/copy.began; exec sleep 600"));
-    cluster.write(cluster.dir().join("n1/mom_priv/config"), format!("$rcpcmd {work}/rcp"));
+    cluster.configure_node("n1", format!("$rcpcmd {work}/rcp"));
     let job = cluster.qsub("-j oe -o far:/out", "echo precious; exit 3");
     kill(parent_of(cluster.wait_at("copy")), Signal::SIGKILL).unwrap();
     assert_eq!(cluster.finish(&job), Some(3));

@@ -10,7 +10,7 @@ use std::{
 };
 
 use nix::sys::signal::{Signal, kill};
-use torsion_tests::{Cluster, Outcome, is_installed, is_root, lacks, wait_until};
+use torsion_tests::{Cluster, Outcome, is_installed, is_root, lacks, number_of, wait_until};
 
 const HOME: &str = "$PBS_SERVER_HOME";
 
@@ -242,8 +242,7 @@ fn damage_is_reported_the_files_are_kept_and_the_intact_jobs_are_recovered() {
         let kept = listed(&cluster);
         assert!(kept.len() >= least && kept.is_subset(&jobs), "{damage}: {kept:?}\n{report}");
         for job in &jobs {
-            let is_named =
-                report.contains(&format!("Lost: job {} ", job.split('.').next().unwrap()));
+            let is_named = report.contains(&format!("Lost: job {} ", number_of(job)));
             assert_ne!(kept.contains(job), is_named, "{damage}: {job}\n{report}");
         }
         if least > 0 {

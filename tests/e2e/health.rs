@@ -25,7 +25,7 @@ fn becomes(cluster: &Cluster, state: &str) -> String {
 }
 
 fn checks_made(cluster: &Cluster) -> usize {
-    fs::read_to_string(cluster.work().join("checks")).map_or(0, |text| text.lines().count())
+    cluster.lines_in("checks").len()
 }
 
 #[test]
@@ -162,7 +162,7 @@ fn a_full_spool_takes_the_node_out_says_why_and_brings_it_back_by_itself() {
     fs::write(&filler, vec![1; 2 << 20]).unwrap_err();
     let job = cluster.qsub("", "exit 8");
     assert!(becomes(&cluster, "down").contains("the spool file system is full"));
-    wait_until("the job to wait", || cluster.state(&job) == "Q");
+    cluster.wait_for_state(&job, "Q");
     fs::remove_file(filler).unwrap();
     assert_eq!(cluster.finish(&job), Some(8));
 }

@@ -8,10 +8,6 @@ fn install(cluster: &Cluster, node: &str, name: &str, body: &str) {
     cluster.write(path, format!("#!/bin/sh\nwork={}\n{body}\n", cluster.work().display()));
 }
 
-fn comment(cluster: &Cluster, job: &str) -> String {
-    cluster.attribute(job, "comment").unwrap_or_default()
-}
-
 #[test]
 fn hooks_run_in_torques_order_with_its_arguments() {
     if lacks("root", is_root()) {
@@ -75,7 +71,7 @@ fn a_prologue_that_exits_1_ends_the_job_and_says_why() {
     assert_eq!(cluster.read("STDIN.o0"), "status -2\n");
     assert!(cluster.read("STDIN.e0").starts_with("no such project\n=>> PBS: job not started"));
     assert!(
-        comment(&cluster, &job).contains("prologue failed on n1 (exit status 1: no such project)")
+        cluster.comment(&job).contains("prologue failed on n1 (exit status 1: no such project)")
     );
 }
 
@@ -84,7 +80,7 @@ fn a_job_goes_elsewhere_when_a_nodes_prologue_fails_hangs_or_is_unsafe() {
     let cluster = Cluster::up(4, 1);
     install(&cluster, "n1", "prologue", "echo scratch is not mounted; exit 2");
     install(&cluster, "n2", "prologue", "echo $$ >$work/hung; exec sleep 600");
-    cluster.write(cluster.dir().join("n2/mom_priv/config"), "$prologalarm 1\n");
+    cluster.configure_node("n2", "$prologalarm 1\n");
     install(&cluster, "n3", "prologue", "touch $work/unsafe");
     cluster.admin(&format!("chmod o+w {}/n3/mom_priv/prologue", cluster.dir().display())).ok();
     let job = cluster.qsub("", "echo once");
@@ -113,8 +109,8 @@ fn a_jobs_own_prologue_has_only_its_owners_rights_and_holds_only_the_job() {
         [("link", "Permission denied"), ("open", "no one else's"), ("nosuch", "No such file")]
     {
         let job = cluster.qsub(&format!("-l prologue={script}"), "true");
-        wait_until("the job to be held", || cluster.state(&job) == "H");
-        assert!(comment(&cluster, &job).contains(why), "{}", comment(&cluster, &job));
+        cluster.wait_for_state(&job, "H");
+        assert!(cluster.comment(&job).contains(why), "{}", cluster.comment(&job));
     }
     assert!(!cluster.work().join("ran").exists());
 }
@@ -194,7 +190,7 @@ fn a_failing_prologue_on_a_sister_sends_the_job_elsewhere_or_ends_it() {
     cluster.write("draft", "1");
     cluster.admin("mv draft status").ok();
     assert_eq!(cluster.finish(&job), Some(-2));
-    assert!(comment(&cluster, &job).contains("no fabric") && !cluster.work().join("ran").exists());
+    assert!(cluster.comment(&job).contains("no fabric") && !cluster.work().join("ran").exists());
 }
 
 #[test]
@@ -226,7 +222,7 @@ fn one_users_jobs_that_fail_everywhere_are_held_and_take_out_one_node_at_most() 
         assert!(!cluster.admin("pbsnodes n2 n3").ok().contains("offline"));
         jobs.iter().all(|job| cluster.state(job) == "H")
     });
-    assert!(comment(&cluster, &jobs[0]).contains("held after 8 failed starts"));
+    assert!(cluster.comment(&jobs[0]).contains("held after 8 failed starts"));
     cluster.admin("pbsnodes -c n1").ok();
     assert_eq!(cluster.finish(&cluster.qsub("-l nodes=3", "true")), Some(0));
 }

@@ -76,7 +76,7 @@ fn the_shell_is_a_login_shell_unless_the_node_says_otherwise() {
         cluster.read("parent")
     };
     assert_eq!(parent(), "-bash\0");
-    cluster.write(cluster.dir().join("n1/mom_priv/config"), "$source_login_batch false\n");
+    cluster.configure_node("n1", "$source_login_batch false\n");
     assert_eq!(parent(), "pbs_mom\0");
     assert_eq!(cluster.finish(&cluster.qsub("", "exit 7")), Some(7), "a script with no #! line");
 }
@@ -226,7 +226,7 @@ fn a_suspended_job_is_stopped_whole_and_its_owner_cannot_continue_it() {
             || fs::read_to_string(format!("/proc/{pid}/stat")).unwrap().contains(") T ");
         let set = |signal: &str, state: &str| {
             cluster.admin(&format!("qsig -s {signal} {job}")).ok();
-            wait_until("the job's state", || cluster.state(&job) == state);
+            cluster.wait_for_state(&job, state);
         };
         set("suspend", "S");
         wait_until("the script to stop", is_stopped);
@@ -273,7 +273,7 @@ fn a_node_can_add_to_host_names_and_start_jobs_through_a_program() {
     cluster.write("starter", "#!/bin/sh\necho starter; exec \"$@\"");
     let config =
         format!("$job_starter {}/starter\n$nodefile_suffix -ib\n", cluster.work().display());
-    cluster.write(cluster.dir().join("n1/mom_priv/config"), config);
+    cluster.configure_node("n1", config);
     cluster.finish(&cluster.qsub("-F word", "echo $1; cat $PBS_NODEFILE"));
     assert_eq!(cluster.read("STDIN.o0"), "starter\nword\nn1-ib\n");
 }

@@ -26,13 +26,13 @@ fn down_ends_running_jobs_and_the_next_up_finds_the_rest() {
         .torsion(&format!("up --dir {} --detach", cluster.dir().display()))
         .fails(1, "already running");
     cluster.kill("n2");
-    cluster.write(cluster.dir().join("n2/mom_priv/config"), "$usecp mistyped");
+    cluster.configure_node("n2", "$usecp mistyped");
     cluster.down().ok();
     assert!(!running.iter().any(|&(_, pid)| Cluster::is_alive(pid)));
     wait_until("the daemons to exit", || !daemons.into_iter().any(Cluster::is_alive));
     cluster.sh("qstat").fails(111, "cannot connect to server");
 
-    cluster.write(cluster.dir().join("n2/mom_priv/config"), "");
+    cluster.configure_node("n2", "");
     cluster.start("");
     assert_eq!(cluster.finish(&queued), Some(0));
     for (job, _) in running {

@@ -3,9 +3,9 @@
 mod links;
 mod reader;
 
-use std::{fs, path::Path};
+use std::fs;
 
-use torsion_tests::{Block, Cluster, Page, Site, Step, User, is_installed, lacks};
+use torsion_tests::{Block, Cluster, Page, Site, Step, User, checkout, is_installed, lacks};
 
 use self::reader::{Reader, is_followed};
 use crate::{checkpoints, tm::cluster_with_library};
@@ -46,10 +46,6 @@ const LEFT_OUT: &[(&str, &str, &str)] = &[
     ("docs/simulation.md", "", "they run tests of this suite"),
     ("docs/store.md", "", "benchmarks, and an export as in backup.rs"),
 ];
-
-fn checkout() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
-}
 
 fn pages() -> Vec<String> {
     let names = fs::read_dir(checkout().join("docs")).unwrap().map(|it| it.unwrap().file_name());

@@ -8,7 +8,7 @@ use torsion_tests::{
     large::{LargeCluster, job_of_some_shape},
 };
 
-use crate::policies::{json_of, under};
+use crate::policies::json_of;
 
 const SITE: &str = "
     FSPOLICY DEDICATEDPS
@@ -20,7 +20,7 @@ const SITE: &str = "
 
 /// Job 0 runs, 1 has a reservation, 2 is eligible, 3 is over a limit, 4 is held and 5 deferred.
 fn busy_cluster() -> Cluster {
-    let cluster = under(SITE, "--nodes 2 --np 8");
+    let cluster = Cluster::under(SITE, "--nodes 2 --np 8");
     cluster.qsub_gated("-l nodes=n2:ppn=8,walltime=1:00:00 -A proj", "gate");
     for options in [
         "-l nodes=2:ppn=8,walltime=2:00:00",
@@ -206,7 +206,7 @@ fn rights_follow_the_admin_lists_and_query_other_jobs() {
     if lacks("root", is_root()) {
         return;
     }
-    let (cluster, bob) = (under("ADMIN1 root", "--nodes 1 --np 1"), User::bob());
+    let (cluster, bob) = (Cluster::under("ADMIN1 root", "--nodes 1 --np 1"), User::bob());
     cluster.qmgr("set server query_other_jobs = False");
     cluster.qsub("-h", "true");
     let as_bob = |line: &str| cluster.sh_as(&bob, line);
@@ -242,7 +242,7 @@ fn rights_follow_the_admin_lists_and_query_other_jobs() {
 fn showconfig_names_the_nodes_that_do_not_exist() {
     let site = "SRCFG[m] HOSTLIST=n1,node01\nNODECFG[node02] MAXJOB=1\nNODECFG[n1] MAXJOB=1\n\
                 CLASSCFG[batch] HOSTLIST=gpu.*";
-    let shown = under(site, "--nodes 1 --np 1").admin("showconfig").ok();
+    let shown = Cluster::under(site, "--nodes 1 --np 1").admin("showconfig").ok();
     assert_eq!(
         shown.lines().filter(|line| line.starts_with("# maui.cfg")).collect::<Vec<_>>(),
         [
@@ -259,7 +259,7 @@ fn without_query_other_jobs_usage_shows_no_other_group_or_account() {
         return;
     }
     let site = "FSPOLICY DEDICATEDPS\nGROUPCFG[rivals] MAXJOB=1\nACCOUNTCFG[secret] MAXJOB=1";
-    let cluster = under(site, "--nodes 1 --np 1");
+    let cluster = Cluster::under(site, "--nodes 1 --np 1");
     for (setting, is_shown) in [("True", true), ("False", false)] {
         cluster.qmgr(&format!("set server query_other_jobs = {setting}"));
         let shown = cluster.sh_as(&User::bob(), "diagnose -f --json").ok();

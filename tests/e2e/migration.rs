@@ -7,7 +7,7 @@ mod repeats;
 mod settings;
 mod torque;
 
-use torsion_tests::{Cluster, Outcome};
+use torsion_tests::{Cluster, Outcome, number_of};
 
 /// Its output, which must have each of these, from a run that must end with this status.
 #[track_caller]
@@ -26,5 +26,5 @@ fn start_scheduling(cluster: &Cluster) {
 /// Without their server's name.
 fn ids(cluster: &Cluster, options: &str) -> String {
     let ids = cluster.admin(&format!("qselect {options}")).ok();
-    ids.lines().map(|id| id.split('.').next().unwrap()).collect::<Vec<_>>().join(" ")
+    ids.lines().map(number_of).collect::<Vec<_>>().join(" ")
 }

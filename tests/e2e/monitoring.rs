@@ -42,13 +42,6 @@ fn get(address: &str, path: &str) -> io::Result<Answer> {
     exchange(address, &format!("GET {path} HTTP/1.1\r\nHost: {address}"), "")
 }
 
-fn cluster_under(policy: &str, nodes: u32, slots: u32) -> Cluster {
-    let cluster = Cluster::unstarted(User::admin());
-    cluster.write("maui.cfg", policy);
-    cluster.start(&format!("--nodes {nodes} --np {slots} --sched-config maui.cfg"));
-    cluster
-}
-
 /// A running `torsion web`.
 struct Web {
     process: Child,

@@ -46,7 +46,7 @@ impl Scene {
     }
 
     fn comment(&self, job: usize) -> String {
-        self.hosts.attribute(&self.jobs[job], "comment").unwrap_or_default()
+        self.hosts.comment(&self.jobs[job])
     }
 
     fn stream(&self, job: usize, letter: char) -> String {

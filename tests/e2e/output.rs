@@ -39,10 +39,7 @@ fn output_for_another_host_is_copied_as_the_owner_before_the_job_shows_complete(
         "#!/bin/sh\ncd {work}; echo $$ >copy.began; until [ -e copy ]; do sleep 0.02; done; cp \"$1\" \"${{2#far:}}\""
     );
     cluster.write("rcp", copy);
-    cluster.write(
-        cluster.dir().join("n1/mom_priv/config"),
-        format!("$rcpcmd {work}/rcp\n$usecp near:/export {work}\n"),
-    );
+    cluster.configure_node("n1", format!("$rcpcmd {work}/rcp\n$usecp near:/export {work}\n"));
 
     let job = cluster.qsub(&format!("-o far:{work}/copied -e near:/export/mapped"), BOTH);
     cluster.wait_at("copy");
@@ -126,13 +123,10 @@ fn output_for_the_null_device_or_an_unspooled_directory_is_never_copied() {
         ("$spool_as_final_name true", format!("-j oe -o far:{work}/final")),
         ("$nospool_dir_list /nosuch,$WORKDIR", format!("-j oe -o far:{work}/listed")),
     ] {
-        cluster.write(
-            cluster.dir().join("n1/mom_priv/config"),
-            format!("$rcpcmd /bin/false\n{config}\n"),
-        );
+        cluster.configure_node("n1", format!("$rcpcmd /bin/false\n{config}\n"));
         let job = cluster.qsub(&options, BOTH);
         assert_eq!(cluster.finish(&job), Some(0));
-        assert!(!cluster.attribute(&job, "comment").unwrap_or_default().contains("Unable"));
+        assert!(!cluster.comment(&job).contains("Unable"));
     }
     assert_eq!(cluster.sh("cat *").ok(), "out\nerr\nout\nerr");
     assert_eq!(

@@ -14,7 +14,7 @@ fn cluster() -> Option<(Cluster, String)> {
     cluster.admin("mkdir -m 700 safe; echo secret >safe/file").ok();
     cluster.sh("mkdir anns; echo own >anns/file").ok();
     let work = cluster.work().display().to_string();
-    cluster.write(cluster.dir().join("n1/mom_priv/config"), format!("$tmpdir {work}\n"));
+    cluster.configure_node("n1", format!("$tmpdir {work}\n"));
     Some((cluster, work))
 }
 
@@ -52,7 +52,7 @@ fn each_job_of_a_burst_finds_its_tmpdir_as_new_and_none_is_left() {
     let Some((cluster, work)) = cluster() else { return };
     cluster.admin("mkdir -m 1777 scratch; install -m 666 /dev/null found").ok();
     let config = format!("$tmpdir {work}/scratch\n$source_login_batch false\n");
-    cluster.write(cluster.dir().join("n1/mom_priv/config"), config);
+    cluster.configure_node("n1", config);
     let script = format!(
         "#!/bin/sh\ncd $TMPDIR; echo $USER $(stat -c '%U %a' .) $(ls -A) >>{work}/found\n\
          case $PBS_ARRAYID in *3) touch left;; *6) chmod 777 .;; *9) rmdir $TMPDIR;; esac"
@@ -125,7 +125,7 @@ fn staging_has_the_owners_rights_alone() {
     cluster.sh("ln -s safe/file link; echo forged >forged").ok();
     for item in [format!("{work}/stolen@n1:{work}/link"), format!("{work}/link@n1:{work}/forged")] {
         let job = cluster.qsub(&format!("-W stagein={item}"), "true");
-        wait_until("the job to be held", || cluster.state(&job) == "H");
+        cluster.wait_for_state(&job, "H");
     }
     for item in
         [format!("{work}/link@n1:{work}/stolen"), format!("{work}/forged@n1:{work}/safe/file")]
@@ -209,7 +209,7 @@ fn output_on_its_way_to_another_host_is_private_and_arrives_with_the_jobs_umask(
          until [ -e copy ]; do sleep 0.02; done; cp -p $1 ${{2#far:}}"
     );
     cluster.write("rcp", copy);
-    cluster.write(cluster.dir().join("n1/mom_priv/config"), format!("$rcpcmd {work}/rcp\n"));
+    cluster.configure_node("n1", format!("$rcpcmd {work}/rcp\n"));
     let options = format!("-W umask=022 -o far:{work}/out");
     let job = cluster.qsub(&options, "echo private; chmod 755 $TMPDIR");
     cluster.wait_at("copy");

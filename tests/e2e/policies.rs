@@ -12,13 +12,6 @@ use torsion_proto::{
 };
 use torsion_tests::{Cluster, User, is_root, lacks, wait_until};
 
-pub fn under(policy: &str, options: &str) -> Cluster {
-    let cluster = Cluster::unstarted(User::admin());
-    cluster.write("site.cfg", policy);
-    cluster.start(&format!("--sched-config site.cfg {options}"));
-    cluster
-}
-
 #[track_caller]
 pub fn json_of(cluster: &Cluster, line: &str) -> Value {
     serde_json::from_str(&cluster.admin(&format!("{line} --json")).ok()).unwrap()
@@ -59,7 +52,7 @@ fn a_bad_file_is_refused_before_anything_starts() {
 
 #[test]
 fn a_change_is_followed_and_a_bad_one_leaves_the_policy_in_place() {
-    let cluster = under("USERCFG[DEFAULT] MAXJOB=1", "--nodes 1 --np 4");
+    let cluster = Cluster::under("USERCFG[DEFAULT] MAXJOB=1", "--nodes 1 --np 4");
     let jobs = ["a", "b", "c"].map(|gate| cluster.qsub_gated("", gate));
     let states = || jobs.each_ref().map(|job| cluster.state(job)).concat();
     assert_eq!(states(), "RQQ");
@@ -93,7 +86,7 @@ fn a_change_is_followed_and_a_bad_one_leaves_the_policy_in_place() {
 fn qsub_asks_the_policy() {
     let policy = "NODECFG[GLOBAL] GRES=matlab:1\nCLASSCFG[batch] DEFAULT.WCLIMIT=00:20:00\n\
         SYSTEMMAXPROCPERJOB 2\nQOSCFG[hi] MAXJOB=1";
-    let cluster = under(policy, "--nodes 2 --np 4");
+    let cluster = Cluster::under(policy, "--nodes 2 --np 4");
     cluster.qmgr("unset queue batch resources_default.walltime");
     cluster.sh("echo | qsub -l procs=3").fails(190, "SYSTEMMAXPROCPERJOB allows 2 cores");
     cluster.sh("echo | qsub -l qos=hi").fails(159, "no QLIST lets this job use QOS hi");
@@ -111,7 +104,7 @@ fn qsub_asks_the_policy() {
 #[test]
 fn fairshare_and_reservations_outlast_a_crash() {
     let policy = "FSPOLICY DEDICATEDPS\nSRCFG[daily] HOSTLIST=n3 STARTTIME=00:00:00 ENDTIME=24:00:00 DEPTH=3";
-    let cluster = under(policy, "--nodes 3 --np 4");
+    let cluster = Cluster::under(policy, "--nodes 3 --np 4");
     let job = cluster.qsub_gated("-l nodes=n1:ppn=4", "gate");
     wait_until("some usage", || core_seconds(&usage_of(&cluster, &cluster.user)) >= 12.0);
     crash(&cluster);
@@ -163,7 +156,7 @@ fn every_command_agrees_on_the_members_of_a_held_array() {
 
 #[test]
 fn a_job_that_needs_an_offline_node_says_so_and_starts_on_its_return() {
-    let cluster = under("", "--nodes 2 --np 8");
+    let cluster = Cluster::under("", "--nodes 2 --np 8");
     cluster.admin("pbsnodes -o n2").ok();
     let job = cluster.qsub("-l nodes=2:ppn=8", "true");
     assert!(cluster.sh(&format!("checkjob {job}")).ok().contains("not down, offline or busy"));
@@ -196,7 +189,7 @@ fn the_user_who_has_used_less_goes_first() {
         return;
     }
     let policy = "FSPOLICY DEDICATEDPS\nFSINTERVAL 1\nFSDEPTH 500\nFSDECAY 0.99\nFSUSERWEIGHT 10\nUSERCFG[DEFAULT] FSTARGET=50";
-    let (cluster, bob) = (under(policy, "--nodes 1 --np 1"), User::bob());
+    let (cluster, bob) = (Cluster::under(policy, "--nodes 1 --np 1"), User::bob());
     cluster.qsub_gated("", "gate");
     let anns = cluster.qsub("", "true");
     let bobs = cluster.sh_as(&bob, "echo sleep 1000 | qsub").ok();
@@ -210,7 +203,7 @@ fn the_user_who_has_used_less_goes_first() {
 
 #[test]
 fn small_jobs_never_delay_the_wide_one_ahead() {
-    let cluster = under("BACKFILLPOLICY FIRSTFIT", "--nodes 2 --np 8");
+    let cluster = Cluster::under("BACKFILLPOLICY FIRSTFIT", "--nodes 2 --np 8");
     cluster.qsub_gated("-l nodes=1:ppn=8,walltime=1:00:00", "gate");
     let wide = cluster.qsub("-l nodes=2:ppn=8", "true");
     let estimate =
@@ -228,7 +221,7 @@ fn small_jobs_never_delay_the_wide_one_ahead() {
 
 #[test]
 fn a_flood_of_jobs_that_cannot_run_hides_none_and_blocks_none() {
-    let cluster = under("", "--nodes 2 --np 1");
+    let cluster = Cluster::under("", "--nodes 2 --np 1");
     cluster.admin("pbsnodes -o n2").ok();
     let submit = change::Kind::Submit(Submit {
         settings: vec![Setting::new("Resource_List.nodes", "2")],
@@ -271,7 +264,7 @@ fn local_times_and_lengths_are_right_across_a_change_of_the_clocks() {
 
 #[test]
 fn standing_reservations_follow_the_servers_time_zone() {
-    let cluster = under("SRCFG[day] HOSTLIST=n1 STARTTIME=08:00:00 ENDTIME=09:00:00", "");
+    let cluster = Cluster::under("SRCFG[day] HOSTLIST=n1 STARTTIME=08:00:00 ENDTIME=09:00:00", "");
     cluster.kill("server");
     cluster.admin("TZ=IST-5:30 pbs_server -d $PBS_SERVER_HOME").ok();
     let start = json_of(&cluster, "showres day")["reservations"][0]["start"].as_i64().unwrap();

@@ -1,21 +1,19 @@
 //! Suspension and preemption, but for checkpoints.
 
-use std::{fs, path::Path};
+use std::fs;
 
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use torsion_tests::{Cluster, lacks, wait_for, wait_until};
+use torsion_tests::{Cluster, lacks, shared, wait_for, wait_until};
 
 const CLASSES: &str = "QOSCFG[hi] QFLAGS=PREEMPTOR PRIORITY=1000\nQOSCFG[lo] QFLAGS=PREEMPTEE\n\
                        QOSWEIGHT 1\nCLASSCFG[short] QDEF=hi\nCLASSCFG[background] QDEF=lo\n";
 
 /// With the queues `short`, `high` and `background` beside `batch`.
 fn cluster_under(policy: &str, nodes: u32, slots: u32) -> Cluster {
-    let cluster = Cluster::unstarted(torsion_tests::User::admin());
-    cluster.write("maui.cfg", policy);
-    cluster.start(&format!("--nodes {nodes} --np {slots} --sched-config maui.cfg"));
+    let cluster = Cluster::under(policy, &format!("--nodes {nodes} --np {slots}"));
     for queue in ["short", "high", "background"] {
         cluster.qmgr(&format!("create queue {queue} queue_type=e, enabled=true, started=true"));
     }
@@ -30,11 +28,6 @@ fn preempting_by(method: &str, nodes: u32, slots: u32) -> Cluster {
 fn is_stopped(pid: Pid) -> bool {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
     stat.contains(") T ") || stat.contains(") D ")
-}
-
-#[track_caller]
-fn wait_for_state(cluster: &Cluster, job: &str, state: &str) {
-    wait_until(&format!("job {job} to show {state}"), || cluster.state(job) == state);
 }
 
 fn starts(cluster: &Cluster) -> Vec<String> {
@@ -55,7 +48,7 @@ fn two_node_job(cluster: &Cluster, options: &str) -> (String, [Pid; 2]) {
 
 #[test]
 fn a_suspended_job_is_never_forgotten_however_short_its_preemptor() {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/stories/suspend-site.cfg");
+    let path = shared("stories/suspend-site.cfg");
     if lacks("the site's maui.cfg in ../shared/stories", path.exists()) {
         return;
     }
@@ -133,7 +126,7 @@ fn a_job_suspended_by_hand_stops_on_every_node_and_stays_so() {
     cluster.sh(&format!("qsig -s suspend {job}")).fails(159, "Unauthorized Request");
     for (suspend, resume) in [("qsig -s suspend", "qsig -s resume"), ("mjobctl -s", "mjobctl -r")] {
         cluster.admin(&format!("{suspend} {job}")).ok();
-        wait_for_state(&cluster, &job, "S");
+        cluster.wait_for_state(&job, "S");
         assert!(pids.into_iter().all(is_stopped));
         assert!(cluster.attribute(&job, "comment").unwrap().contains("Suspended at request of"));
         assert!(cluster.admin("showq").ok().contains("Suspended"));
@@ -241,7 +234,7 @@ fn a_suspended_job_can_be_deleted_and_gets_to_clean_up() {
     let job = cluster.qsub("-o out", &script);
     cluster.wait_at("job");
     cluster.admin(&format!("qsig -s suspend {job}")).ok();
-    wait_for_state(&cluster, &job, "S");
+    cluster.wait_for_state(&job, "S");
     cluster.sh(&format!("qdel -W 100 {job}")).ok();
     cluster.finish(&job);
     assert_eq!(cluster.read("out"), "tidied\n");

@@ -1,12 +1,12 @@
 //! Every request against every role. Each table is also a `match` without a catch-all, so a new
 //! kind of request does not compile until it has a row.
 
-use std::{fs, io::BufReader, path::Path, thread};
+use std::{fs, io::BufReader, path::Path};
 
 use tonic::{Request as Call, Status, metadata::MetadataValue, transport::Channel};
 use torsion_proto::{
     Code, PROTOCOL, Refusal, frame,
-    host::{self, relay, socket},
+    host::{self, relay},
     wire::{
         batch::{
             control::{self, Action},
@@ -178,14 +178,7 @@ fn ask(cluster: &Cluster, host: &str, user: &User, mut kind: Kind) -> reply::Kin
     if let Kind::Change(change) = &mut kind {
         change.id = host::random_bytes::<16>().unwrap().to_vec().into();
     }
-    let (path, uid) =
-        (cluster.dir().join(host).join("server.sock"), rustix::thread::Uid::from_raw(user.uid));
-    // The kernel goes by the thread that connects.
-    let connecting = thread::spawn(move || {
-        rustix::thread::set_thread_res_uid(uid, uid, uid).unwrap();
-        socket::connect(&path).unwrap()
-    });
-    let stream = connecting.join().unwrap();
+    let stream = user.connect(&cluster.dir().join(host).join("server.sock"));
     // A refusal may come before the request has been read.
     let _ = frame::write(&stream, &Request { protocol: PROTOCOL, kind: Some(kind) });
     frame::read::<Reply>(&mut BufReader::new(stream)).unwrap().kind.unwrap()

@@ -10,7 +10,7 @@ fn the_script_starts_only_when_every_node_has() {
     cluster.admin("pbsnodes -o n3").ok();
     fs::remove_dir(cluster.dir().join("n2/aux")).unwrap();
     let job = cluster.qsub("-l nodes=2", "echo ran on $(cat $PBS_NODEFILE) >>$PBS_O_WORKDIR/log");
-    wait_until("the job to be given back", || cluster.state(&job) == "Q");
+    cluster.wait_for_state(&job, "Q");
     assert!(cluster.attribute(&job, "comment").unwrap().contains("node n2 did not join it"));
     cluster.admin("pbsnodes -o n2; pbsnodes -c n3").ok();
     assert_eq!(cluster.finish(&job), Some(0));

@@ -12,7 +12,7 @@ fn cluster() -> (Cluster, String) {
     );
     cluster.write("rcp", copy);
     let config = format!("$rcpcmd {work}/rcp\n$usecp near:/export {work}/near\n");
-    cluster.write(cluster.dir().join("n1/mom_priv/config"), config);
+    cluster.configure_node("n1", config);
     cluster.sh("mkdir far near node").ok();
     (cluster, work)
 }
@@ -57,7 +57,7 @@ fn a_failed_stage_in_holds_the_job_until_it_is_released() {
     cluster.sh("echo 1 >far/first").ok();
     let options = format!("-W stagein={work}/node/first@far:/first,{work}/node/second@far:/second");
     let job = cluster.qsub(&options, &format!("cat {work}/node/*"));
-    wait_until("the job to be held", || cluster.state(&job) == "H");
+    cluster.wait_for_state(&job, "H");
     let comment = cluster.attribute(&job, "comment").unwrap();
     assert!(
         comment.contains("Unable to stage in far:/second") && comment.contains("No such file"),

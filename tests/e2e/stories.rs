@@ -1,16 +1,13 @@
 //! Failures that Torque and Maui sites reported.
 
-use std::{fs, path::Path};
+use std::fs;
 
-use torsion_tests::{Cluster, lacks};
-
-use crate::policies::under;
+use torsion_tests::{Cluster, lacks, shared};
 
 fn at_the_fairshare_site(options: &str) -> Option<Cluster> {
-    let path =
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/stories/fairshare-site.cfg");
+    let path = shared("stories/fairshare-site.cfg");
     let is_there = !lacks("the site's maui.cfg in ../shared/stories", path.exists());
-    is_there.then(|| under(&fs::read_to_string(path).unwrap(), options))
+    is_there.then(|| Cluster::under(&fs::read_to_string(path).unwrap(), options))
 }
 
 /// The NDS and TSK columns of `qstat -a`.

@@ -9,7 +9,7 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use torsion_tests::{Cluster, User, is_root, lacks};
+use torsion_tests::{Cluster, User, is_root, lacks, number_of};
 
 #[test]
 fn directives_count_until_the_first_command_and_the_command_line_wins() {
@@ -255,7 +255,7 @@ fn long_names_and_directories_are_kept_whole() {
     for (options, script) in [(&*format!("-d {directory} -N {name}"), "pwd"), ("", &in_script)] {
         let job = cluster.qsub(options, script);
         assert_eq!(cluster.finish(&job), Some(0));
-        let number = job.split('.').next().unwrap();
+        let number = number_of(&job);
         assert_eq!(cluster.read(format!("{directory}/{name}.o{number}")).trim(), directory);
         assert_eq!(cluster.attribute(&job, "Job_Name").unwrap(), name);
         assert_eq!(cluster.attribute(&job, "init_work_dir").unwrap(), directory);

@@ -6,7 +6,7 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use torsion_tests::{Cluster, Outcome, User, is_root, lacks, wait_for, wait_until};
+use torsion_tests::{Cluster, Outcome, User, is_root, lacks, number_of, wait_for, wait_until};
 
 /// Prints where it runs, as `NODE.SLOT`.
 const WHERE: &str = "sh -c 'echo $PBS_NODENUM.$PBS_VNODENUM'";
@@ -18,7 +18,7 @@ pub fn submit(cluster: &Cluster, resources: &str, script: &str) -> String {
 
 pub fn outcome_of(cluster: &Cluster, job: &str) -> Outcome {
     let status = cluster.finish(job).unwrap();
-    let number = job.split('.').next().unwrap();
+    let number = number_of(job);
     let [stdout, stderr] = ['o', 'e'].map(|kind| cluster.read(format!("STDIN.{kind}{number}")));
     Outcome { stdout, stderr, status }
 }

@@ -14,7 +14,7 @@ use torsion_proto::{
         node::{Hello, Report, nodes_client::NodesClient, report},
     },
 };
-use torsion_tests::{Cluster, wait_until};
+use torsion_tests::{Cluster, parent_of, wait_until};
 
 use crate::{
     failover::{leader, three_servers},
@@ -52,11 +52,9 @@ fn a_server_speaks_to_the_last_release_and_tells_others_which_side_to_upgrade() 
 
 /// The shepherd above a job's process.
 fn shepherd_of(pid: Pid) -> Pid {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).unwrap().trim();
-    match field("Name:") {
+    match fs::read_to_string(format!("/proc/{pid}/comm")).unwrap().trim() {
         "pbs_mom" => pid,
-        _ => shepherd_of(Pid::from_raw(field("PPid:").parse().unwrap())),
+        _ => shepherd_of(parent_of(pid)),
     }
 }
 

@@ -4,17 +4,14 @@ use std::{
     fs::{self, Permissions},
     os::unix::fs::{PermissionsExt, chown, symlink},
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::Command,
     thread,
 };
 
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
+use nix::unistd::Pid;
 use tempfile::TempDir;
 
-use crate::{User, torsion, wait_for, wait_until};
+use crate::{Outcome, User, torsion, wait_for, wait_until};
 
 pub struct Cluster {
     scratch: TempDir,
@@ -22,40 +19,6 @@ pub struct Cluster {
     pub admin: User,
     /// Who its commands are run as, unless a test says otherwise.
     pub user: User,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct Outcome {
-    pub stdout: String,
-    pub stderr: String,
-    pub status: i32,
-}
-
-impl Outcome {
-    pub fn of(command: &mut Command) -> Self {
-        let output = command.stdin(Stdio::null()).output().unwrap();
-        let text = |bytes| String::from_utf8(bytes).unwrap();
-        Self {
-            stdout: text(output.stdout),
-            stderr: text(output.stderr),
-            status: output.status.code().unwrap_or(-1),
-        }
-    }
-
-    /// The output, less the last line break, of a command that must have gone well.
-    #[track_caller]
-    pub fn ok(self) -> String {
-        assert_eq!((self.status, self.stderr.as_str()), (0, ""), "{self:?}");
-        self.stdout.strip_suffix('\n').unwrap_or(&self.stdout).into()
-    }
-
-    #[track_caller]
-    pub fn fails(self, status: i32, complaint: &str) {
-        assert!(
-            self.status == status && self.stderr.contains(complaint),
-            "wanted {status} and {complaint:?}: {self:?}"
-        );
-    }
 }
 
 impl Cluster {
@@ -66,6 +29,14 @@ impl Cluster {
     pub fn up_as(admin: User, nodes: u32, slots: u32) -> Self {
         let cluster = Self::unstarted(admin);
         cluster.start(&format!("--nodes {nodes} --np {slots}"));
+        cluster
+    }
+
+    /// With this text as its `maui.cfg`, which is also `site.cfg` in the work directory.
+    pub fn under(policy: &str, options: &str) -> Self {
+        let cluster = Self::unstarted(User::admin());
+        cluster.write("site.cfg", policy);
+        cluster.start(&format!("--sched-config site.cfg {options}"));
         cluster
     }
 
@@ -111,7 +82,7 @@ impl Cluster {
     }
 
     /// First on the daemons' PATH, so that no mail about a test's jobs reaches a real sendmail.
-    fn stand_ins(&self) -> PathBuf {
+    pub(crate) fn stand_ins(&self) -> PathBuf {
         self.scratch.path().join("stand-ins")
     }
 
@@ -185,10 +156,21 @@ impl Cluster {
         self.attribute(job, "job_state").unwrap()
     }
 
+    /// Empty if it has none.
+    #[track_caller]
+    pub fn comment(&self, job: &str) -> String {
+        self.attribute(job, "comment").unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn wait_for_state(&self, job: &str, state: &str) {
+        wait_until(&format!("job {job} to show {state}"), || self.state(job) == state);
+    }
+
     /// Waits for the job to show C, and returns its exit status if it has one.
     #[track_caller]
     pub fn finish(&self, job: &str) -> Option<i32> {
-        wait_until(&format!("job {job} to end"), || self.state(job) == "C");
+        self.wait_for_state(job, "C");
         self.attribute(job, "exit_status").map(|status| status.parse().unwrap())
     }
 
@@ -198,11 +180,22 @@ impl Cluster {
         fs::read_to_string(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
     }
 
+    /// None if the file is not there yet.
+    pub fn lines_in(&self, file: &str) -> Vec<String> {
+        let text = fs::read_to_string(self.work().join(file)).unwrap_or_default();
+        text.lines().map(String::from).collect()
+    }
+
     /// Anyone may read and run the file. Relative paths are in the work directory.
     pub fn write(&self, file: impl AsRef<Path>, content: impl AsRef<[u8]>) {
         let (path, draft) = (self.work().join(file), tempfile::NamedTempFile::new().unwrap());
         fs::write(&draft, content).unwrap();
         Outcome::of(Command::new("install").arg(draft.path()).arg(path)).ok();
+    }
+
+    /// Replaces the node's `mom_priv/config`.
+    pub fn configure_node(&self, node: &str, config: impl AsRef<[u8]>) {
+        self.write(self.dir().join(node).join("mom_priv/config"), config);
     }
 
     /// The accounting log's records, without their times.
@@ -211,57 +204,6 @@ impl Cluster {
             .admin(&format!("cat {}/server/server_priv/accounting/*", self.dir().display()))
             .ok();
         log.lines().map(|line| line.split_once(';').unwrap().1.into()).collect()
-    }
-
-    /// `daemon` is `server`, `server2` and so on, or a node's name.
-    pub fn pid_of(&self, daemon: &str) -> Pid {
-        let lock = if daemon.starts_with("server") {
-            "server_priv/server.lock"
-        } else {
-            "mom_priv/mom.lock"
-        };
-        let lock = self.dir().join(daemon).join(lock);
-        Pid::from_raw(wait_for("a pid", || fs::read_to_string(&lock).ok()?.trim().parse().ok()))
-    }
-
-    pub fn kill(&self, daemon: &str) {
-        let pid = self.pid_of(daemon);
-        kill(pid, Signal::SIGKILL).unwrap();
-        wait_until("a daemon to die", || !Self::is_alive(pid));
-    }
-
-    /// Starts a daemon again by its documented command, and returns once it has its lock.
-    pub fn restart(&self, daemon: &str) {
-        self.restart_by("", daemon);
-    }
-
-    /// `wrapper` is a command that runs its arguments.
-    pub fn restart_by(&self, wrapper: &str, daemon: &str) {
-        let (old, home) = (self.pid_of(daemon), self.dir().join(daemon));
-        let program = if daemon.starts_with("server") { "pbs_server" } else { "pbs_mom" };
-        self.admin(&format!(
-            "PATH={}:$PATH; {wrapper} {program} -D -d {home} >/dev/null 2>>{home}/restarts.log &",
-            self.stand_ins().display(),
-            home = home.display()
-        ))
-        .ok();
-        wait_until("a daemon to start", || self.pid_of(daemon) != old);
-    }
-
-    pub fn show_logs(&self) {
-        eprintln!(
-            "{}",
-            self.admin(&format!(
-                "cd {}; tail -n 15 */*_logs/* */restarts.log",
-                self.dir().display()
-            ))
-            .stdout
-        );
-    }
-
-    /// A zombie counts as dead.
-    pub fn is_alive(pid: Pid) -> bool {
-        fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
     }
 }
 
@@ -276,4 +218,9 @@ impl Drop for Cluster {
             }
         }
     }
+}
+
+/// The job's id without the server's name.
+pub fn number_of(job: &str) -> &str {
+    job.split('.').next().unwrap()
 }

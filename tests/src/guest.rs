@@ -51,7 +51,7 @@ impl Guest<'_> {
         self.cluster.sh_on(self.home.to_str().unwrap(), &self.cluster.user, line)
     }
 
-    pub fn wait_for_server(&self) {
+    fn wait_for_server(&self) {
         wait_until("the agent to listen", || self.home.join("server.sock").exists());
         self.sh("qstat -B").ok();
     }

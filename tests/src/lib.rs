@@ -1,9 +1,12 @@
 //! What the end-to-end tests and the benchmarks share: the real binary, users and clusters.
 
+mod checkout;
 mod cluster;
+mod daemons;
 mod guest;
 pub mod large;
 mod network;
+mod outcome;
 mod page;
 mod servers;
 mod site;
@@ -12,46 +15,20 @@ mod users;
 use std::{
     env,
     io::{self, Write},
-    path::{Path, PathBuf},
-    process::Command,
-    sync::LazyLock,
     thread,
     time::{Duration, Instant},
 };
 
-pub use cluster::{Cluster, Outcome};
+pub use checkout::{checkout, corpus, forget_own_package, shared, torsion};
+pub use cluster::{Cluster, number_of};
+pub use daemons::parent_of;
 pub use guest::Guest;
 pub use network::Network;
+pub use outcome::Outcome;
 pub use page::{Block, Page, Step};
 pub use servers::{leader_of, with_role};
 pub use site::Site;
 pub use users::{User, is_root};
-
-/// The binary, built now from this checkout with the profile of the running test or benchmark.
-/// `TORSION_UNDER_TEST` names another, to compare releases. The C library lies beside it.
-pub fn torsion() -> &'static Path {
-    static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
-        if let Some(named) = env::var_os("TORSION_UNDER_TEST") {
-            return named.into();
-        }
-        let profile = env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
-        let mut cargo = Command::new(env!("CARGO"));
-        cargo
-            .args(["build", "--quiet", "--package", "torsion", "--package", "torsion-libtorque"])
-            .current_dir(env!("CARGO_MANIFEST_DIR"));
-        // Build scripts watch some of what cargo sets for a test, and would all be run again.
-        for (name, _) in env::vars().filter(|(name, _)| {
-            name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
-        }) {
-            cargo.env_remove(name);
-        }
-        let name = profile.file_name().filter(|&name| name != "debug").unwrap_or("dev".as_ref());
-        let status = cargo.arg("--profile").arg(name).status().unwrap();
-        assert!(status.success(), "cannot build torsion");
-        profile.join("torsion")
-    });
-    &BINARY
-}
 
 /// Returns the first value that `look` finds. The limit only keeps a failing test from hanging.
 #[track_caller]

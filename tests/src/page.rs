@@ -1,6 +1,8 @@
 //! Reads the code blocks of a page of the manual, so that tests run what readers are shown.
 
-use std::{fs, path::Path};
+use std::fs;
+
+use crate::checkout;
 
 pub struct Page {
     pub text: String,
@@ -37,7 +39,7 @@ pub struct Step {
 impl Page {
     /// `path` starts at the root of the checkout.
     pub fn read(path: &str) -> Self {
-        let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path);
+        let file = checkout().join(path);
         let text = fs::read_to_string(file).unwrap_or_else(|error| panic!("{path}: {error}"));
         let (mut blocks, mut heading, mut lines) = (Vec::new(), "", text.lines().zip(1..));
         while let Some((line, number)) = lines.next() {

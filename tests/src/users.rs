@@ -1,8 +1,16 @@
 //! Who the tests act as. Under root, that is two ordinary accounts, which are made on first use.
 
-use std::{fs::File, os::unix::process::CommandExt, path::PathBuf, process::Command};
+use std::{
+    fs::File,
+    os::unix::{net::UnixStream, process::CommandExt},
+    path::{Path, PathBuf},
+    process::Command,
+    thread,
+};
 
 use nix::unistd::{self, geteuid};
+use rustix::thread::{Uid, set_thread_uid};
+use torsion_proto::host::socket;
 
 #[derive(Debug, Clone)]
 pub struct User {
@@ -64,6 +72,16 @@ impl User {
             command.uid(self.uid).gid(self.gid);
         }
         command
+    }
+
+    /// A connection that the kernel says is this user's. It goes by the thread that connects.
+    pub fn connect(&self, path: &Path) -> UnixStream {
+        let (uid, path) = (Uid::from_raw(self.uid), path.to_owned());
+        let connect = move || {
+            set_thread_uid(uid).unwrap();
+            socket::connect(&path).unwrap()
+        };
+        thread::spawn(connect).join().unwrap()
     }
 
     pub fn environment(&self) -> [(&'static str, String); 4] {

@@ -138,11 +138,7 @@ fn preempt_open_mpi(cluster: &Cluster) {
     assert!(!output(cluster, &victim).contains("round 11 "));
     cluster.release("gate");
     wait_until("it to end", || {
-        assert!(
-            !comment(cluster, &victim).contains("not restored"),
-            "{}",
-            comment(cluster, &victim)
-        );
+        assert!(!cluster.comment(&victim).contains("not restored"), "{}", cluster.comment(&victim));
         cluster.state(&victim) == "C"
     });
     assert_eq!(result(&victim), undisturbed);

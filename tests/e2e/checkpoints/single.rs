@@ -189,7 +189,7 @@ fn staged_files_and_output_for_another_host_are_kept_from_run_to_run() {
         hold(&cluster, &job);
         cluster.sh(&format!("qrls {job}")).ok();
         wait_until("it to be back", || {
-            cluster.state(&job) == "R" && !comment(&cluster, &job).contains("Being restored")
+            cluster.state(&job) == "R" && !cluster.comment(&job).contains("Being restored")
         });
     }
     cluster.release("stop");
@@ -241,7 +241,7 @@ fn a_job_that_is_suspended_just_as_it_is_to_be_dumped_comes_back_at_work() {
     open_gate(&cluster, "restore");
     wait_until_held(&cluster, &job);
     release(&cluster, &job, A);
-    assert!(!comment(&cluster, &job).contains("held"));
+    assert!(!cluster.comment(&job).contains("held"));
     finish_whole(&cluster, &job, A);
 }
 
@@ -336,7 +336,7 @@ fn a_sites_scripts_get_torques_arguments_and_a_directory_for_the_image() {
     assert_eq!(cluster.read("dumped"), format!("{} 0 1\n", arguments(&format!("{part}.draft"))));
     assert_eq!(cluster.read("restarted"), format!("{}\n", arguments(&part)));
     let wide = cluster.qsub("-c enabled -l nodes=2", "true");
-    wait_until("the reason", || comment(&cluster, &wide).contains("can checkpoint it"));
+    wait_until("the reason", || cluster.comment(&wide).contains("can checkpoint it"));
     wait_until_nothing_is_left(&cluster);
 }
 

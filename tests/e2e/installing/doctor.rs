@@ -67,7 +67,7 @@ fn mistakes_in_the_servers_settings_are_mended_by_the_fixes_that_it_gives() {
     cluster.qmgr("create queue r queue_type=route; create node n9");
     cluster.admin("pbsnodes -o -N 'bad fan' n1; torsion token late").ok();
     cluster.write(cluster.dir().join("server/maui.cfg"), "RESERVATIONDEPTH many");
-    cluster.write(cluster.dir().join("n1/mom_priv/config"), "$tmpdir x");
+    cluster.configure_node("n1", "$tmpdir x");
     cluster.kill("n2");
     wait_until("n2 to be down", || cluster.sh("pbsnodes -l n2").ok().contains("down"));
     let outcome = doctor();

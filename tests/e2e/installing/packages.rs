@@ -6,10 +6,12 @@ use std::{
     process::Command,
 };
 
-use torsion_tests::{Cluster, Outcome, Page, Site, User, is_installed, lacks, torsion, wait_until};
+use torsion_tests::{
+    Cluster, Outcome, Page, Site, User, checkout, forget_own_package, is_installed, lacks, torsion,
+    wait_until,
+};
 
 const HOSTS: [&str; 4] = ["head", "n1", "n2", "login"];
-const CHECKOUT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 const BUILD: &str = "deploy/package ";
 
 fn manual() -> Page {
@@ -25,14 +27,8 @@ fn lacks_any(programs: &[&str]) -> bool {
 /// On this machine, without the network.
 fn in_checkout(line: &str) -> Outcome {
     let mut shell = Command::new("sh");
-    // Build scripts watch some of what cargo sets for a test, and would all be run again.
-    let own = std::env::vars().map(|(name, _)| name);
-    for name in
-        own.filter(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
-    {
-        shell.env_remove(name);
-    }
-    Outcome::of(shell.args(["-ec", line]).current_dir(CHECKOUT).env("CARGO_NET_OFFLINE", "true"))
+    forget_own_package(&mut shell);
+    Outcome::of(shell.args(["-ec", line]).current_dir(checkout()).env("CARGO_NET_OFFLINE", "true"))
 }
 
 /// The page's command, on the binary that is built already.
@@ -70,7 +66,7 @@ fn follow(site: &Site, heading: &str) -> String {
 
 fn set_up_and_run_mpi(site: &Site) {
     for host in HOSTS {
-        assert_ne!(site.root(host, &format!("ls {CHECKOUT}/Cargo.toml")).status, 0);
+        assert_ne!(site.root(host, &format!("ls {}/Cargo.toml", checkout().display())).status, 0);
     }
     follow(site, "Setting up");
     site.wait_for_nodes();

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use regex_lite::Regex;
-use torsion_tests::Page;
+use torsion_tests::{Page, checkout};
 
-use super::{checkout, pages};
+use super::pages;
 
 /// A page's text without its code blocks, in which `#` and brackets mean something else.
 fn prose(path: &str) -> String {

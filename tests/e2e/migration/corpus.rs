@@ -1,24 +1,15 @@
 //! Sites that are put together from real sites' files.
 
-use std::{fs, path::Path};
-
 use regex_lite::Regex;
-use torsion_tests::{Cluster, lacks};
+use torsion_tests::{Cluster, corpus};
 
 use super::{
     ids, reports, start_scheduling,
     torque::{Array, Job, Torque, fingerprint},
 };
 
-/// The texts of one kind, in the order of their names.
-fn corpus(kind: &str) -> Vec<String> {
-    let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/corpus").join(kind);
-    if lacks("the corpus in ../shared", directory.exists()) {
-        return Vec::new();
-    }
-    let mut paths: Vec<_> = directory.read_dir().unwrap().map(|it| it.unwrap().path()).collect();
-    paths.sort();
-    paths.into_iter().map(|path| fs::read_to_string(path).unwrap()).collect()
+fn texts(kind: &str) -> Vec<String> {
+    corpus(kind).into_iter().map(|(_, text)| text).collect()
 }
 
 /// What Torque's qsub makes of a script's plainer directives.
@@ -77,7 +68,7 @@ fn add(
 #[test]
 fn every_sites_files_make_a_plan_before_torsion_is_set_up() {
     let [dumps, nodes, configs, policies, scripts] =
-        ["qmgr", "nodes", "mom", "maui", "jobs"].map(corpus);
+        ["qmgr", "nodes", "mom", "maui", "jobs"].map(texts);
     let cluster = Cluster::unstarted(torsion_tests::User::admin());
     let torque = Torque::beside(&cluster);
     for (number, script) in scripts.iter().enumerate() {
@@ -114,7 +105,7 @@ fn every_sites_files_make_a_plan_before_torsion_is_set_up() {
 #[test]
 fn a_whole_site_moves_twice_and_its_held_jobs_then_run_in_order() {
     let [dumps, nodes, configs, policies, scripts] =
-        ["qmgr", "nodes", "mom", "maui", "jobs"].map(corpus);
+        ["qmgr", "nodes", "mom", "maui", "jobs"].map(texts);
     if scripts.is_empty() {
         return;
     }

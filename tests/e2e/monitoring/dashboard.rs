@@ -2,9 +2,9 @@
 
 use std::net::TcpStream;
 
-use torsion_tests::{Cluster, Page, User, is_root, lacks};
+use torsion_tests::{Cluster, Page, User, is_root, lacks, number_of};
 
-use super::{Web, cluster_under, exchange, get};
+use super::{Web, exchange, get};
 
 const PATHS: [&str; 10] = [
     "/",
@@ -18,10 +18,6 @@ const PATHS: [&str; 10] = [
     "/icon.svg",
     "/other",
 ];
-
-fn number(job: &str) -> &str {
-    job.split('.').next().unwrap()
-}
 
 #[test]
 fn nothing_is_served_without_the_token_or_under_another_name() {
@@ -53,7 +49,7 @@ fn nothing_is_served_without_the_token_or_under_another_name() {
 #[test]
 fn the_pages_tell_what_runs_what_waits_and_why() {
     let policy = format!("FSPOLICY DEDICATEDPS\nUSERCFG[{}] FSTARGET=25\n", User::ann().name);
-    let cluster = cluster_under(&policy, 3, 4);
+    let cluster = Cluster::under(&policy, "--nodes 3 --np 4");
     let web = Web::of(&cluster, &cluster.admin);
     web.says("/jobs", &["No jobs"]);
     web.says("/timeline", &["Nothing runs"]);
@@ -61,7 +57,7 @@ fn the_pages_tell_what_runs_what_waits_and_why() {
     cluster.admin("pbsnodes -o -N 'fan has failed' n3; setres -n upkeep -s +9:00:00 -d 1:00:00 n1");
     let running = cluster.qsub_gated("-N first -l nodes=2:ppn=3,walltime=1:00:00", "gate");
     let waiting = cluster.qsub("-N second -l nodes=2:ppn=4,walltime=1:00:00", "true");
-    let [running, waiting] = [&running, &waiting].map(|job| number(job));
+    let [running, waiting] = [&running, &waiting].map(|job| number_of(job));
     cluster.wait_at("gate");
     web.says("/", &["6 of 12, 2 free", "partial 2", "n1 3 of 4", "batch 1 1 0"]);
     web.says("/", &["n3 offline fan has failed"]);
@@ -113,7 +109,7 @@ fn a_user_sees_only_what_the_commands_would_show() {
     if lacks("root", is_root()) {
         return;
     }
-    let cluster = cluster_under("ADMIN1 root\nFSPOLICY DEDICATEDPS\n", 1, 1);
+    let cluster = Cluster::under("ADMIN1 root\nFSPOLICY DEDICATEDPS\n", "--nodes 1 --np 1");
     cluster.qmgr("set server query_other_jobs = false");
     let options = "-N project-x -v KEY=hush -l walltime=1:00:00";
     let jobs = [cluster.qsub_gated(options, "gate"), cluster.qsub(options, "true")];

@@ -57,7 +57,7 @@ fn a_page_follows_the_cluster_and_keeps_its_readers_place() {
 fn every_page_fits_a_phone_and_shows_markup_as_text() {
     let Some(browser) = Browser::start() else { return };
     let cluster =
-        super::cluster_under("FSPOLICY DEDICATEDPS\nUSERCFG[DEFAULT] FSTARGET=20\n", 2, 1);
+        Cluster::under("FSPOLICY DEDICATEDPS\nUSERCFG[DEFAULT] FSTARGET=20\n", "--nodes 2 --np 1");
     let job =
         cluster.qsub_gated(&format!("-N '{MARKUP}' -j oe -o out -l walltime=1:00:00"), "gate");
     cluster.wait_at("gate");

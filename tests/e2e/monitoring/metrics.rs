@@ -8,7 +8,7 @@ use std::{
 
 use torsion_tests::{Cluster, Page, wait_for, wait_until};
 
-use super::{cluster_under, get};
+use super::get;
 use crate::failover::{leader, three_servers};
 
 /// On a loopback address of its own, where no other test can take the port.
@@ -35,7 +35,7 @@ fn serve_metrics(cluster: &Cluster) -> String {
 fn jobs_nodes_and_what_happens_to_them_are_counted() {
     let policy = "PREEMPTPOLICY SUSPEND\nQOSWEIGHT 1\nQOSCFG[hi] QFLAGS=PREEMPTOR PRIORITY=1000\n\
         QOSCFG[lo] QFLAGS=PREEMPTEE\nCLASSCFG[short] QDEF=hi\nCLASSCFG[batch] QDEF=lo\n";
-    let cluster = cluster_under(policy, 2, 2);
+    let cluster = Cluster::under(policy, "--nodes 2 --np 2");
     let address = serve_metrics(&cluster);
     cluster.qmgr("create queue short queue_type=e, enabled=true, started=true");
     cluster.admin("pbsnodes -o n2").ok();

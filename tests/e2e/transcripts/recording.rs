@@ -2,6 +2,8 @@
 
 use std::{fs, path::PathBuf};
 
+use torsion_tests::shared;
+
 pub struct Step {
     /// `FILE:LINE`.
     pub place: String,
@@ -24,7 +26,7 @@ impl Step {
 }
 
 pub fn directory() -> PathBuf {
-    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../shared/torque/transcripts")
+    shared("torque/transcripts")
 }
 
 pub fn names() -> Vec<String> {

@@ -34,9 +34,7 @@ impl LargeCluster {
     /// Returns once every node has joined.
     pub fn up(servers: u32, nodes: u32, users: u32, policy: &str) -> Self {
         host::raise_open_file_limit().unwrap();
-        let cluster = Cluster::unstarted(User::admin());
-        cluster.write("maui.cfg", policy);
-        cluster.start(&format!("--servers {servers} --np 1 --sched-config maui.cfg"));
+        let cluster = Cluster::under(policy, &format!("--servers {servers} --np 1"));
         cluster.admin("pbsnodes -o n1").ok();
         let users = if is_root() { make_up_users(&cluster, users) } else { vec![User::admin()] };
         let large = Self { moms: Moms::start(), cluster, users };

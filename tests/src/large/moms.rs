@@ -19,7 +19,7 @@ use tokio::{
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use torsion_client::Client;
 use torsion_proto::{
-    PROTOCOL, RunId, exit_status,
+    DEFAULT_MOM_PORT, PROTOCOL, RunId, VERSION, exit_status,
     host::{self, leader::spread},
     limits,
     silence::NodeTimeout,
@@ -307,7 +307,7 @@ impl Mom {
             incarnation: format!("{:032x}", self.place),
             runs: node.runs.values().map(|(run, _)| run.clone()).collect(),
             health: Some(self.health()),
-            port: 15002,
+            port: DEFAULT_MOM_PORT.into(),
             ..Hello::default()
         }
     }
@@ -318,7 +318,7 @@ impl Mom {
             cpus: CORES,
             memory_bytes: MEMORY,
             available_memory_bytes: MEMORY,
-            version: env!("CARGO_PKG_VERSION").into(),
+            version: VERSION.into(),
             sent_at: 1 + self.born.elapsed().as_millis() as u64,
             node_timeout: NodeTimeout::default().0,
             ..Health::default()

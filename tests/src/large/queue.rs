@@ -1,11 +1,9 @@
 //! Filling a queue fast, through the socket that qsub uses.
 
-use std::{io::BufReader, os::unix::net::UnixStream, thread};
+use std::{io::BufReader, os::unix::net::UnixStream};
 
-use rustix::thread::{Uid, set_thread_uid};
 use torsion_proto::{
     PROTOCOL, frame,
-    host::socket,
     wire::batch::{Change, Reply, Request, Setting, Submit, Variable, change, reply, request},
 };
 
@@ -48,7 +46,8 @@ impl LargeCluster {
     /// get their ids in another order.
     pub fn submit(&self, count: u64, mut job: impl FnMut(u64, &User) -> Submit) {
         let users = self.users.iter().cycle().take(CONNECTIONS.max(self.users.len()));
-        let mut lines: Vec<_> = users.map(|user| (user, self.connect_as(user), 0)).collect();
+        let connect = |user: &User| BufReader::new(user.connect(&self.home().socket()));
+        let mut lines: Vec<_> = users.map(|user| (user, connect(user), 0)).collect();
         for (number, turn) in (0..count).zip((0..lines.len()).cycle()) {
             let (user, connection, unanswered) = &mut lines[turn];
             match *unanswered {
@@ -63,15 +62,6 @@ impl LargeCluster {
         for (_, mut connection, unanswered) in lines {
             (0..unanswered).for_each(|_| expect_done(&mut connection));
         }
-    }
-
-    fn connect_as(&self, user: &User) -> BufReader<UnixStream> {
-        let (uid, path) = (Uid::from_raw(user.uid), self.home().socket());
-        let connect = move || {
-            set_thread_uid(uid).unwrap();
-            BufReader::new(socket::connect(&path).unwrap())
-        };
-        thread::spawn(connect).join().unwrap()
     }
 }
 
