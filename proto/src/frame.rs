@@ -1,4 +1,4 @@
-//! Messages on a local socket: a four-byte big-endian length, then that much protobuf.
+//! Messages outside gRPC: a four-byte big-endian length, then that much protobuf.
 
 use std::{
     io::{self, Read},

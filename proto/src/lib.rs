@@ -1,5 +1,5 @@
-//! The vocabulary that Torsion's programs share: ids, resource requests and their one parser,
-//! the attribute tables, the wire formats, and the few facts about a host that all of them need.
+//! What Torsion's programs share: ids, resource requests and their one parser, the attribute
+//! tables, the wire formats, TLS, and how a program uses its host.
 
 pub mod attributes;
 pub mod exit_status;
@@ -20,9 +20,6 @@ pub mod tunnel;
 pub mod version;
 pub mod wire;
 
-/// In a job's environment: a directory of commands to keep on PATH, whatever the login profile does.
-pub const BIN_VARIABLE: &str = "TORSION_BIN";
-
 pub use id::{JobId, JobName, JobNumber, RunId};
 pub use indices::{ArrayRequest, Indices};
 pub use refusal::{Code, Refusal};
@@ -31,6 +28,9 @@ pub use refusal::{Code, Refusal};
 pub type Timestamp = i64;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// In a job's environment: a directory of commands to keep on PATH, whatever the login profile does.
+pub const BIN_VARIABLE: &str = "TORSION_BIN";
 
 /// Where the server listens for MOMs unless told otherwise.
 pub const DEFAULT_PORT: u16 = 15001;

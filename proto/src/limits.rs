@@ -1,4 +1,4 @@
-//! Past these, a request is refused at once. `docs/reference.md` states them for users.
+//! The bounds on requests, connections and memory. `docs/reference.md` states those that users meet.
 
 use std::time::Duration;
 

@@ -22,6 +22,7 @@ macro_rules! codes {
     };
 }
 
+// Some are never sent, and are here so that `pbs_strerror` has words for them.
 codes! {
     UnknownJob = 15001, "Unknown Job Id Error";
     UnknownAttribute = 15002, "Undefined attribute ";

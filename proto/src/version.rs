@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use crate::{Code, PROTOCOL, Refusal, VERSION};
 
-pub const SPOKEN: RangeInclusive<u32> = PROTOCOL - 1..=PROTOCOL;
+const SPOKEN: RangeInclusive<u32> = PROTOCOL - 1..=PROTOCOL;
 
 /// Between a job's processes and their MOM. It is apart from the server's, since a job may run the
 /// commands of a new binary before its MOM has been restarted.

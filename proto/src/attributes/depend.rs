@@ -51,7 +51,7 @@ impl Milestone {
     pub const ALL: [Self; 4] = [Self::Start, Self::Ok, Self::NotOk, Self::Any];
 
     /// Such as `afterok` or `beforestartarray`.
-    pub fn type_name(self, side: Side, of_array: bool) -> String {
+    fn type_name(self, side: Side, of_array: bool) -> String {
         let of_array = side == Side::Until || (side == Side::After && of_array);
         let side = if side == Side::After { "after" } else { "before" };
         let milestone = match self {

@@ -1,4 +1,5 @@
-//! The host that a program runs on: its homes, files, sockets and accounts.
+//! The host that a program runs on: its homes, files, sockets and accounts, and how a daemon on it
+//! serves callers and finds the leading server.
 
 pub mod accounts;
 pub mod fairness;
