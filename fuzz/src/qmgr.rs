@@ -4,11 +4,11 @@ use std::iter;
 
 use torsion::pure::{
     show, statements,
-    syntax::{self, Command, Order, Verb},
+    syntax::{self, Command, Order},
 };
 use torsion_proto::{
     attributes::Kind,
-    wire::batch::{Field, Manage, Object, Status, change, manage},
+    wire::batch::{Field, Manage, Object, Status, change},
 };
 
 use crate::server::Server;
@@ -17,12 +17,7 @@ pub fn run(input: &[u8]) {
     let mut server = None;
     for Order { verb, object, names, settings } in orders(input) {
         settings.iter().for_each(|setting| is_printed_as_it_is(&setting.value));
-        let verb = match verb {
-            Verb::Create => manage::Verb::Create,
-            Verb::Delete => manage::Verb::Delete,
-            Verb::Set | Verb::Unset => manage::Verb::Set,
-            Verb::Active | Verb::List | Verb::Print => continue,
-        };
+        let Some(verb) = verb.change() else { continue };
         let name = names.into_iter().next().unwrap_or_default();
         let manage = Manage { verb: verb.into(), object: object.into(), name, settings };
         server.get_or_insert_with(Server::new).change("root", change::Kind::Manage(manage));

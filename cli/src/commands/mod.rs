@@ -28,7 +28,7 @@ pub const PROGRAMS: &[Program] = &[
     Program {
         name: "qsub",
         summary: "Submit a job",
-        run: |a| run("qsub", |c| qsub::main(a, c)),
+        run: |words| run("qsub", |console| qsub::main(words, console)),
         definition: qsub::definition,
     },
     Program {

@@ -85,7 +85,7 @@ pub fn main(options: Options, console: &mut Console) -> Outcome {
     for typed in &options.jobs {
         let id = server::job_id(&mut client, typed)?;
         match id.map(|id| client.trace(id)) {
-            None => console.fail(LOCAL_ERROR, super::control::malformed(typed)),
+            None => console.fail(LOCAL_ERROR, server::malformed(typed)),
             Some(Ok(trace)) => traces.push(trace),
             // As in Torque, to find nothing is no failure.
             Some(Err(Error::Refused(refusal))) if refusal.is(Code::UnknownJob) => {

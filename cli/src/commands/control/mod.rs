@@ -2,7 +2,7 @@
 
 mod options;
 
-use std::{ffi::OsString, time::Duration};
+use std::ffi::OsString;
 
 use torsion_client::{self as client, Client};
 use torsion_proto::{
@@ -15,8 +15,9 @@ use torsion_proto::{
 
 use self::options::*;
 use super::{
-    qsub,
+    qsub::Alteration,
     shared::{
+        arguments,
         console::{Console, LOCAL_ERROR, Outcome, USAGE_ERROR},
         server,
     },
@@ -26,8 +27,7 @@ pub fn qdel(options: Qdel, console: &mut Console) -> Outcome {
     let Qdel { delay, purge, message, members, jobs, clean, .. } = options;
     let mut client = Client::from_environment();
     if let Some(seconds) = options.patience {
-        client =
-            client.with_patience(seconds.try_into().map_or(Duration::MAX, Duration::from_secs));
+        client = client.with_patience(arguments::patience(seconds));
     }
     let action = Action::Delete(Delete {
         delay,
@@ -85,7 +85,7 @@ pub fn qmsg(options: Qmsg, console: &mut Console) -> Outcome {
 }
 
 pub fn qalter(words: Vec<OsString>, console: &mut Console) -> Outcome {
-    let (alter, members, jobs) = qsub::alteration(&words)?;
+    let Alteration { alter, members, jobs } = Alteration::read(&words)?;
     send(&mut Client::from_environment(), Action::Alter(alter), Some(members), &jobs, console)
 }
 
@@ -115,7 +115,7 @@ fn send(
         match server::job_id(client, typed) {
             Ok(Some(id)) => jobs.push(id.to_owned()),
             Ok(None) if matches!(typed.trim(), "all" | "ALL") => jobs.push("all".into()),
-            Ok(None) => console.fail(LOCAL_ERROR, malformed(typed)),
+            Ok(None) => console.fail(LOCAL_ERROR, server::malformed(typed)),
             Err(client::Error::Refused(refusal)) => {
                 let (status, message) = complaint(&action, refusal.on(typed));
                 console.fail(status, message);
@@ -150,10 +150,6 @@ fn send_to(
         console.fail(status, message);
     }
     Ok(())
-}
-
-pub fn malformed(typed: &str) -> String {
-    format!("illegally formed job identifier: {typed}")
 }
 
 fn complaint(action: &Action, refusal: Refusal) -> (u8, String) {

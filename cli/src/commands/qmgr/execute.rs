@@ -33,13 +33,20 @@ impl Session {
             true => self.active.get(&order.object).cloned().unwrap_or_default(),
             false => order.names.clone(),
         };
-        let verb = match order.verb {
-            Verb::Active => return self.activate(order, &names, console),
-            Verb::List | Verb::Print => return self.show(order, &names, console),
-            Verb::Create => manage::Verb::Create,
-            Verb::Delete => manage::Verb::Delete,
-            Verb::Set | Verb::Unset => manage::Verb::Set,
-        };
+        match order.verb.change() {
+            Some(verb) => self.change(verb, order, &names, console),
+            None if order.verb == Verb::Active => self.activate(order, &names, console),
+            None => self.show(order, &names, console),
+        }
+    }
+
+    fn change(
+        &mut self,
+        verb: manage::Verb,
+        order: &Order,
+        names: &[String],
+        console: &mut Console,
+    ) -> Outcome {
         if names.is_empty() && order.object != Object::Server {
             let kinds = format!("{}s", show::kind(order.object));
             let message = format!("No Active {kinds}, nothing done.{}", self.place);
@@ -47,7 +54,7 @@ impl Session {
             return Ok(());
         }
         let mut all = Vec::new();
-        for typed in server::or_all(&names) {
+        for typed in server::or_all(names) {
             let found = server::names(&mut self.client, order.object, typed);
             all.extend(self.unless_refused(found, typed, console)?.unwrap_or_default());
         }

@@ -11,13 +11,13 @@ use std::{
 };
 
 use clap::Parser;
+use torsion_client::Client;
 
 use self::{execute::Session, syntax::Command};
 use super::shared::{
     console::{Console, Outcome, Stop},
     json::Json,
 };
-use torsion_client::Client;
 
 /// qmgr's exit status after any command that failed.
 const FAILED: u8 = 2;

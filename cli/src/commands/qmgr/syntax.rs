@@ -1,9 +1,12 @@
 //! The grammar of one qmgr statement: `VERB OBJECT [NAMES] [ATTRIBUTES]`.
 
-use torsion_proto::wire::batch::{Object, Setting, setting::Operation};
+use torsion_proto::wire::batch::{Object, Setting, manage, setting::Operation};
 
 use super::statements::is_report;
-use crate::commands::shared::{arguments::is_typographic_dash, attributes::definition};
+use crate::commands::shared::{
+    attributes::definition,
+    typography::{RETYPE_DASH, is_curly_quote, is_typographic_dash},
+};
 
 #[derive(Debug, PartialEq)]
 pub enum Command {
@@ -22,6 +25,18 @@ pub enum Verb {
     Unset,
     List,
     Print,
+}
+
+impl Verb {
+    /// What the server is asked to do; None for a verb that changes nothing there.
+    pub fn change(self) -> Option<manage::Verb> {
+        match self {
+            Self::Create => Some(manage::Verb::Create),
+            Self::Delete => Some(manage::Verb::Delete),
+            Self::Set | Self::Unset => Some(manage::Verb::Set),
+            Self::Active | Self::List | Self::Print => None,
+        }
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -241,10 +256,10 @@ impl<'a> Reader<'a> {
 
     fn error(&self, what: &str) -> String {
         let column = self.statement.chars().count() - self.rest.chars().count();
-        let is_typographic = |c| is_typographic_dash(c) || matches!(c, '\u{2018}'..='\u{201f}');
+        let is_typographic = |c| is_typographic_dash(c) || is_curly_quote(c);
         let what = match self.statement.chars().find(|&c| is_typographic(c)) {
             Some(c) if is_typographic_dash(c) => {
-                &format!("{c} is a typographic dash; retype it as a plain hyphen (-)")
+                &format!("{c} is a typographic dash; {RETYPE_DASH}")
             }
             Some(c) => &format!("{c} is a typographic quote; retype it as a plain one (\")"),
             None => what,

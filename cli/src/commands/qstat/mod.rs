@@ -10,6 +10,7 @@ mod summaries;
 
 use std::ffi::OsString;
 
+use torsion_client::{self as client, Client};
 use torsion_proto::wire::batch::{Object, Status};
 
 use self::options::Options;
@@ -18,7 +19,6 @@ use super::shared::{
     console::{Console, Outcome},
     json, server,
 };
-use torsion_client::{self as client, Client};
 
 pub fn definition() -> clap::Command {
     arguments::definition::<Options>()

@@ -35,24 +35,35 @@ pub fn definition() -> Command {
     grammar().into_definition()
 }
 
-/// The changes, the members that they are for, and the jobs.
-pub fn alteration(words: &[OsString]) -> Outcome<(Alter, String, Vec<String>)> {
-    let (options, jobs) = grammar().parse(words.get(1..).unwrap_or_default())?;
+pub struct Alteration {
+    pub alter: Alter,
+    /// Of arrays; empty for all.
+    pub members: String,
+    /// As typed.
+    pub jobs: Vec<String>,
+}
 
-    let around = Surroundings::here(Site::default())?;
-    let sourced = settings::collect(&options, &around.directory, &around)?;
-    let mut settings: Vec<_> = sourced.into_iter().map(|sourced| sourced.setting).collect();
-    let array = options.last(Effect::Members).map_or(Ok(""), Given::text)?;
-    let (members, limit) = array.split_at(array.find('%').unwrap_or(array.len()));
-    if !limit.is_empty() {
-        settings.push(Setting::new(JobAttribute::Array.name(), limit));
+impl Alteration {
+    pub fn read(words: &[OsString]) -> Outcome<Self> {
+        let (options, jobs) = grammar().parse(words.get(1..).unwrap_or_default())?;
+
+        let around = Surroundings::here(Site::default())?;
+        let sourced = settings::collect(&options, &around.directory, &around)?;
+        let mut settings: Vec<_> = sourced.into_iter().map(|sourced| sourced.setting).collect();
+        let array = options.last(Effect::Members).map_or(Ok(""), Given::text)?;
+        let (members, limit) = array.split_at(array.find('%').unwrap_or(array.len()));
+        if !limit.is_empty() {
+            settings.push(Setting::new(JobAttribute::Array.name(), limit));
+        }
+        let variables = variables::owned(variables::named(&options, &around)?);
+        if settings.is_empty() && variables.is_empty() {
+            return Err(Stop::usage(
+                "nothing to change; give an option, such as -l walltime=1:00:00",
+            ));
+        }
+        let jobs = jobs.iter().map(|job| job.to_string_lossy().into_owned()).collect();
+        Ok(Self { alter: Alter { settings, variables }, members: members.into(), jobs })
     }
-    let variables = variables::owned(variables::named(&options, &around)?);
-    if settings.is_empty() && variables.is_empty() {
-        return Err(Stop::usage("nothing to change; give an option, such as -l walltime=1:00:00"));
-    }
-    let jobs = jobs.iter().map(|job| job.to_string_lossy().into_owned()).collect();
-    Ok((Alter { settings, variables }, members.into(), jobs))
 }
 
 #[cfg(test)]
@@ -62,13 +73,13 @@ mod tests {
 
     #[test]
     fn only_what_is_typed_is_changed() {
-        let (alter, members, jobs) =
-            alteration(&words("qalter -q -h uo -l mem=1gb -t 2-3%4 -v A=1 7[] 8")).unwrap();
+        let Alteration { alter, members, jobs } =
+            Alteration::read(&words("qalter -q -h uo -l mem=1gb -t 2-3%4 -v A=1 7[] 8")).unwrap();
         let expected =
             [("Hold_Types", "uo"), ("Resource_List.mem", "1gb"), ("job_array_request", "%4")];
         assert_eq!(alter.settings, expected.map(|(name, value)| Setting::new(name, value)));
         assert_eq!((alter.variables.len(), members.as_str()), (1, "2-3"));
         assert_eq!(jobs, ["7[]", "8"]);
-        assert!(alteration(&words("qalter 7")).is_err());
+        assert!(Alteration::read(&words("qalter 7")).is_err());
     }
 }

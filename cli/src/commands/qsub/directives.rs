@@ -12,8 +12,8 @@ use super::{
     script,
 };
 use crate::commands::shared::{
-    arguments::is_typographic_dash,
     console::{Outcome, Stop},
+    typography::{is_curly_quote, is_typographic_dash},
 };
 
 pub struct Source<'a> {
@@ -80,7 +80,7 @@ fn parse_line(grammar: &Grammar, text: &[u8]) -> Outcome<Options> {
     let spaced = str::from_utf8(text).ok().map(|text| text.replace('\u{a0}', " "));
     let words = shlex::bytes::split(spaced.as_ref().map_or(text, String::as_bytes))
         .ok_or_else(|| Stop::usage("a quote is not closed, or the line ends in a backslash"))?;
-    let is_typographic = |c: &char| matches!(c, '\u{2018}'..='\u{201f}' | '«' | '»');
+    let is_typographic = |c: &char| is_curly_quote(*c) || matches!(c, '«' | '»');
     let quote_in = |word: &Vec<u8>| str::from_utf8(word).ok()?.chars().find(is_typographic);
     // Inside plain quotes, one is meant.
     if !text.iter().any(|byte| b"'\"".contains(byte))

@@ -10,6 +10,7 @@ mod interactive;
 pub mod lists;
 mod options;
 mod paths;
+mod pro;
 pub mod script;
 mod settings;
 mod site;
@@ -33,7 +34,7 @@ use torsion_proto::{
     wire::batch::{Object, change},
 };
 
-pub use self::alteration::{alteration, definition as qalter_definition};
+pub use self::alteration::{Alteration, definition as qalter_definition};
 use self::{
     directives::Source,
     flags::Effect,
@@ -164,6 +165,6 @@ fn patience(options: &Options) -> Outcome<Option<Duration>> {
     let seconds = || env::var("PBS_CLIENTRETRY").ok()?.parse().ok().map(Duration::from_secs);
     match seconds().filter(|_| given.is_none_or(|given| given.place.is_some())) {
         Some(seconds) => Ok(Some(seconds)),
-        None => given.map(|given| given.seconds()).transpose(),
+        None => given.map(|given| given.patience()).transpose(),
     }
 }

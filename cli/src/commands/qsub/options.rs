@@ -7,8 +7,9 @@ use torsion_proto::attributes::{Attribute, JobAttribute};
 
 use super::flags::{self, Effect, Flag, Listed};
 use crate::commands::shared::{
-    arguments::{self, is_typographic_dash, with_conventions},
+    arguments::{self, with_conventions},
     console::{Outcome, Stop},
+    typography::{RETYPE_DASH, is_typographic_dash},
 };
 
 const OPERANDS: &str = "operands";
@@ -55,17 +56,16 @@ impl Given {
     /// To add to a complaint about the value, since such a dash is hard to tell from a hyphen.
     pub fn typography(&self) -> Option<String> {
         let dash = self.value.to_str()?.chars().find(|&c| is_typographic_dash(c))?;
-        Some(format!("; '{dash}' is a typographic dash; retype it as a plain hyphen (-)"))
+        Some(format!("; '{dash}' is a typographic dash; {RETYPE_DASH}"))
     }
 
     pub fn text(&self) -> Outcome<&str> {
         self.value.to_str().ok_or_else(|| self.illegal("it is not UTF-8 text"))
     }
 
-    /// A negative number means no end.
-    pub fn seconds(&self) -> Outcome<Duration> {
+    pub fn patience(&self) -> Outcome<Duration> {
         let seconds: i64 = self.text()?.parse().map_err(|_| self.illegal("give whole seconds"))?;
-        Ok(seconds.try_into().map_or(Duration::MAX, Duration::from_secs))
+        Ok(arguments::patience(seconds))
     }
 
     /// Finds what is wrong whatever else is given, so that qsub says so before it waits for input.
@@ -73,7 +73,7 @@ impl Given {
         let attribute = match self.flag.effect {
             Effect::Sets(attribute) => attribute,
             Effect::Name if !self.value.is_empty() => JobAttribute::Name,
-            Effect::Patience => return self.seconds().map(drop),
+            Effect::Patience => return self.patience().map(drop),
             _ => return Ok(()),
         };
         self.check_as(attribute, self.text()?)

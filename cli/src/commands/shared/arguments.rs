@@ -1,6 +1,9 @@
 //! The conventions that every command line follows.
 
-use std::ffi::{OsStr, OsString};
+use std::{
+    ffi::{OsStr, OsString},
+    time::Duration,
+};
 
 use clap::{
     Arg, ArgAction, ArgMatches, Command, Parser,
@@ -9,7 +12,10 @@ use clap::{
 use itertools::Itertools;
 use torsion_proto::{VERSION, attributes::Attribute};
 
-use super::console::{Outcome, Stop};
+use super::{
+    console::{Outcome, Stop},
+    typography::{RETYPE_DASH, is_typographic_dash},
+};
 
 /// Leaves `-V`, and `-h` where it is taken, to their meanings in Torque.
 pub fn with_conventions(command: Command) -> Command {
@@ -48,9 +54,9 @@ pub fn matches(command: &mut Command, words: &[OsString]) -> Outcome<ArgMatches>
     let is_dashed = |word: &&str| word.trim_start_matches('-').starts_with(is_typographic_dash);
     let texts = words.iter().take_while(|word| *word != "--").filter_map(|word| word.to_str());
     match texts.filter(is_dashed).find(|word| is_operand(word.as_ref())) {
-        Some(word) => Err(Stop::usage(format_args!(
-            "'{word}' starts with a typographic dash; retype it as a plain hyphen (-)"
-        ))),
+        Some(word) => {
+            Err(Stop::usage(format_args!("'{word}' starts with a typographic dash; {RETYPE_DASH}")))
+        }
         None => {
             parsed.map_err(|error| lacking_a_dash(command, words, &error).unwrap_or(error.into()))
         }
@@ -65,9 +71,9 @@ fn lacking_a_dash(command: &Command, words: &[OsString], error: &clap::Error) ->
     error.use_stderr().then(|| Stop::usage(message))
 }
 
-/// What word processors and web pages turn a hyphen into.
-pub fn is_typographic_dash(c: char) -> bool {
-    matches!(c, '\u{2010}'..='\u{2015}' | '\u{2212}' | '\u{fe63}' | '\u{ff0d}')
+/// The seconds of `-b`, where a negative number means for ever.
+pub fn patience(seconds: i64) -> Duration {
+    seconds.try_into().map_or(Duration::MAX, Duration::from_secs)
 }
 
 /// Reads a flag's value as the attribute's table says.

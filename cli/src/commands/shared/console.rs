@@ -8,9 +8,9 @@ use std::{
 };
 
 use clap::Parser;
+use torsion_client as client;
 
 use super::{arguments, text::printable};
-use torsion_client as client;
 
 pub const LOCAL_ERROR: u8 = 1;
 pub const USAGE_ERROR: u8 = 2;

@@ -6,6 +6,7 @@ pub mod console;
 pub mod json;
 pub mod server;
 pub mod text;
+pub mod typography;
 pub mod xml;
 
 #[cfg(test)]

@@ -29,6 +29,11 @@ pub fn job_id<'a>(client: &mut Client, typed: &'a str) -> Result<Option<&'a str>
     }
 }
 
+/// The complaint about a word in which `job_id` finds no id.
+pub fn malformed(typed: &str) -> String {
+    format!("illegally formed job identifier: {typed}")
+}
+
 /// The queues or nodes that `typed` stands for: a name, a range of nodes, `:PROPERTY`, or all.
 pub fn names(client: &mut Client, object: Object, typed: &str) -> Result<Vec<String>, Error> {
     match selector(client, object, typed)? {
