@@ -163,13 +163,13 @@ impl HostFiles {
             if fs::read(&old).ok() != fs::read(&new).ok() && found.is_file() {
                 leave("the new home has another, which stays");
             }
-        } else if found.is_symlink() {
-            let to = fs::read_link(&old).with_context(unreadable)?;
-            self.coming.push((name.into(), Content::Link(to)));
         } else if ![0, geteuid().as_raw()].contains(&found.uid()) {
             // A copy would be root's, and would be run as root.
             leave("it is not root's");
             return Ok(false);
+        } else if found.is_symlink() {
+            let to = fs::read_link(&old).with_context(unreadable)?;
+            self.coming.push((name.into(), Content::Link(to)));
         } else if found.is_dir() {
             self.coming.push((name.into(), Content::Directory { mode: found.mode() & 0o1777 }));
         } else if found.is_file() {

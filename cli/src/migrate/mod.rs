@@ -5,6 +5,7 @@ mod host_files;
 mod jobs;
 mod maui;
 mod nodes;
+mod obstacles;
 mod report;
 mod settings;
 mod site;
@@ -13,14 +14,14 @@ mod target;
 use std::{
     ffi::OsString,
     io::{self, Write},
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::ExitCode,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
 use torsion_client::Client;
-use torsion_proto::host::{MomHome, PidLock, ServerHome};
+use torsion_proto::host::{PidLock, ServerHome};
 
 use self::{
     host_files::HostFiles,
@@ -80,7 +81,7 @@ fn migrate(options: &Options) -> Result<ExitCode> {
     let home = options.home.clone().map(ServerHome::new);
     let home = home.unwrap_or_else(|| Client::from_environment().home().clone());
     let mut report = Report::default();
-    look_for_obstacles(options, home.root(), &mut report)?;
+    obstacles::look_for(options, home.root(), &mut report)?;
     let files = HostFiles::read(source, home.root(), &mut report);
     let site = options.qmgr.as_ref();
     let site = site.map(|dump| Site::read(source, dump, options.maui.as_deref(), &mut report));
@@ -126,32 +127,4 @@ fn migrate(options: &Options) -> Result<ExitCode> {
     };
     writeln!(io::stdout(), "{report}\n{ending}")?;
     Ok(if status == 0 && report.has(Topic::LeftBehind) { JOBS_LEFT_BEHIND } else { status }.into())
-}
-
-fn look_for_obstacles(options: &Options, home: &Path, report: &mut Report) -> Result<()> {
-    let (old, shown) = (ServerHome::new(&options.source), options.source.display());
-    let node = MomHome::new(old.root());
-    let is_torsions = old.store().exists() || node.tls().exists();
-    ensure!(!is_torsions, "{shown} is Torsion's home; name the one that Torque had");
-
-    let marks = [old.private(), old.torque_cfg(), node.private(), node.server_name()];
-    ensure!(marks.iter().any(|mark| mark.exists()), "{shown} is not a home of Torque's");
-    let (lock, daemon, danger) = match options.node {
-        true => (node.lock(), "pbs_mom", "its jobs would share the node's cores"),
-        false => (old.lock(), "pbs_server", "its jobs would run twice"),
-    };
-    if let Some(pid) = PidLock::holder(&lock) {
-        let what = format!("Torque's {daemon} is running, as process {pid}: stop it, or {danger}");
-        report.say(Topic::Obstacle, what);
-    }
-    let home = home.canonicalize().or_else(|_| std::path::absolute(home))?;
-    for source in [Some(&options.source), options.maui.as_ref()].into_iter().flatten() {
-        if source.canonicalize().is_ok_and(|source| home.starts_with(source)) {
-            let shown = source.display();
-            let what =
-                format!("{shown} is to be Torsion's home: move it aside, and migrate from there");
-            report.say(Topic::Obstacle, what);
-        }
-    }
-    Ok(())
 }

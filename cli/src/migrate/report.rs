@@ -7,6 +7,8 @@ use std::{
 
 use itertools::Itertools;
 
+use crate::commands::shared::text::printable;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Topic {
     NoEffect,
@@ -81,22 +83,18 @@ impl Report {
 impl Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         for (part, text) in &self.summary {
-            writeln!(f, "{part:<10} {}", harmless(text))?;
+            writeln!(f, "{part:<10} {}", printable(text))?;
         }
         for (topic, Remarks(remarks)) in &self.topics {
             writeln!(f, "\n{}:", topic.heading())?;
             for (text, (_, jobs)) in remarks.iter().sorted_by_key(|(_, (place, _))| place) {
                 let jobs = if jobs.is_empty() { String::new() } else { jobs.join(" ") + ": " };
-                writeln!(f, "  {}", harmless(&(jobs + text)))?;
+                // Much of it is users' text, and it goes to root's terminal.
+                writeln!(f, "  {}", printable(&(jobs + text)))?;
             }
         }
         Ok(())
     }
-}
-
-/// Much of it is users' text, and it goes to root's terminal.
-fn harmless(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }
 
 /// `1 queue`, `2 queues`

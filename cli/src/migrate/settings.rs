@@ -79,6 +79,10 @@ impl Dump {
         report: &mut Report,
     ) -> Result<()> {
         set_server(target, Setting::new(S::Scheduling.name(), "false"))?;
+        // Set-up gives these, and a dump says nothing of what is unset.
+        for given in [S::QueryOtherJobs, S::DefaultQueue] {
+            set_server(target, Setting::new(given.name(), "").with(Operation::Unset))?;
+        }
         self.clear_the_way(present, target, report)?;
         let mut idle = BTreeSet::new();
         for (place, order) in &self.orders {
@@ -135,12 +139,6 @@ impl Dump {
             if self.queues().contains(&queue.name) {
                 target.manage(Verb::Set, Object::Queue, &name, &unset)?;
             } else if queue.name == FIRST_QUEUE && !has_unfinished_jobs(queue) {
-                if present.server.get(S::DefaultQueue.name()) == Some(FIRST_QUEUE) {
-                    set_server(
-                        target,
-                        Setting::new(S::DefaultQueue.name(), "").with(Operation::Unset),
-                    )?;
-                }
                 target.manage(Verb::Delete, Object::Queue, &name, &[])?;
             } else {
                 let name = &queue.name;

@@ -41,6 +41,8 @@ fn a_job_keeps_all_that_it_had_in_either_kind_of_file() {
         (torque.job(16).with("request_version", 2))
             .with("req_information.lprocs.0", 2)
             .with("req_information.task_count.0", 1)
+            .with("req_information.total_memory.0", "2048kb")
+            .with("req_information.memory.0", "2048kb")
             .with("req_information.thread_usage_policy.0", "allowthreads"),
     );
     reports(torque.apply(&cluster), 0, &["7 jobs, besides 0 brought earlier and 0 left behind"]);
@@ -61,7 +63,7 @@ fn a_job_keeps_all_that_it_had_in_either_kind_of_file() {
         ["procs", "nodes"].map(|it| cluster.attribute("15", &format!("Resource_List.{it}"))),
         [Some("2".into()), None]
     );
-    assert_eq!(shown("16", "Resource_List.tasks"), "tasks=1:lprocs=2");
+    assert_eq!(shown("16", "Resource_List.tasks"), "tasks=1:lprocs=2:memory=2048kb");
 
     start_scheduling(&cluster);
     cluster.sh(&format!("qrls 10.{SERVER} 11.old")).ok();
@@ -116,6 +118,35 @@ fn dependencies_hold_whatever_had_become_of_the_jobs_that_they_name() {
     cluster.qsub(&format!("-W depend=beforeok:17.{SERVER}"), "true");
     cluster.finish("17");
     assert_eq!(cluster.read("ran"), "10\n3\n14\n16\n15\n17\n");
+}
+
+#[test]
+fn a_job_is_held_here_just_when_torque_held_it_for_more_than_its_dependencies() {
+    let cluster = Cluster::up(1, 1);
+    let torque = Torque::beside(&cluster);
+    torque.add(torque.job(1).ended(0));
+    torque.add(torque.job(2).held(4).with("depend", "afterok:1"));
+    torque.add(torque.job(3).with("depend", "afterok:9,afterokarray:8[]"));
+    torque.add(torque.job(4).after("afterok:1"));
+    reports(torque.apply(&cluster), 0, &["3 jobs,"]);
+    let holds = ["2", "3", "4"].map(|job| cluster.attribute(job, "Hold_Types").unwrap());
+    assert_eq!(holds, ["s", "n", "n"]);
+}
+
+#[test]
+fn members_that_torque_counted_twice_let_no_job_start_ahead_of_the_rest() {
+    let cluster = Cluster::up(1, 1);
+    let torque = Torque::beside(&cluster);
+    let template = torque.job("1[]");
+    // Member 1 was deleted.
+    let array =
+        Array { range: "1-3".into(), total: 3, last_made: 3, failed: 2, ..Array::default() };
+    torque.add_array(&template, array);
+    torque.add(template.member(2));
+    torque.add(template.member(3));
+    torque.add(torque.job(2).after("afteranyarray:1[]"));
+    reports(torque.apply(&cluster), 0, &["2 jobs,"]);
+    assert_eq!(cluster.attribute("2", "depend").unwrap(), format!("afteranyarray:1[].{SERVER}"));
 }
 
 #[test]
@@ -194,7 +225,7 @@ fn a_job_that_cannot_come_is_named_with_the_cause_and_comes_once_that_is_mended(
         "4: its script (.SC) is missing",
         "5: it is interactive",
         "6: it was running, and may not be run again",
-        "7: its owner, nobody-here [2J, has no account here",
+        "7: its owner, nobody-here\\u{1b}[2J, has no account here",
         "8: cannot locate queue later",
         "9: it waits for job 8, which is left behind",
         "10: afterok:1.old.example.org is on a job that is left behind",

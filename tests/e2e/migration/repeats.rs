@@ -5,7 +5,10 @@ use std::process::Stdio;
 use torsion_proto::host::PidLock;
 use torsion_tests::{Cluster, wait_until};
 
-use super::{ids, reports, start_scheduling, torque::Torque};
+use super::{
+    ids, reports, start_scheduling,
+    torque::{Torque, fingerprint},
+};
 
 #[test]
 fn nothing_comes_again_that_has_since_run_or_been_deleted_or_changed() {
@@ -91,6 +94,10 @@ fn nothing_is_changed_while_torque_runs_or_a_file_cannot_be_used() {
     refuses(&["Torque's pbs_server is running", "1 job,"]);
     drop(daemon);
 
+    cluster.admin("chmod o+w old/torque/server_priv/jobs old/torque/pbs_environment").ok();
+    refuses(&["others than root can change", "server_priv/jobs: ", "pbs_environment: "]);
+    cluster.admin("chmod -R o-w old").ok();
+
     torque.write("maui/maui.cfg", "FSDEPTH many\n");
     torque.write("torque/server_priv/nodes", "n1\nn1\n");
     torque.write("torque/torque.cfg", "QSUBSLEEP long\n");
@@ -101,4 +108,16 @@ fn nothing_is_changed_while_torque_runs_or_a_file_cannot_be_used() {
         "torque.cfg:1",
         "torque.qmgr is not what qmgr",
     ]);
+}
+
+#[test]
+fn a_copy_is_not_brought_into_a_home_that_is_still_torques() {
+    let cluster = Cluster::unstarted(torsion_tests::User::admin());
+    let torque = Torque::beside(&cluster);
+    torque.write("torque/mom_priv/config", "$usecp *:/home /home\n");
+    torque.write("own/mom_logs/20190301", "");
+    let (root, before) = (torque.root.display(), fingerprint(&torque.root));
+    let outcome = cluster.torsion(&format!("migrate {root}/torque --node -d {root}/own --apply"));
+    reports(outcome, 1, &["/own is to be Torsion's home: move it aside"]);
+    assert!(fingerprint(&torque.root) == before, "a home of Torque's has changed");
 }

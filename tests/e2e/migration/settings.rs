@@ -36,6 +36,8 @@ fn queues_and_nodes_are_as_they_were() {
         assert!(printed.contains(line), "{line}\n{printed}");
     }
     assert!(!printed.contains("resources_default"), "set-up's defaults stay:\n{printed}");
+    let printed = cluster.admin("qmgr -c 'print server'").ok();
+    assert!(!printed.contains("query_other_jobs"), "users see more than before:\n{printed}");
     let notes = cluster.admin("pbsnodes -l offline -n").ok();
     assert!(notes.starts_with("n2") && notes.ends_with("fan #2; see \"log\""), "{notes}");
     assert_eq!(cluster.attribute("7", "queue").unwrap(), "main");

@@ -34,6 +34,8 @@ pub struct Job {
     id: String,
     queue: String,
     state: i32,
+    /// Its hold is for its dependencies.
+    awaits: bool,
     attributes: Vec<(String, String)>,
     variables: Vec<String>,
     script: String,
@@ -85,7 +87,8 @@ impl Job {
     }
 
     pub fn after(self, dependencies: &str) -> Self {
-        self.held(4).with("depend", dependencies.replace("SERVER", SERVER))
+        let job = self.held(4).with("depend", dependencies.replace("SERVER", SERVER));
+        Self { awaits: true, ..job }
     }
 
     pub fn ended(self, status: i32) -> Self {
@@ -109,9 +112,8 @@ impl Job {
     }
 
     fn substate(&self) -> i32 {
-        let awaits = self.attributes.iter().any(|(name, _)| name == "depend");
         match self.state {
-            HELD if awaits => 22,
+            HELD if self.awaits => 22,
             state => [0, 10, 20, 30, 42, 50, 59][state as usize],
         }
     }
@@ -237,6 +239,7 @@ impl Torque {
         Job {
             queue: "main".into(),
             state: QUEUED,
+            awaits: false,
             attributes: attributes.map(|(name, value)| (name.into(), value)).into(),
             variables: vec![
                 "PBS_O_QUEUE=main".into(),

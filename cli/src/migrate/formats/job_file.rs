@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, ensure};
 use torsion_proto::{
-    JobName, Timestamp,
+    JobId, JobName, Timestamp,
     attributes::{Attribute, JobAttribute as J, Kind, Value},
     wire::batch::{Setting, Variable},
 };
@@ -13,6 +13,14 @@ use super::{binary, lists, xml};
 const DEFAULTED: i32 = 0x4;
 /// Of a job's flags.
 const HAS_CHECKPOINT: i32 = 0x10 | 0x100;
+
+mod state {
+    pub const QUEUED: i32 = 1;
+    pub const HELD: i32 = 2;
+    pub const WAITING: i32 = 3;
+    pub const EXITING: i32 = 5;
+    pub const COMPLETE: i32 = 6;
+}
 
 /// In the binary form: the fixed part, then each attribute, then one whose size is `END`.
 mod layout {
@@ -156,9 +164,11 @@ impl JobFile {
         const RERUN: std::ops::RangeInclusive<i32> = 60..=63;
         let status = self.get(J::ExitStatus).and_then(|status| status.parse().ok());
         match self.state {
-            1..=3 => Progress::Waiting,
-            5 if status.is_some() && !RERUN.contains(&self.substate) => Progress::Finished(status),
-            6 => Progress::Finished(status),
+            state::QUEUED | state::HELD | state::WAITING => Progress::Waiting,
+            state::EXITING if status.is_some() && !RERUN.contains(&self.substate) => {
+                Progress::Finished(status)
+            }
+            state::COMPLETE => Progress::Finished(status),
             _ => Progress::Running,
         }
     }
@@ -180,14 +190,23 @@ impl JobFile {
     }
 
     /// User, other and system. The last is also how Torque makes a job wait for its dependencies,
-    /// and is lifted with them; that one is left out.
+    /// and is lifted with them; that one is left out. The substate tells it from an admin's, but
+    /// an array's members copy the hold from their template without the substate.
     pub fn holds(&self) -> [bool; 3] {
         const AWAITS_JOBS: [i32; 2] = [21, 22];
         let holds = self.get(J::HoldTypes).unwrap_or_default();
         let has =
             |letter, bit| holds.parse::<u32>().map_or(holds.contains(letter), |n| n & bit != 0);
-        let awaits = self.dependencies().any(|item| !item.starts_with("before"));
-        [has('u', 1), has('o', 2), has('s', 4) && !awaits && !AWAITS_JOBS.contains(&self.substate)]
+        let is_of_array = !matches!(self.name, JobName::One(JobId { index: None, .. }));
+        let awaits = AWAITS_JOBS.contains(&self.substate)
+            || is_of_array && self.dependencies().any(|item| !item.starts_with("before"));
+        [has('u', 1), has('o', 2), has('s', 4) && !awaits]
+    }
+
+    /// Whether Torque had found nothing to hold it for. A template's state tells nothing.
+    pub fn is_released(&self) -> bool {
+        matches!(self.name, JobName::One(_))
+            && [state::QUEUED, state::WAITING].contains(&self.state)
     }
 
     /// Such as `afterok:1:2`. Torque keeps the name of a type whose jobs are all done.

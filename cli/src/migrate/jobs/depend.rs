@@ -47,6 +47,8 @@ impl<'a> Resolver<'a> {
                 let shown = Dependencies { jobs: vec![one.clone()], on: 0 };
                 match self.resolve(one, &file.suffix) {
                     Ok(left) => open.jobs.extend(left),
+                    // Torque goes on listing some that it has found to be met.
+                    Err(FORGOTTEN) if file.is_released() => {}
                     Err(why) => doubt(format!("{shown} {why}")),
                 }
             }
@@ -80,7 +82,13 @@ impl<'a> Resolver<'a> {
                 (one.job, of_member(listing, coming, index.unwrap_or(0), one.milestone))
             }
             (_, Some(array)) => {
-                let (total, reached) = (array.total, array.reached(one.milestone));
+                let (total, counted) = (array.total, array.reached(one.milestone));
+                // Members that come will count here. Torque has counted those that were running
+                // as started, and it counts one that qdel removes as done twice over.
+                let reached = match one.milestone {
+                    Milestone::Start if counted >= one.count.map_or(total, u64::from) => counted,
+                    _ => counted.min(total.saturating_sub(coming.len())),
+                };
                 (JobName::Array(number), Standing { total, reached, coming: coming.len() })
             }
             (_, None) => return Err(FORGOTTEN),

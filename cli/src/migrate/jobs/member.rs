@@ -76,7 +76,10 @@ fn tasks(file: &JobFile) -> Option<String> {
             "task_count" => items.insert(0, format!("tasks={value}")),
             "features" => items.push(format!("feature={value}")),
             "node" | "single_job_access" => items.push("place=node".into()),
-            "thread_usage_policy" | "cpt" | "gpu_mode" | "hostlist" => {}
+            "socket" | "numanode" | "core" | "thread" => items.push(format!("place={key}={value}")),
+            "thread_usage_policy" | "cpt" | "gpu_mode" => {}
+            // Torque works these out from the others.
+            "total_memory" | "total_swap" | "hostlist" => {}
             _ => items.push(format!("{key}={value}")),
         }
     }
