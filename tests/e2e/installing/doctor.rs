@@ -47,6 +47,23 @@ fn edit(site: &Site, host: &str, file: &str, script: &str) {
 }
 
 #[test]
+fn what_a_host_lacks_is_named() {
+    let cluster = Cluster::up(1, 1);
+    let doctor = format!("$(command -v torsion) doctor --user {}", cluster.user.name);
+    let says = |line: &str, finding: &str| {
+        let findings = cluster.admin(line).stdout;
+        assert!(findings.contains(finding), "{findings}");
+    };
+    says(&format!("env PATH=/nowhere {doctor}"), "there is no qsub on PATH");
+    cluster.admin("qmgr -c 'unset server default_queue' -c 'delete queue batch'").ok();
+    says(&doctor, "fault: server: there is no queue");
+    let home = cluster.dir().join("n1");
+    cluster.kill("n1");
+    cluster.write(home.join("mom_priv/config"), "$tmpdir x\n");
+    says(&format!("{doctor} -d {}", home.display()), "mom_priv/config, line 1");
+}
+
+#[test]
 fn mistakes_in_the_servers_settings_are_mended_by_the_fixes_that_it_gives() {
     let cluster = Cluster::up(2, 1);
     let doctor = || cluster.admin(&format!("torsion doctor --user {}", cluster.user.name));

@@ -168,6 +168,19 @@ fn the_deb_sets_up_a_cluster_whose_jobs_outlast_restarts_and_upgrades() {
 
     site.root("head", "dpkg --purge torsion 2>&1 && ! systemctl is-active -q torsion-server").ok();
     site.root("head", &format!("{install} && torsion setup && qstat {job}")).ok();
+    check_second_server(&site, "login");
+}
+
+fn check_second_server(site: &Site, host: &str) {
+    let join = site.root("head", &format!("torsion servers add {host}")).ok();
+    assert!(site.root(host, &join).ok().ends_with("is running, as torsion-server.service"));
+    site.root(
+        host,
+        "systemctl is-enabled -q torsion-server && systemctl disable -q torsion-server",
+    )
+    .ok();
+    let findings = site.root(host, "torsion doctor --user torsion-ann").stdout;
+    assert!(findings.contains("pbs_server will not start at the next boot"), "{findings}");
 }
 
 fn check_journal(site: &Site) {
