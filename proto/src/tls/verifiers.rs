@@ -17,11 +17,10 @@ use super::{Digest, Holder, digest};
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange; docs/security.md says so")]
 pub(super) fn provider() -> Arc<CryptoProvider> {
-    use crypto::ring::kx_group::{SECP256R1, SECP384R1, X25519};
     static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
-        // P-384, which rustls would put first, is most of the cost of a handshake, and a whole
-        // cluster shakes hands with a server that has just started.
-        let kx_groups = vec![X25519, SECP256R1, SECP384R1];
+        // rustls picks P-384 whenever both sides offer it, in any order. That is most of the cost
+        // of a handshake, and a whole cluster shakes hands with a server that has just started.
+        let kx_groups = vec![crypto::ring::kx_group::X25519];
         Arc::new(CryptoProvider { kx_groups, ..crypto::ring::default_provider() })
     });
     PROVIDER.clone()
