@@ -8,6 +8,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     tonic_prost_build::configure()
         .bytes(".")
         .build_transport(false)
+        .codec_path("crate::wire::codec::Codec")
         .boxed(".torsion.node.Order.kind.start")
         .boxed(".torsion.shepherd.Command.kind.launch")
         .boxed(".torsion.tunnel.Diagnosis.examination")

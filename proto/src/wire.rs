@@ -1,5 +1,8 @@
 //! The messages in `schema/`, and short ways to build and read the common ones.
 
+mod codec;
+mod hosts;
+
 use std::{
     fmt::{Display, Write},
     sync::LazyLock,

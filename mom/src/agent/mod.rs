@@ -166,15 +166,16 @@ impl Agent {
         self.runs.values().map(|run| &run.state)
     }
 
-    fn start(&mut self, start: Box<Start>) {
+    fn start(&mut self, mut start: Box<Start>) {
         let Some(id) = start.id.map(RunId::from).filter(|id| !self.runs.contains_key(id)) else {
             return;
         };
         let state = RunState { id: start.id, ..RunState::default() };
         self.runs.insert(id, Run { state, own_node: start.own_node, ..Run::default() });
-        match self.drain.is_some() {
-            true => self.never_began(id, "the node was shutting down".into()),
-            false => self.actions.push(Action::Prepare(id, start)),
+        match start.unpack_hosts() {
+            _ if self.drain.is_some() => self.never_began(id, "the node was shutting down".into()),
+            Err(error) => self.never_began(id, format!("its list of hosts is damaged: {error}")),
+            Ok(()) => self.actions.push(Action::Prepare(id, start)),
         }
     }
 

@@ -42,6 +42,7 @@ impl Machine {
             draining: hello.draining,
             is_resting: false,
             is_unfit: false,
+            unpacks_hosts: hello.protocol > 2,
             trouble: None,
         };
         if let Some(entry) = self.state.nodes.get_mut(id) {
@@ -141,7 +142,7 @@ impl Machine {
                     link.iter_mut().for_each(|link| _ = link.unstopped.insert(id, serial));
                 });
             }
-            self.send_start(job, place);
+            self.send_starts(job, place..place + 1);
         }
         self.settle(job);
         Some(())

@@ -1,5 +1,7 @@
 //! The start of a run, and the orders that go to its nodes.
 
+use std::ops::Range;
+
 use itertools::Itertools;
 use torsion_proto::{
     JobId, RunId,
@@ -20,6 +22,9 @@ use crate::{
     model::{Active, Job, Origin, Phase, Run, Share, Stream},
     state::{SessionId, Write},
 };
+
+/// Every node of a job is told of all the others, so a longer list is sent packed.
+const MOST_PLAIN_HOSTS: usize = 32;
 
 impl Machine {
     pub(super) fn start_jobs(&mut self) {
@@ -58,7 +63,7 @@ impl Machine {
         self.write(Write::Run(run));
         let parts = self.state.parts.get_mut(&id).into_iter().flatten();
         parts.for_each(|part| part.heard = Some(self.steady));
-        (0..placement.shares().len()).for_each(|place| self.send_start(id, place));
+        self.send_starts(id, 0..placement.shares().len());
         self.plan_periodic_checkpoint(id);
     }
 
@@ -116,21 +121,30 @@ impl Machine {
         }
     }
 
-    /// `place` is the node's among the run's.
-    pub(super) fn send_start(&mut self, id: JobId, place: usize) {
-        let Some((entry, run)) = self.state.run_of(id) else { return };
-        let session = run.shares.get(place).and_then(|share| self.session_of(&share.node));
-        let Some((session, active)) = session.zip(run.active()) else { return };
+    /// `places` are the nodes' among the run's.
+    pub(super) fn send_starts(&mut self, id: JobId, places: Range<usize>) -> Option<()> {
+        let (entry, run) = self.state.run_of(id)?;
         let job = entry.job_of(run.member());
-        let start = Box::new(node::Start {
-            own_node: place as u32,
-            grant: self.grant(&run.shares[place]),
-            ..self.start_order(job, run, active)
-        });
-        let (script, variables) = ((place == 0).then_some(job.script), job.variables);
-        let parcel = Parcel::Start { start, script, variables };
-        self.step.dispatches.push(Dispatch { session, parcel });
-        self.send_course(id, place);
+        let mut order = self.start_order(job, run, run.active()?);
+        let (script, variables) = (job.script, job.variables);
+        let hosts = std::mem::take(&mut order.hosts);
+        let is_wide = hosts.len() > MOST_PLAIN_HOSTS;
+        let packed = is_wide.then(|| node::Start::pack_hosts(hosts.clone()).ok()).flatten();
+        for place in places {
+            let share = self.state.run_of(id)?.1.shares.get(place)?;
+            let entry = self.state.nodes.named(&share.node);
+            let Some(link) = entry.and_then(|entry| entry.link.as_ref()) else { continue };
+            let mut start = Box::new(order.clone());
+            (start.own_node, start.grant) = (place as u32, self.grant(share));
+            match packed.clone().filter(|_| place > 0 && link.unpacks_hosts) {
+                Some(packed) => start.packed_hosts = packed,
+                None => start.hosts.clone_from(&hosts),
+            }
+            let parcel = Parcel::Start { start, script: (place == 0).then_some(script), variables };
+            self.step.dispatches.push(Dispatch { session: link.session, parcel });
+            self.send_course(id, place);
+        }
+        Some(())
     }
 
     fn grant(&self, share: &Share) -> Option<Grant> {
@@ -203,6 +217,7 @@ impl Machine {
             output: Some(job.destination_of(joined.unwrap_or(Stream::Output), index)),
             error: joined.is_none().then(|| job.destination_of(Stream::Error, index)),
             grant: None,
+            packed_hosts: Default::default(),
             cores: has_chunks.then(|| run.slot_count()),
             stage_in: job.settings.list(J::StageIn).to_vec(),
             stage_out: job.settings.list(J::StageOut).to_vec(),

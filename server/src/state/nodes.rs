@@ -56,6 +56,8 @@ pub struct Link {
     pub draining: bool,
     /// Its checks have found a fault that takes it out.
     pub is_unfit: bool,
+    /// A MOM of protocol 2 takes only a plain list.
+    pub unpacks_hosts: bool,
     /// It has just failed to start a job, and gets no more for a while.
     pub is_resting: bool,
     pub trouble: Option<Trouble>,
