@@ -24,9 +24,10 @@ use torsion_scheduler::{
 };
 
 use super::{
-    report::{Report, Topic, counted},
+    report::{Report, Topic},
     target::{Present, Target},
 };
+use crate::commands::shared::text::counted;
 
 pub struct Maui {
     path: PathBuf,

@@ -12,9 +12,10 @@ use torsion_proto::{
 use torsion_server::pure::parse_nodes;
 
 use super::{
-    report::{Report, Topic, counted},
+    report::{Report, Topic},
     target::{Present, Target},
 };
+use crate::commands::shared::text::counted;
 
 /// Of a node's state in `node_status`.
 const OFFLINE: u32 = 0x1;

@@ -96,8 +96,3 @@ impl Display for Report {
         Ok(())
     }
 }
-
-/// `1 queue`, `2 queues`
-pub fn counted(count: usize, thing: &str) -> String {
-    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
-}

@@ -10,7 +10,7 @@ use torsion_proto::{
 };
 
 use super::{
-    report::{Report, Topic, counted},
+    report::{Report, Topic},
     target::{Present, Target},
 };
 use crate::commands::{
@@ -18,7 +18,7 @@ use crate::commands::{
         statements,
         syntax::{self, Command, Order},
     },
-    shared::attributes::definition,
+    shared::{attributes::definition, text::counted},
 };
 
 /// What `torsion setup` makes where there is no queue.

@@ -12,7 +12,9 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use nix::unistd::geteuid;
-use tokio::{net::TcpStream, process::Command, task::spawn_blocking, time::timeout};
+use tokio::{
+    io::AsyncReadExt, net::TcpStream, process::Command, task::spawn_blocking, time::timeout,
+};
 use torsion_proto::{
     host::{
         accounts::{self, Account, Who},
@@ -30,6 +32,8 @@ use crate::{launch::Site, shepherd::cgroup::Layout};
 
 /// A firewall drops packets without a word.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// A user's own files decide what ssh prints.
+const MOST_SAID_BYTES: u64 = 64 << 10;
 
 pub(super) async fn answer(questions: Questions, inputs: &Inputs) -> Option<Examination> {
     let (site, servers) = inputs.ask(|mom| (mom.site.current(), mom.site.servers())).await?;
@@ -101,10 +105,17 @@ async fn try_route(site: &Site, host: &str, account: &Account, tries_login: bool
     let mut ssh = Command::new(copier.with_file_name("ssh"));
     ssh.args(["-o", "BatchMode=yes", "--", host, "true"]).stdin(Stdio::null()).kill_on_drop(true);
     ssh.env_clear().current_dir("/").uid(account.uid).gid(account.primary_group.gid);
-    let outcome = timeout(PATIENCE, ssh.output()).await.ok().context("ssh gets no answer")?;
-    let outcome = outcome.context("cannot run ssh")?;
-    if !outcome.status.success() {
-        bail!("{}", String::from_utf8_lossy(&outcome.stderr).lines().last().unwrap_or("ssh fails"));
+    let mut ssh =
+        ssh.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().context("cannot run ssh")?;
+    let mut said = Vec::new();
+    let trial = async {
+        if let Some(stderr) = ssh.stderr.take() {
+            stderr.take(MOST_SAID_BYTES).read_to_end(&mut said).await?;
+        }
+        ssh.wait().await
+    };
+    if !timeout(PATIENCE, trial).await.ok().context("ssh gets no answer")??.success() {
+        bail!("{}", String::from_utf8_lossy(&said).lines().last().unwrap_or("ssh fails"));
     }
     Ok(())
 }

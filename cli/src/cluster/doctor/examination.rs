@@ -17,11 +17,14 @@ use torsion_proto::{
 use super::{
     clock::{self, Window},
     listings::Listings,
-    report::{Report, Severity::*, counted, some_of},
+    report::{Report, Severity::*, some_of},
     this_host::ThisHost,
     users,
 };
-use crate::node::{LocalMom, read_answer};
+use crate::{
+    commands::shared::text::counted,
+    node::{LocalMom, read_answer},
+};
 
 const AT_ONCE: usize = 16;
 /// More failed logins than this could look like an attack.

@@ -12,8 +12,11 @@ use torsion_proto::{
     },
 };
 
-use super::report::{Report, Severity::*, counted};
-use crate::cluster::{hosts, servers, settings::items};
+use super::report::{Report, Severity::*};
+use crate::{
+    cluster::{hosts, servers, settings::items},
+    commands::shared::text::counted,
+};
 
 pub struct Listings {
     server: Status,

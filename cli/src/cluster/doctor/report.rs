@@ -8,7 +8,7 @@ use std::{
 
 use itertools::Itertools;
 
-use crate::commands::shared::text::printable;
+use crate::commands::shared::text::{counted, printable};
 
 const MOST_NAMED: usize = 8;
 
@@ -67,10 +67,6 @@ impl Report {
         let (faults, warnings) = (count(Severity::Fault), count(Severity::Warning));
         writeln!(out, "Looked at {}: {faults}, {warnings}", self.looked_at.join(", "))
     }
-}
-
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 pub fn some_of(names: &[impl AsRef<str>]) -> String {

@@ -29,6 +29,11 @@ fn is_plain(text: &str) -> bool {
     text.bytes().fold(true, |is_plain, byte| is_plain & matches!(byte, b' '..=b'~'))
 }
 
+/// `1 queue`, `2 queues`
+pub fn counted(count: usize, thing: &str) -> String {
+    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
+}
+
 /// `Resource_List.mem`, or just the name.
 pub fn full_name<'a>(name: &'a str, resource: &str) -> Cow<'a, str> {
     match resource {

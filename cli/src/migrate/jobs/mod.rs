@@ -16,9 +16,10 @@ use torsion_proto::{
 
 use self::depend::Resolver;
 use super::{
-    report::{Report, Topic, counted},
+    report::{Report, Topic},
     target::Target,
 };
+use crate::commands::shared::text::counted;
 
 /// So that the server answers others in between.
 const JOBS_AT_ONCE: usize = 500;
