@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use nix::{fcntl::posix_fallocate, sys::statvfs::statvfs, unistd::geteuid};
+use nix::{fcntl::posix_fallocate, sys::statvfs::statvfs};
 use parking_lot::Mutex;
 use torsion_proto::{
     host::{ServerHome, serving::patiently},
@@ -120,9 +120,17 @@ pub fn claim_room(home: &ServerHome) -> Result<()> {
 
 pub fn need_room(directory: &Path, bytes: u64) -> Result<()> {
     let disk = statvfs(directory)?;
-    let blocks = if geteuid().is_root() { disk.blocks_free() } else { disk.blocks_available() };
-    // One without a size gives zeros for both.
-    if disk.blocks() > 0 && blocks.saturating_mul(disk.fragment_size()) < bytes {
+    let suffice = |blocks: u64| blocks.saturating_mul(disk.fragment_size()) >= bytes;
+    // Only trying tells whether the blocks that are held back are for this process, even for root.
+    let may_take_reserved = || {
+        let (file, bytes) =
+            (tempfile::tempfile_in(directory), bytes.try_into().unwrap_or(i64::MAX));
+        file.is_ok_and(|file| posix_fallocate(&file, 0, bytes).is_ok())
+    };
+    let has_room =
+        suffice(disk.blocks_available()) || (suffice(disk.blocks_free()) && may_take_reserved());
+    // One without a size gives zeros for all.
+    if disk.blocks() > 0 && !has_room {
         let error = io::Error::new(io::ErrorKind::StorageFull, "too little space is left");
         return Err(error).with_context(|| format!("cannot write in {}", directory.display()));
     }
