@@ -360,3 +360,8 @@ fn a_store_of_format_1_opens_whole_and_its_jobs_run() {
 fn a_store_of_format_2_opens_whole_and_its_jobs_run() {
     open_fixture(2, &[&WAITING[..], &["7", "11"]].concat());
 }
+
+#[test]
+fn a_store_of_format_3_opens_whole_and_its_jobs_run() {
+    open_fixture(3, &[&WAITING[..], &["7", "11"]].concat());
+}
