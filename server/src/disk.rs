@@ -9,7 +9,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use nix::{fcntl::posix_fallocate, sys::statvfs::statvfs};
+use nix::{
+    fcntl::posix_fallocate,
+    sys::statvfs::{Statvfs, statvfs},
+};
 use parking_lot::Mutex;
 use torsion_proto::{
     host::{ServerHome, serving::patiently},
@@ -28,7 +31,7 @@ const ACCOUNTING_COMMITS: u64 = 128;
 /// No commit is begun with less room than this: after one has failed, sled cannot even be read.
 const MARGIN: u64 = 4 << 20;
 /// A file that is given up to open the store on a full disk.
-const RESERVE_BYTES: i64 = 4 << 20;
+const RESERVE_BYTES: u64 = 4 << 20;
 
 pub type SharedDisk = Arc<Mutex<Disk>>;
 
@@ -42,7 +45,7 @@ pub struct Disk {
 impl Disk {
     /// Call `complete_log` before the first commit.
     pub fn open(home: &ServerHome) -> Result<Self> {
-        if need_room(&home.private(), MARGIN).is_err() {
+        if try_room(&home.private(), MARGIN).is_err() {
             let _ = fs::remove_file(home.reserve());
         }
         let store = patiently(|| Store::open(home))
@@ -109,32 +112,40 @@ impl Disk {
 
 /// Fails unless there is enough room to work for a while, and to put the reserve by.
 pub fn claim_room(home: &ServerHome) -> Result<()> {
-    need_room(&home.private(), 3 * MARGIN)?;
+    try_room(&home.private(), 3 * MARGIN)?;
     if home.accounting().exists() {
-        need_room(&home.accounting(), 1)?;
+        try_room(&home.accounting(), 1)?;
     }
     let reserve = File::options().append(true).create(true).open(home.reserve());
-    (reserve.and_then(|file| Ok(posix_fallocate(&file, 0, RESERVE_BYTES)?)))
+    (reserve.and_then(|file| allocate(&file, RESERVE_BYTES)))
         .with_context(|| format!("cannot write {}", home.reserve().display()))
 }
 
+/// Takes the disk's word for it, which is quick, unless that speaks against it.
 pub fn need_room(directory: &Path, bytes: u64) -> Result<()> {
-    let disk = statvfs(directory)?;
-    let suffice = |blocks: u64| blocks.saturating_mul(disk.fragment_size()) >= bytes;
-    // Only trying tells whether the blocks that are held back are for this process, even for root.
-    let may_take_reserved = || {
-        let (file, bytes) =
-            (tempfile::tempfile_in(directory), bytes.try_into().unwrap_or(i64::MAX));
-        file.is_ok_and(|file| posix_fallocate(&file, 0, bytes).is_ok())
-    };
-    let has_room =
-        suffice(disk.blocks_available()) || (suffice(disk.blocks_free()) && may_take_reserved());
-    // One without a size gives zeros for all.
-    if disk.blocks() > 0 && !has_room {
-        let error = io::Error::new(io::ErrorKind::StorageFull, "too little space is left");
-        return Err(error).with_context(|| format!("cannot write in {}", directory.display()));
+    match claims(directory, Statvfs::blocks_available, bytes)? {
+        true => Ok(()),
+        false => try_room(directory, bytes),
     }
-    Ok(())
+}
+
+/// Only trying tells of a quota, of the last inode, and whom the reserved blocks are for.
+fn try_room(directory: &Path, bytes: u64) -> Result<()> {
+    let tried = match claims(directory, Statvfs::blocks_free, bytes)? {
+        true => tempfile::tempfile_in(directory).and_then(|file| allocate(&file, bytes)),
+        false => Err(io::Error::new(io::ErrorKind::StorageFull, "too little space is left")),
+    };
+    tried.with_context(|| format!("cannot write in {}", directory.display()))
+}
+
+fn claims(directory: &Path, blocks: fn(&Statvfs) -> u64, bytes: u64) -> io::Result<bool> {
+    let disk = statvfs(directory)?;
+    // One without a size gives zeros for all.
+    Ok(disk.blocks() == 0 || blocks(&disk).saturating_mul(disk.fragment_size()) >= bytes)
+}
+
+fn allocate(file: &File, bytes: u64) -> io::Result<()> {
+    Ok(posix_fallocate(file, 0, bytes.try_into().unwrap_or(i64::MAX))?)
 }
 
 /// Whether the error goes away when space is freed.

@@ -1,5 +1,7 @@
 //! Reading what is not kept in memory: scripts, variables, history and unlogged accounting lines.
 
+use std::{fs, io, path::Path};
+
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use prost::Message;
@@ -30,6 +32,7 @@ pub struct Reader {
 impl Reader {
     /// Of sled alone.
     pub(super) fn open(config: &sled::Config) -> Result<(Self, store::Header)> {
+        drop_unfinished_tables(&config.path)?;
         let chunks = Chunks::new(config.open()?);
         let header = store::Header::decode(chunks.get(&Key::Header.bytes())?.unwrap_or_default())?;
         Ok((Self { records: Records::new(chunks) }, header))
@@ -119,6 +122,18 @@ impl Reader {
     pub(super) fn writes(&self, prefix: &[u8]) -> impl Iterator<Item = Result<Write>> + use<> {
         self.records.scan(prefix).map(write_of)
     }
+}
+
+/// sled writes a table of its pages whenever it opens. It would take one that a crash or a full disk
+/// has cut short for its latest, and then find the store corrupt.
+fn drop_unfinished_tables(directory: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(directory)? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|extension| extension == "generating") {
+            fs::remove_file(path)?;
+        }
+    }
+    Ok(())
 }
 
 fn write_of(record: sled::Result<Record>) -> Result<Write> {

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use torsion_proto::host::ServerHome;
 
 use super::{backup::write_field, raw::Log, shadow};
+use crate::disk::is_full;
 use crate::store::{
     LOAD_ORDER, Reader, check_format, check_length, chunks::weigh, key::shelf_of_job, marked_in,
     redo, sled_at,
@@ -36,25 +37,34 @@ pub(super) enum Verdict {
     Unusable(String),
 }
 
+/// What the child says: a verdict, or the number of the error that it has had for want of room.
+pub(super) type Finding = Result<Verdict, i32>;
+
 /// Writes the records to standard output and its verdict to standard error, and exits.
 pub fn try_copy(home: &ServerHome, directory: &Path) -> ! {
-    fn conclude(verdict: &Verdict) -> ! {
-        let verdict = serde_json::to_string(verdict).unwrap_or_default();
-        let _ = writeln!(io::stderr(), "\n{verdict}");
+    fn conclude(finding: &Finding) -> ! {
+        let finding = serde_json::to_string(finding).unwrap_or_default();
+        let _ = writeln!(io::stderr(), "\n{finding}");
         process::exit(0)
     }
     std::panic::set_hook(Box::new(|_| {
-        conclude(&Verdict::Damaged("its records contradict each other".into()))
+        conclude(&Ok(Verdict::Damaged("its records contradict each other".into())))
     }));
     let megabytes = fs::metadata(home.store().join("db")).map_or(0, |file| file.len() >> 20);
     alarm::set(60 + 2 * megabytes as u32);
-    conclude(&read_through(home, directory).unwrap_or_else(|error| {
+    conclude(&read_through(home, directory).or_else(|error| {
         match (error.downcast_ref(), error.downcast_ref::<io::Error>()) {
-            (Some(sled::Error::Io(why)), _) | (_, Some(why)) if why.raw_os_error().is_some() => {
-                Verdict::Unusable(why.to_string())
+            (Some(sled::Error::Io(why)), _) | (_, Some(why))
+                if let Some(number) = why.raw_os_error() =>
+            {
+                if is_full(&error) {
+                    Err(number)
+                } else {
+                    Ok(Verdict::Unusable(why.to_string()))
+                }
             }
-            (Some(_), _) => Verdict::Damaged("some of its records cannot be read".into()),
-            (None, _) => Verdict::Damaged(error.to_string()),
+            (Some(_), _) => Ok(Verdict::Damaged("some of its records cannot be read".into())),
+            (None, _) => Ok(Verdict::Damaged(error.to_string())),
         }
     }))
 }

@@ -22,7 +22,7 @@ use torsion_proto::{
 
 use super::{
     rebuild,
-    trial::{PIPE_BYTES, TRIAL, Verdict},
+    trial::{Finding, PIPE_BYTES, TRIAL, Verdict},
 };
 use crate::{
     disk::need_room,
@@ -114,10 +114,14 @@ fn examine(home: &ServerHome, take: Taker) -> Result<(String, bool)> {
 }
 
 pub(super) fn judge(home: &ServerHome, take: Taker) -> Result<Verdict> {
-    // The store's own disk may be full.
-    let copy = copy_to(&home.private(), home)
-        .or_else(|error| copy_to(&std::env::temp_dir(), home).map_err(|_| error))
-        .with_context(|| format!("cannot copy {} to check it", home.store().display()))?;
+    // The store's own disk may be full. That shows before any record is read.
+    judge_in(&home.private(), home, take)
+        .or_else(|error| judge_in(&std::env::temp_dir(), home, take).map_err(|_| error))
+}
+
+fn judge_in(parent: &Path, home: &ServerHome, take: Taker) -> Result<Verdict> {
+    let no_copy = || format!("cannot copy {} to check it", home.store().display());
+    let copy = copy_to(parent, home).with_context(no_copy)?;
     let mut child = Command::new("/proc/self/exe");
     child.arg0("torsion").args(["store", TRIAL]).args([home.root(), copy.path()]);
     child.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -140,10 +144,12 @@ pub(super) fn judge(home: &ServerHome, take: Taker) -> Result<Verdict> {
     };
     // The dynamic loader, or a library that it preloads, may have had something to say too.
     let mut lines = output.stderr.split(|&byte| byte == b'\n');
-    match lines.find_map(|line| serde_json::from_slice(line).ok()).unwrap_or_else(unsaid) {
-        whole @ Verdict::Whole { .. } => Ok(received.map(|()| whole)?),
-        other => Ok(other),
-    }
+    let finding = lines.find_map(|line| serde_json::from_slice::<Finding>(line).ok());
+    let finding = finding.unwrap_or_else(|| Ok(unsaid())).map_err(io::Error::from_raw_os_error);
+    Ok(match (finding.with_context(no_copy)?, received) {
+        (Verdict::Whole { .. }, Err(why)) => Verdict::Unusable(why.to_string()),
+        (verdict, _) => verdict,
+    })
 }
 
 fn receive(mut input: impl BufRead, take: Taker) -> io::Result<()> {
