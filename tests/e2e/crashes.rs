@@ -1,5 +1,7 @@
 //! `kill -9` at bad moments: an acknowledged job runs exactly once, and tells its true end.
 
+mod shepherds;
+
 use std::{
     collections::BTreeSet,
     fs,
@@ -8,14 +10,13 @@ use std::{
     thread,
 };
 
-use nix::sys::signal::{Signal, kill};
 use torsion_proto::{
     frame,
     host::socket,
     wire::batch::{Reply, Request},
 };
 use torsion_tests::{
-    Cluster, Outcome, User, is_installed, is_root, lacks, parent_of, wait_for, wait_until,
+    Cluster, Outcome, is_installed, is_root, lacks, parent_of, wait_for, wait_until,
 };
 
 const LAST_PID: &str = "/proc/sys/kernel/ns_last_pid";
@@ -202,20 +203,6 @@ fn walltime_holds_with_neither_server_nor_mom() {
 }
 
 #[test]
-fn a_job_whose_shepherd_is_killed_is_ended_and_not_run_again() {
-    for admin in [User::admin(), User::ann()] {
-        let cluster = Cluster::up_as(admin, 1, 1);
-        let job = cluster.qsub_gated("", "gate");
-        let script = cluster.wait_at("gate");
-        kill(parent_of(parent_of(script)), Signal::SIGKILL).unwrap();
-        assert_eq!(cluster.finish(&job), Some(-4));
-        assert!(!Cluster::is_alive(script));
-        assert_eq!(cluster.finish(&cluster.qsub("", "true")), Some(0));
-        assert_eq!(cluster.lines_in("gate.began").len(), 1);
-    }
-}
-
-#[test]
 fn a_damaged_store_is_refused_rather_than_opened_short() {
     let cluster = Cluster::up(1, 1);
     cluster.sh("for job in $(seq 20); do echo true | qsub -h; done").ok();
@@ -266,36 +253,6 @@ fn no_job_is_acknowledged_before_the_store_is_synced() {
         "{trace}"
     );
     assert!(trace.lines().any(|call| call.contains("sendto(") && call.contains(&job)), "{trace}");
-}
-
-#[test]
-fn a_stopped_shepherd_keeps_no_mom_from_starting() {
-    let cluster = Cluster::up(1, 2);
-    let job = cluster.qsub_gated("", "gate");
-    let shepherd = parent_of(parent_of(cluster.wait_at("gate")));
-    kill(shepherd, Signal::SIGSTOP).unwrap();
-    cluster.kill("n1");
-    cluster.restart("n1");
-    assert_eq!(cluster.finish(&cluster.qsub("", "true")), Some(0));
-    kill(shepherd, Signal::SIGCONT).unwrap();
-    cluster.release("gate");
-    assert_eq!((cluster.finish(&job), cluster.lines_in("gate.began").len()), (Some(3), 1));
-}
-
-#[test]
-fn a_shepherd_killed_while_it_delivers_has_written_the_exit_status_down() {
-    let cluster = Cluster::up(1, 1);
-    let work = cluster.work().display().to_string();
-    cluster.write("rcp", format!("#!/bin/sh\necho $$ >{work}/copy.began; exec sleep 600"));
-    cluster.configure_node("n1", format!("$rcpcmd {work}/rcp"));
-    let job = cluster.qsub("-j oe -o far:/out", "echo precious; exit 3");
-    kill(parent_of(cluster.wait_at("copy")), Signal::SIGKILL).unwrap();
-    assert_eq!(cluster.finish(&job), Some(3));
-    let comment = cluster.attribute(&job, "comment").unwrap();
-    assert_eq!(
-        cluster.sh(&format!("cat {}", comment.rsplit(' ').next().unwrap())).ok(),
-        "precious"
-    );
 }
 
 #[test]

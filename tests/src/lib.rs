@@ -3,8 +3,10 @@
 mod checkout;
 mod cluster;
 mod daemons;
+mod disk;
 mod guest;
 pub mod large;
+mod load;
 mod network;
 mod outcome;
 mod page;
@@ -22,7 +24,9 @@ use std::{
 pub use checkout::{checkout, corpus, forget_own_package, shared, torsion};
 pub use cluster::{Cluster, number_of};
 pub use daemons::parent_of;
+pub use disk::Disk;
 pub use guest::Guest;
+pub use load::Load;
 pub use network::Network;
 pub use outcome::Outcome;
 pub use page::{Block, Page, Step};

@@ -40,6 +40,8 @@ pub enum Event {
     Noticed(ShepherdId, RunState),
     /// It has exited, and this is the ended run in its record.
     Gone(ShepherdId, Option<RunState>),
+    /// It has exited, and its record cannot be read: whatever it was given may have begun.
+    Vanished(ShepherdId),
     /// The team of a run that ended under an earlier MOM, which polls are checked against.
     Recalled(RunId, Team),
     HiringFailed(String),
@@ -140,7 +142,8 @@ impl Agent {
                 self.met_busy(shepherd, state, team);
             }
             Event::Noticed(shepherd, state) => self.noticed(shepherd, state),
-            Event::Gone(shepherd, state) => self.gone(shepherd, state),
+            Event::Gone(shepherd, state) => self.gone(shepherd, state, true),
+            Event::Vanished(shepherd) => self.gone(shepherd, None, false),
             Event::Recalled(id, team) => {
                 if let Some(run) = self.runs.get_mut(&id) {
                     (run.own_node, run.team) = (team.own_node, Some(Arc::new(team)));
@@ -250,7 +253,7 @@ impl Agent {
         }
     }
 
-    fn gone(&mut self, shepherd: ShepherdId, left: Option<RunState>) {
+    fn gone(&mut self, shepherd: ShepherdId, left: Option<RunState>, is_record_read: bool) {
         self.idle.retain(|&idle| idle != shepherd);
         let given = self
             .runs
@@ -262,8 +265,10 @@ impl Agent {
         if let Some((&id, run)) = unrecorded {
             match (run.state.end.clone(), run.state.usage) {
                 (Some(end), _) => self.end(id, end),
-                (None, None) => self.never_began(id, "its shepherd was killed".into()),
-                (None, Some(_)) => {
+                (None, None) if is_record_read => {
+                    self.never_began(id, "its shepherd was killed".into())
+                }
+                (None, _) => {
                     let comment = "Job lost: its shepherd and its record are gone".into();
                     self.end(id, End { exit_status: exit_status::LOST, comment, ..End::default() });
                 }
@@ -421,6 +426,9 @@ mod tests {
     fn a_dead_shepherds_run_is_given_back_only_if_it_never_began() {
         let actions = agent_that_has_launched().meet(Event::Gone(SHEPHERD, None));
         assert_eq!(exit_statuses(&actions), [exit_status::RETRY]);
+
+        let actions = agent_that_has_launched().meet(Event::Vanished(SHEPHERD));
+        assert_eq!(exit_statuses(&actions), [exit_status::LOST]);
 
         let mut agent = agent_that_has_launched();
         let end = Some(End { exit_status: 3, ..End::default() });

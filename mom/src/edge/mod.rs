@@ -100,7 +100,7 @@ pub fn run(home: &MomHome, mode: Mode) -> Result<()> {
 }
 
 async fn serve(home: &MomHome, mode: Mode) -> Result<()> {
-    let stop = serving::stop_signal()?;
+    let mut stop = Box::pin(serving::stop_signal()?);
     // Admins send this after editing the configuration, which is read again by itself.
     let _hang_up = signal(SignalKind::hangup())?;
     let (inputs, mut heard) = Inputs::new();
@@ -127,16 +127,21 @@ async fn serve(home: &MomHome, mode: Mode) -> Result<()> {
         health: Default::default(),
         terminals: Default::default(),
         started: Moment::now(),
-        incarnation: incarnation(home)?,
+        incarnation: incarnation(home, false)?,
         mode,
     };
 
     mom.probe_at_start().await;
     // The server starts again any run that the first message does not list, so that message waits
     // until every shepherd has been heard.
-    for event in mom.pool.recover().await? {
-        mom.handle(event);
+    let met = tokio::select! {
+        met = mom.pool.recover() => met?,
+        () = &mut stop => return Ok(()),
+    };
+    if met.iter().any(|event| matches!(event, Event::Vanished(_))) {
+        mom.incarnation = incarnation(home, true)?;
     }
+    met.into_iter().for_each(|event| mom.handle(event));
     let actions = match mode {
         Mode::Serve => mom.agent.handle(Event::Quiet, Moment::now()),
         Mode::Drain => mom.agent.drain(DRAIN_KILL_DELAY, "Job killed: its node was shut down"),
@@ -154,7 +159,7 @@ async fn serve(home: &MomHome, mode: Mode) -> Result<()> {
     let mut tidying = time::interval_at(Instant::now() + TIDY_INTERVAL, TIDY_INTERVAL);
     let mut sparing = time::interval_at(Instant::now() + DRAIN_PATIENCE, DRAIN_PATIENCE);
     let patience = time::sleep(DRAIN_PATIENCE);
-    tokio::pin!(patience, stop);
+    tokio::pin!(patience);
     while mode == Mode::Serve || !mom.is_drained(patience.is_elapsed()) {
         tokio::select! {
             Some(input) = heard.recv() => match input {
@@ -286,10 +291,10 @@ impl Mom {
 }
 
 /// Stays the same for as long as the shepherds' records can be trusted to be complete.
-fn incarnation(home: &MomHome) -> Result<String> {
+fn incarnation(home: &MomHome, lacks_a_record: bool) -> Result<String> {
     let boot = procfs::sys::kernel::random::boot_id().context("cannot read the boot id")?;
     let path = home.shepherds().join("instance");
-    let instance = match files::read_optional(&path)? {
+    let instance = match files::read_optional(&path)?.filter(|_| !lacks_a_record) {
         Some(instance) => instance,
         None => {
             let instance = hex::encode(host::random_bytes::<8>()?);

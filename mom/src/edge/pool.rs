@@ -88,22 +88,23 @@ impl Pool {
 
     async fn recover_one(&mut self, id: ShepherdId) -> Event {
         let (home, commands, inputs) = (self.home.clone(), self.enlist(id), self.inputs.clone());
-        let mut reaching = Box::pin(reach(home.clone(), id));
+        let mut finding = Box::pin(find(home.clone(), id));
         loop {
-            match timeout(RECOVERY_PATIENCE, &mut reaching).await {
-                Ok(None) => return gone(home, id).await,
-                Ok(Some((connection, mut greeting))) => {
+            match timeout(RECOVERY_PATIENCE, &mut finding).await {
+                Ok(Err(gone)) => return gone,
+                Ok(Ok((connection, mut greeting))) => {
                     let event = met(id, &mut greeting);
                     self.tasks.spawn(attend(home, id, (connection, greeting), commands, inputs));
                     return event;
                 }
                 Err(_) => tracing::warn!("shepherd {id} does not answer"),
             }
-            // With an empty record it may still have a run waiting in its socket, so it is waited for.
+            // With no job at work it may still have a run waiting in its socket, so it is waited for.
             if let Some(run) = remains::peek(&home, id) {
                 self.tasks.spawn(async move {
-                    let Some((connection, mut greeting)) = reaching.await else {
-                        return inputs.tell(gone(home, id).await);
+                    let (connection, mut greeting) = match finding.await {
+                        Ok(reached) => reached,
+                        Err(gone) => return inputs.tell(gone),
                     };
                     inputs.tell(met(id, &mut greeting));
                     attend(home, id, (connection, greeting), commands, inputs).await;
@@ -182,8 +183,10 @@ impl Pool {
 
     pub fn dismiss(&mut self, id: ShepherdId) {
         self.pids.remove(&id);
-        self.shepherds.remove(&id);
-        remains::erase(&self.home, id);
+        // One that is alive clears up after itself, and its record must outlast that.
+        if self.shepherds.remove(&id).is_none_or(|commands| commands.is_closed()) {
+            remains::erase(&self.home, id);
+        }
     }
 
     /// Hangs up on every shepherd, and waits until they have exited. None may have a running job.
@@ -197,6 +200,14 @@ impl Pool {
         let (sender, commands) = mpsc::unbounded_channel();
         self.shepherds.insert(id, sender);
         commands
+    }
+}
+
+/// The shepherd, or else what it has left, once its job's processes have gone too.
+async fn find(home: Arc<MomHome>, id: ShepherdId) -> Result<(Connection, Notice), Event> {
+    match reach(home.clone(), id).await {
+        Some(reached) => Ok(reached),
+        None => Err(gone(home, id).await),
     }
 }
 
@@ -233,7 +244,14 @@ fn met(id: ShepherdId, greeting: &mut Notice) -> Event {
 }
 
 async fn gone(home: Arc<MomHome>, id: ShepherdId) -> Event {
-    Event::Gone(id, spawn_blocking(move || remains::collect(&home, id)).await.ok().flatten())
+    let collected = spawn_blocking(move || remains::collect(&home, id)).await;
+    match collected.map_err(Into::into).flatten() {
+        Ok(run) => Event::Gone(id, run),
+        Err(error) => {
+            tracing::error!("the run of shepherd {id}, if it had one, is lost: {error:#}");
+            Event::Vanished(id)
+        }
+    }
 }
 
 /// Passes commands and notices along until the shepherd exits, or is dismissed.

@@ -120,10 +120,11 @@ fn run(
         has_met_mom |= shepherd.mom.is_some();
     }
     let _ = fs::remove_file(id.socket(home));
+    shepherd.workplace.close();
+    // Last, since all else is found by it.
     if shepherd.job.is_none() {
         let _ = fs::remove_file(id.record(home));
     }
-    shepherd.workplace.close();
     Ok(())
 }
 

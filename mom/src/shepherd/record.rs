@@ -2,7 +2,7 @@
 //! has a new incarnation, and the server no longer takes a missing run for one that never began.
 
 use std::{
-    fs::File,
+    fs::{self, File},
     io,
     os::unix::fs::{FileExt, OpenOptionsExt},
     path::Path,
@@ -23,9 +23,8 @@ impl RecordFile {
     pub fn create(path: &Path, cgroups: &Layout) -> io::Result<Self> {
         let file =
             File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
-
-        let cgroup = cgroups.unified().map(text).unwrap_or_default();
-        let record = Self { file, cgroup, older_cgroups: cgroups.older().map(text).collect() };
+        let Record { cgroup, older_cgroups, .. } = blank(cgroups);
+        let record = Self { file, cgroup, older_cgroups };
         record.write(Record::default()).map(|()| record)
     }
 
@@ -36,6 +35,17 @@ impl RecordFile {
     }
 }
 
-pub fn read(path: &Path) -> Option<Record> {
-    frame::read(&mut File::open(path).ok()?).ok()
+/// A shepherd that has left no file, or an empty one, has had no run.
+pub fn read(path: &Path) -> io::Result<Record> {
+    match fs::read(path) {
+        Ok(bytes) if !bytes.is_empty() => frame::read(&mut &bytes[..]),
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+        _ => Ok(Record::default()),
+    }
+}
+
+/// What each record of a shepherd with these cgroups holds.
+pub fn blank(cgroups: &Layout) -> Record {
+    let cgroup = cgroups.unified().map(text).unwrap_or_default();
+    Record { cgroup, older_cgroups: cgroups.older().map(text).collect(), ..Record::default() }
 }

@@ -24,6 +24,7 @@ use farm::Farms;
 use nix::unistd::Pid;
 use post::Post;
 use spill::Spill;
+pub use spill::name as spill_name;
 use tasks::{Fate, Tasks};
 use torsion_proto::{
     exit_status,

@@ -42,6 +42,6 @@ impl Spill {
     }
 }
 
-fn name(launch: &Launch) -> String {
+pub fn name(launch: &Launch) -> String {
     format!("{}.{}.TASKS", launch.team().job_id, launch.id.map_or(0, |id| id.attempt))
 }

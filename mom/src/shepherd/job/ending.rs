@@ -147,9 +147,7 @@ impl Job {
         if self.chores.owes_epilogues {
             self.plan_hooks(Occasion::End, workplace);
         }
-        let is_lost = self.verdict == Some(exit_status::LOST);
-        let will_run_again = self.has_yielded
-            || (is_lost && self.launch.team().on_node_failure() == OnNodeFailure::Requeue);
+        let will_run_again = self.runs_again_after(self.exit_status());
         if will_run_again && self.checkpoints.has_image {
             self.chores.staged.clear();
         }
@@ -159,6 +157,11 @@ impl Job {
         self.chores
             .agenda
             .extend((0..self.outputs.len()).map(Chore::Deliver).chain([Chore::Sweep]));
+    }
+
+    pub(super) fn runs_again_after(&self, status: i32) -> bool {
+        let is_leased = self.launch.team().on_node_failure() == OnNodeFailure::Requeue;
+        self.has_yielded || (status == exit_status::LOST && is_leased)
     }
 
     /// The fault is the node's and nothing of the job's has run, so it can go elsewhere.

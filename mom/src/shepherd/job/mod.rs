@@ -51,6 +51,8 @@ pub struct Job {
     unopened: Option<usize>,
     /// Set where the job's exit status is not simply the shell's.
     verdict: Option<i32>,
+    /// The exit status that its record has had while it waited to be over.
+    written_status: Option<i32>,
     holds_job: bool,
     /// It has passed a limit, here or on a sister.
     has_breached: bool,
@@ -117,6 +119,7 @@ impl Job {
             has_children: false,
             unopened: None,
             verdict: None,
+            written_status: None,
             comments: Vec::new(),
             kill_delay: None,
             stop_signal: None,
@@ -203,6 +206,9 @@ impl Job {
         }
         self.keep_course(workplace);
         self.wind_up(workplace);
+        if let Stage::Ending { .. } | Stage::Gathering = self.stage {
+            self.write_status_down(workplace);
+        }
     }
 
     fn with_crew(

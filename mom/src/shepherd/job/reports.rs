@@ -2,13 +2,19 @@
 
 use std::io;
 
-use torsion_proto::wire::{
-    node::{End, RunState, Usage},
-    shepherd::{Notice, Record},
+use torsion_proto::{
+    exit_status,
+    wire::{
+        node::{End, RunState, Usage},
+        shepherd::{Notice, Record},
+    },
 };
 
 use super::{Job, Stage, Workplace, bounds};
-use crate::shepherd::{job_files::JobFiles, meter::scaled};
+use crate::{
+    paths::text,
+    shepherd::{copies, crew::spill_name, job_files::JobFiles, meter::scaled},
+};
 
 impl Job {
     pub fn state(&self) -> RunState {
@@ -77,19 +83,39 @@ impl Job {
         }
     }
 
+    /// The exit status, from when nothing of the job's can change it.
+    fn known_status(&self) -> Option<i32> {
+        let is_known = match self.stage {
+            Stage::Ending { .. } => self.shell_status.is_some() && self.unopened.is_none(),
+            Stage::Gathering | Stage::Finishing => true,
+            Stage::Preparing | Stage::Running | Stage::Over { .. } => false,
+        };
+        is_known.then(|| self.exit_status())
+    }
+
+    /// For a job that has to wait before it is over, and must not count as lost meanwhile.
+    pub(super) fn write_status_down(&mut self, workplace: &Workplace) {
+        let status = self.known_status().filter(|_| self.launch.team().is_first());
+        if status != self.written_status && self.write_down(workplace).is_ok() {
+            self.written_status = status;
+        }
+    }
+
     pub(super) fn write_down(&self, workplace: &Workplace) -> io::Result<()> {
-        let is_known = matches!(self.stage, Stage::Gathering | Stage::Finishing);
+        let (exit_status, streams) = (self.known_status(), self.launch.streams.iter());
+        let spool_names = streams.map(|stream| stream.spool_name.clone());
+        let is_owed = !self.runs_again_after(exit_status.unwrap_or(exit_status::LOST));
+        let unstaged = (self.launch.stage_out.iter().enumerate())
+            .filter(|(item, _)| is_owed && !self.chores.staged_out.contains(item))
+            .map(|(_, item)| text(&copies::local_path(item, &self.launch)));
         workplace.record.write(Record {
             run: Some(self.state()),
             cookie: self.launch.team().cookie.clone(),
             files: JobFiles::of(&self.launch).map(|file| file.path.clone()).collect(),
-            spool_names: self
-                .launch
-                .streams
-                .iter()
-                .map(|stream| stream.spool_name.clone())
-                .collect(),
-            exit_status: is_known.then(|| self.exit_status()),
+            spool_names: spool_names.chain([spill_name(&self.launch)]).collect(),
+            exit_status,
+            has_yielded: self.has_yielded && exit_status.is_some(),
+            unstaged: unstaged.collect(),
             temporary_directory: self.launch.temporary_directory.clone(),
             team: self
                 .launch

@@ -56,6 +56,8 @@ pub struct Chores {
     /// Epilogues run only if it got as far as its prologues.
     pub owes_epilogues: bool,
     pub staged: Vec<PathBuf>,
+    /// The items of the stage-out that are done.
+    pub staged_out: Vec<usize>,
     /// A stage-out failed, so nothing is removed.
     keeps_files: bool,
     staging_began: Moment,
