@@ -185,6 +185,10 @@ impl Scheduler {
         let known = Arc::make_mut(&mut self.terms);
         if known.len() >= known.capacity().max(4096) {
             known.retain(|_, terms| Arc::strong_count(terms) > 1);
+            known.shrink_to_fit();
+            known.reserve(known.len());
+            let in_use = known.values().flat_map(|terms| &terms.accounts);
+            self.ledger.forget_past_accounts(&in_use.copied().collect());
         }
         let (who, wishes) = key.clone();
         let terms = Arc::new(Terms::new(&self.site, who, wishes, &mut self.ledger));

@@ -6,19 +6,27 @@ mod totals;
 mod usage;
 
 use std::{
+    cmp::Reverse,
+    collections::BTreeSet,
     ops::{Index, IndexMut},
     sync::Arc,
 };
 
 use fairshare::Meter;
-use indexmap::IndexSet;
+use indexmap::IndexMap;
+use itertools::Itertools;
+use ordered_float::OrderedFloat;
 pub use run_times::RunTimes;
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 use torsion_proto::Timestamp;
 pub use totals::Totals;
 pub(crate) use usage::Usage;
 
 use crate::{Kind, Name, policy::Fairshare};
+
+/// Of the names given with `qsub -A` that no job has any more, so many are remembered.
+const MOST_PAST_ACCOUNTS: usize = 10_000;
 
 /// The jobs that have all of these credentials: none for the whole system, two for a limit such
 /// as a queue's on each user.
@@ -41,9 +49,10 @@ pub(crate) struct Account {
 
 #[derive(Debug, Clone)]
 pub(crate) struct Ledger {
-    scopes: Arc<IndexSet<Scope>>,
-    /// In the order of the scopes.
+    scopes: Arc<IndexMap<Scope, AccountId>>,
     accounts: Vec<Arc<Account>>,
+    /// Those whose scopes have been forgotten.
+    vacant: Vec<AccountId>,
     policy: Fairshare,
     /// The latest time seen. It never runs backwards, so no second is charged twice.
     clock: Timestamp,
@@ -68,8 +77,8 @@ pub struct AccountHistory {
 
 impl Ledger {
     pub fn new(policy: Fairshare) -> Self {
-        let (scopes, accounts) = (Arc::new([Scope::new()].into()), vec![Arc::default()]);
-        Self { scopes, accounts, policy, clock: 0 }
+        let scopes = Arc::new([(Scope::new(), AccountId::SYSTEM)].into());
+        Self { scopes, accounts: vec![Arc::default()], vacant: Vec::new(), policy, clock: 0 }
     }
 
     pub fn set_policy(&mut self, policy: Fairshare) {
@@ -81,11 +90,39 @@ impl Ledger {
     }
 
     pub fn open(&mut self, scope: Scope) -> AccountId {
-        let index = self.scopes.get_index_of(&scope).unwrap_or_else(|| {
+        if let Some(&id) = self.scopes.get(&scope) {
+            return id;
+        }
+        let id = self.vacant.pop().unwrap_or_else(|| {
             self.accounts.push(Arc::default());
-            Arc::make_mut(&mut self.scopes).insert_full(scope).0
+            AccountId(self.accounts.len() as u32 - 1)
         });
-        AccountId(index as u32)
+        Arc::make_mut(&mut self.scopes).insert(scope, id);
+        id
+    }
+
+    /// A site has only so many users, groups and queues, but anyone can make up an account. Of those
+    /// that are not `in_use`, this keeps the ones that have used most, lately or else ever.
+    pub fn forget_past_accounts(&mut self, in_use: &FxHashSet<AccountId>) {
+        let is_past = |(scope, id): &(&Scope, &AccountId)| {
+            scope.iter().any(|(kind, _)| *kind == Kind::Account) && !in_use.contains(id)
+        };
+        let (worthy, rest): (Vec<_>, Vec<_>) = (self.scopes.iter().filter(is_past))
+            .partition(|&(scope, &id)| scope.len() == 1 && self.has_history(id));
+        let usage = |&(_, &id): &(&Scope, &AccountId)| {
+            let Account { meter, totals, .. } = &self[id];
+            Reverse([meter.total(self.clock), totals.core_seconds_used].map(OrderedFloat))
+        };
+        let surplus = worthy.into_iter().sorted_by_key(usage).skip(MOST_PAST_ACCOUNTS);
+        let forgotten: BTreeSet<AccountId> = surplus.chain(rest).map(|(_, &id)| id).collect();
+        Arc::make_mut(&mut self.scopes).retain(|_, id| !forgotten.contains(id));
+        forgotten.iter().for_each(|&AccountId(at)| self.accounts[at as usize] = Arc::default());
+        self.vacant.extend(forgotten);
+    }
+
+    fn has_history(&self, id: AccountId) -> bool {
+        self[id].totals.jobs > 0
+            || self[id].meter.intervals(self.clock).iter().any(|&used| used > 0.0)
     }
 
     /// Closes the fairshare intervals that have ended. They start at multiples of their length.
@@ -120,8 +157,8 @@ impl Ledger {
 
     /// The system's account and those of single credentials.
     pub fn credentials(&self) -> impl Iterator<Item = (Option<&(Kind, Name)>, AccountId)> {
-        let single = (0..).zip(self.scopes.iter()).filter(|(_, scope)| scope.len() < 2);
-        single.map(|(index, scope)| (scope.first(), AccountId(index)))
+        let single = self.scopes.iter().filter(|(scope, _)| scope.len() < 2);
+        single.map(|(scope, &id)| (scope.first(), id))
     }
 
     /// A copy that is up to date, for a caller that may change nothing.
@@ -132,7 +169,8 @@ impl Ledger {
     }
 
     pub fn history(&self) -> History {
-        let accounts = self.credentials().map(|(credential, id)| AccountHistory {
+        let used = self.credentials().filter(|&(_, id)| self.has_history(id));
+        let accounts = used.map(|(credential, id)| AccountHistory {
             credential: credential.cloned(),
             intervals: self[id].meter.intervals(self.clock),
             totals: self[id].totals,

@@ -1,6 +1,6 @@
 //! Limits on what runs, on what competes, and on any one job.
 
-use torsion_scheduler::RunLimits;
+use torsion_scheduler::{AccountHistory, RunLimits};
 
 use crate::scenario::{Scenario, policy};
 
@@ -177,4 +177,25 @@ fn resources_available_bounds_what_runs_together() {
         cluster.why(second),
         "the server's resources_available.procct allows 10 cores running"
     );
+}
+
+#[test]
+fn made_up_accounts_are_forgotten_but_not_those_in_use_or_that_have_used_most() {
+    let mut cluster = Scenario::new(1, "ACCOUNTCFG[DEFAULT] MAXJOB=1");
+    cluster.qsub_as("ann@batch/lasting", "procs=1");
+    let waiting = cluster.qsub_as("ann@batch/lasting", "procs=1");
+    for account in 0..30_000 {
+        let job = cluster.qsub_as(&format!("ann@batch/made{account}"), "procs=1");
+        assert!(cluster.schedule().contains(&job.to_string()));
+        cluster.now += if account == 7 { 100 } else { 1 };
+        cluster.finish(job);
+    }
+    assert!(cluster.why(waiting).contains("MAXJOB"));
+    let accounts = cluster.scheduler.history(cluster.now).accounts;
+    assert!((10_000..20_000).contains(&accounts.len()), "{}", accounts.len());
+    let jobs_of = |name: &str| {
+        let is_it = |it: &&AccountHistory| it.credential.as_ref().is_some_and(|it| &*it.1 == name);
+        accounts.iter().find(is_it).map(|it| it.totals.jobs)
+    };
+    assert_eq!(["made7", "made29999"].map(jobs_of), [Some(1); 2]);
 }

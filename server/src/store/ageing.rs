@@ -71,10 +71,10 @@ impl Site {
             let own = self.changes;
             self.change(change::Kind::Submit(Submit {
                 queue: "batch".into(),
-                settings: vec![Setting::new(
-                    "Resource_List.walltime",
-                    (DAY as u128 + own).to_string(),
-                )],
+                settings: vec![
+                    Setting::new("Resource_List.walltime", (DAY as u128 + own).to_string()),
+                    Setting::new("Account_Name", format!("project{own}")),
+                ],
                 variables: vec![
                     Variable::new("PBS_O_WORKDIR", format!("/work/{own}")),
                     Variable::new("OWN", own.to_string()),
@@ -127,6 +127,7 @@ fn disk_and_memory_over_a_million_jobs() {
     let mut site = Site::new(Store::open(&home).unwrap());
     let (days, rounds) = (20, jobs / 20 / AT_ONCE);
     println!("day      jobs  store (MB)  memory (MB)");
+    let mut sizes = Vec::new();
     for day in 1..=days {
         (0..rounds).for_each(|_| site.run_some(DAY / rounds as Timestamp));
         let status = fs::read_to_string("/proc/self/status").unwrap();
@@ -134,5 +135,9 @@ fn disk_and_memory_over_a_million_jobs() {
         let disk = fs::metadata(home.store().join("db")).unwrap().len() as f64 / 1e6;
         let memory = resident.parse::<f64>().unwrap() / 1e3;
         println!("{day:3} {:9} {disk:11.1} {memory:12.1}", day * rounds * AT_ONCE);
+        sizes.push([disk, memory]);
     }
+    let most = |days: &[[f64; 2]], what: usize| days.iter().map(|it| it[what]).fold(0.0, f64::max);
+    let (early, late) = sizes.split_at(sizes.len() / 2);
+    assert!((0..2).all(|what| most(late, what) < 1.2 * most(early, what)), "they are not flat");
 }
