@@ -30,6 +30,6 @@ pub mod pure {
         model::{Node, Phase, Run},
         nodes_file::{line_of as line_of_node, parse as parse_nodes},
         state::{Entry, JobState, SessionId, State},
-        store::{Batch, Key, LOAD_ORDER, Shelf, decode},
+        store::{Batch, Key, LOAD_ORDER, Loader, Shelf, decode},
     };
 }

@@ -50,6 +50,7 @@ fn a_restore_runs_no_job_again_and_gives_no_number_again() {
     cluster.wait_at("lasting");
     cluster.wait_at("ending");
     let (overtaken, waiting) = (cluster.qsub("", counts), cluster.qsub("-h", counts));
+    let dependent = cluster.qsub(&format!("-W depend=afternotok:{ending} -h"), "true");
     cluster.admin("torsion backup - >copy").ok();
 
     cluster.release("ending");
@@ -59,25 +60,82 @@ fn a_restore_runs_no_job_again_and_gives_no_number_again() {
     cluster.admin("torsion restore copy").fails(1, "stop it first");
     stop_server(&cluster);
     let report = cluster.admin("torsion restore - <copy").ok();
-    for line in ["Held: job 1 ", "Held: job 2 ", "Lost: job 4 ", "had started", "Scheduling is off"]
-    {
+    let lines =
+        ["Ended: job 1 ", "Held: job 2 ", "Lost: job 5 ", "had started", "Scheduling is off"];
+    for line in lines {
         assert!(report.contains(line), "{report}");
     }
     assert_eq!(report.matches(": job ").count(), 3, "{report}");
+    let kept = cluster.admin("cat $PBS_SERVER_HOME/server_priv/restore.log").ok();
+    assert!(report.starts_with(&kept), "{kept}");
 
     cluster.restart("server");
     assert!(!listed(&cluster).contains(&unknown));
     cluster.qmgr("set server scheduling = true");
     wait_until("the job that the backup lacks to be killed", || !Cluster::is_alive(stray));
-    assert_eq!(cluster.finish(&ending), Some(-4));
-    assert!(cluster.attribute(&ending, "comment").unwrap().contains("restored"));
-    cluster.sh(&format!("qrls {waiting}")).ok();
+    assert_eq!(cluster.finish(&ending), Some(3));
+    cluster.sh(&format!("qrls {waiting} {dependent}")).ok();
+    assert_eq!(cluster.finish(&dependent), Some(0));
     cluster.release("lasting");
     assert_eq!([&waiting, &lasting].map(|job| cluster.finish(job)), [Some(0), Some(3)]);
     assert_eq!(cluster.state(&overtaken), "H");
     assert_eq!(cluster.read("runs"), format!("{overtaken}\n{waiting}\n"));
     assert_eq!(cluster.read("ending.began").lines().count(), 1);
     assert!(cluster.qsub("-h", "true").starts_with("2000000."));
+}
+
+#[test]
+fn a_restored_run_of_which_nothing_tells_is_held_and_its_dependents_wait() {
+    let cluster = Cluster::up(1, 1);
+    let job = cluster.qsub_gated("", "gate");
+    cluster.wait_at("gate");
+    let dependent = cluster.qsub(&format!("-W depend=afterany:{job}"), "true");
+    cluster.admin("torsion backup copy").ok();
+    cluster.release("gate");
+    cluster.finish(&dependent);
+    stop_server(&cluster);
+    cluster.admin("rm $PBS_SERVER_HOME/server_priv/accounting/*; torsion restore copy").ok();
+    cluster.restart("server");
+    cluster.qmgr("set server scheduling = true");
+    cluster.wait_for_state(&job, "H");
+    assert!(cluster.comment(&job).contains("nothing says how its run has ended"));
+    assert_eq!((&*cluster.state(&dependent), cluster.lines_in("gate.began").len()), ("H", 1));
+}
+
+#[test]
+fn a_restore_that_is_broken_off_is_finished_by_the_next_start() {
+    let cluster = Cluster::up(1, 1);
+    let kept = cluster.qsub("-h", "true");
+    cluster.admin("torsion backup copy").ok();
+    cluster.qsub("-h", "true");
+    // Before the new store is in place, and before its count of commits is.
+    for undo in ["mv store store.ready; mv store.old-*/* .", "true"] {
+        stop_server(&cluster);
+        cluster
+            .admin(
+                "cd $PBS_SERVER_HOME/server_priv; rm -rf store.old-*; torsion restore $OLDPWD/copy",
+            )
+            .ok();
+        let leave = "mv store.commit store/commit; mkdir store.draft-left";
+        cluster.admin(&format!("cd $PBS_SERVER_HOME/server_priv; {leave}; {undo}")).ok();
+        cluster.admin("torsion store check").fails(1, "broken off");
+        cluster.restart("server");
+        assert_eq!(listed(&cluster), [kept.clone()].into());
+        assert!(!cluster.dir().join("server/server_priv/store.draft-left").exists());
+    }
+    assert!(cluster.read(cluster.dir().join("server/restarts.log")).contains("restore.log"));
+}
+
+#[test]
+fn an_export_that_is_killed_leaves_no_copy_of_the_store() {
+    let cluster = Cluster::up(1, 1);
+    cluster.sh("seq 100000 | qsub -h").ok();
+    // It has more to write than a pipe holds.
+    let killed =
+        "mkdir scratch; TMPDIR=$PWD/scratch sh -c 'echo $$ >pid; exec torsion store export' |
+                  { read -r line; kill -9 $(cat pid); echo $line; }";
+    assert!(cluster.admin(killed).stdout.contains(r#""export""#));
+    assert_eq!(cluster.admin("ls -A scratch").ok(), "");
 }
 
 #[test]

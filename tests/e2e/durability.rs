@@ -10,7 +10,7 @@ use std::{
 };
 
 use nix::sys::signal::{Signal, kill};
-use torsion_tests::{Cluster, Outcome, is_installed, is_root, lacks, number_of, wait_until};
+use torsion_tests::{Cluster, Disk, Outcome, is_installed, is_root, lacks, number_of, wait_until};
 
 const HOME: &str = "$PBS_SERVER_HOME";
 
@@ -32,32 +32,13 @@ pub fn listed(cluster: &Cluster) -> BTreeSet<String> {
     cluster.admin("qselect").ok().lines().map(Into::into).collect()
 }
 
-/// An ext4 file system in a file. What has not been synced is not in that file.
-struct Disk(PathBuf);
-
-impl Disk {
-    fn mount(image: &Path, at: PathBuf) -> Self {
-        fs::create_dir_all(&at).unwrap();
-        run(&format!("mount -o loop,commit=600 {} {}", image.display(), at.display()));
-        Self(at)
-    }
-}
-
-impl Drop for Disk {
-    fn drop(&mut self) {
-        let _ = Command::new("umount").arg("--lazy").arg(&self.0).status();
-    }
-}
-
 /// Cuts the power several times under four submitters, and returns the jobs that were lost.
 fn lost_to_power_cuts(wrapper: &str, cuts: usize) -> Vec<String> {
     let cluster = Cluster::up(1, 2);
     let (work, home) = (cluster.work(), private(&cluster));
-    let (image, cut, old) = (work.join("disk"), work.join("cut"), work.join("old"));
+    let (image, cut) = (work.join("disk"), work.join("cut"));
     stop_server(&cluster);
-    fs::rename(&home, &old).unwrap();
-    run(&format!("mkfs.ext4 -q -b 4096 -d {} {} 128M >/dev/null", old.display(), image.display()));
-    let _disk = Disk::mount(&image, home);
+    let _disk = Disk::in_place_of(home, &image);
     cluster.restart_by(wrapper, "server");
     cluster.qmgr("set server keep_completed = 0");
     // Long scripts of jobs that soon go, so that the store reuses its space.
@@ -109,9 +90,7 @@ fn lost_to_power_cuts(wrapper: &str, cuts: usize) -> Vec<String> {
 }
 
 fn can_cut_power() -> bool {
-    let has_tools = ["mkfs.ext4", "strace"].into_iter().all(is_installed);
-    let is_able = is_root() && has_tools && Path::new("/dev/loop-control").exists();
-    !lacks("root, loop devices, mkfs.ext4 and strace", is_able)
+    !Disk::is_out_of_reach() && !lacks("strace", is_installed("strace"))
 }
 
 #[test]
@@ -186,6 +165,35 @@ fn a_store_without_its_redo_log_is_refused_and_the_loaders_complaints_are_no_dam
     assert!(checked.status == 0 && checked.stdout.contains(" 1 jobs"), "{checked:?}");
     cluster.admin(&format!("cd {HOME}/server_priv; rm store.commit store/redo.0")).ok();
     cluster.admin("torsion store check").fails(1, "the file redo.0 is missing");
+}
+
+#[test]
+fn a_store_is_refused_without_its_count_of_commits_and_when_it_has_been_emptied() {
+    let cluster = Cluster::up(1, 1);
+    let job = cluster.qsub("-h", "true");
+    stop_server(&cluster);
+    let start = format!("pbs_server -D -d {HOME}");
+    for damage in ["rm store.commit", "echo x >store.commit"] {
+        cluster.admin(&format!("cd {HOME}/server_priv; {damage}")).ok();
+        cluster.admin(&start).fails(1, "store.commit is missing, or spoilt");
+        cluster.admin("torsion store recover").ok();
+    }
+    cluster.restart("server");
+    assert_eq!(listed(&cluster), [job].into());
+    stop_server(&cluster);
+    cluster.admin(&format!("cd {HOME}/server_priv; rm -r store.commit store/*")).ok();
+    cluster.admin(&start).fails(1, "the file db is missing");
+}
+
+#[test]
+fn a_first_start_that_died_while_it_made_the_store_is_no_damage() {
+    let cluster = Cluster::up(1, 1);
+    cluster.down().ok();
+    let clear =
+        "rm -r store.commit store/* reserve ../../n1/mom_priv/tls; echo segment >store/conf";
+    cluster.admin(&format!("cd {HOME}/server_priv; {clear}")).ok();
+    cluster.restart("server");
+    wait_until("the server", || cluster.admin("qstat -B").status == 0);
 }
 
 /// A server's first commit gives sled all that the redo log has.

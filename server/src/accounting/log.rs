@@ -7,8 +7,8 @@
 use std::{
     collections::BTreeSet,
     fs::{self, File},
-    io::Write,
-    os::unix::fs::OpenOptionsExt,
+    io::{self, Write},
+    os::unix::fs::{FileExt, OpenOptionsExt},
     path::PathBuf,
 };
 
@@ -50,6 +50,7 @@ impl Log {
         files::create_directory(&directory, 0o755)?;
         let mut log = Self { directory, pending: pending.len() as u64, unsynced: BTreeSet::new() };
         for piece in pending {
+            log.cut_off_hole(piece)?;
             let arrived = log.length_of(&piece.file).saturating_sub(piece.offset) as usize;
             log.append_from(piece, arrived)?;
         }
@@ -98,6 +99,17 @@ impl Log {
         Ok(())
     }
 
+    /// After a power cut a file may have its new length, and zeros for its new lines. All from
+    /// there on is still in the store.
+    fn cut_off_hole(&self, piece: &PendingAccounting) -> io::Result<()> {
+        let path = self.directory.join(&piece.file);
+        let Ok(file) = File::options().read(true).write(true).open(path) else { return Ok(()) };
+        let mut found = piece.text.to_vec();
+        file.read_at(&mut found, piece.offset)?;
+        let hole = found.iter().zip(&piece.text).position(|(&it, &own)| it == 0 && own != 0);
+        hole.map_or(Ok(()), |at| file.set_len(piece.offset + at as u64))
+    }
+
     fn append_from(&mut self, piece: &PendingAccounting, arrived: usize) -> Result<()> {
         let path = self.directory.join(&piece.file);
         self.unsynced.insert(piece.file.clone());
@@ -133,8 +145,9 @@ mod tests {
         let records: Vec<_> = whole.lines().map(|line| line.split_once(';').unwrap().1).collect();
         assert_eq!(records, ["Q;1.head;queue=batch", "Q;2.head;queue=batch"]);
 
-        for arrived in 0..=whole.len() {
-            fs::write(&path, &whole[..arrived]).unwrap();
+        for (arrived, zeros) in (0..=whole.len()).cartesian_product([0, 7, whole.len()]) {
+            let zeros = "\0".repeat(zeros.min(whole.len() - arrived));
+            fs::write(&path, [&whole[..arrived], &zeros].concat()).unwrap();
             Log::open(directory.path().into(), &pieces).unwrap();
             assert_eq!(fs::read_to_string(&path).unwrap(), whole, "cut at {arrived}");
         }

@@ -46,6 +46,7 @@ impl Machine {
         match run.stopping() {
             Some(stopping) if !stopping.requeues => false,
             _ if end.exit_status == exit_status::RETRY || run.is_restoring() => true,
+            _ if is_lost && end.holds_job => true,
             // Without `has_yielded`, it may have finished just before it was told to stop.
             Some(_) => {
                 let is_dumped = run.conduct().is_some_and(|conduct| conduct.step.is_some());

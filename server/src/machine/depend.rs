@@ -253,6 +253,7 @@ impl Machine {
             && !entry.pending.is_empty()
         {
             let mut job = entry.job.clone();
+            job.particulars.iter_mut().for_each(|own| own.awaits_jobs = false);
             job.eligible = None;
             self.write(Write::Job(job.touched(self.now)));
         }

@@ -122,13 +122,16 @@ impl Machine {
         } else if has_forgotten {
             // It may have begun, so it must not simply be started again.
             let comment = match was_restored {
-                true => "Job lost: the store was restored, and its node no longer has it".into(),
+                true => "Job held: the store was restored, and nothing says how its run has ended"
+                    .into(),
                 false => format!("Job lost: node {node} was restarted"),
             };
             part.state.end = Some(End {
                 exit_status: exit_status::LOST,
                 comment,
                 lost_nodes: vec![node.into()],
+                // It may well have succeeded, so it must not take its dependents with it.
+                holds_job: was_restored,
                 ..End::default()
             });
         } else if is_ending {

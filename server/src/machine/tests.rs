@@ -41,7 +41,7 @@ struct Scenario {
     store: Store,
     changes: u128,
     user: &'static str,
-    _home: tempfile::TempDir,
+    home: tempfile::TempDir,
 }
 
 impl Scenario {
@@ -56,7 +56,7 @@ impl Scenario {
             store: Store::open(&home).unwrap(),
             changes: 0,
             user: "ann",
-            _home: directory,
+            home: directory,
         };
         scenario.manage(Verb::Set, Object::Server, "", &["scheduling"]);
         scenario.manage(Verb::Create, Object::Queue, "batch", &["enabled", "started"]);

@@ -153,7 +153,7 @@ pub fn put_in_place(home: &ServerHome) -> Result<()> {
                 files::replace(&path, fs::read(day)?, 0o644)?;
             }
         }
-        files::replace(&home.commit_mark(), "", 0o600)?;
+        files::replace(&home.commit_mark(), fs::read(arrived.commit_mark())?, 0o600)?;
         remove(&home.store())?;
         fs::rename(arrived.store(), home.store())?;
         sync(&home.private())?;

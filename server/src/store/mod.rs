@@ -28,7 +28,7 @@ mod tests;
 pub mod tools;
 
 use std::{
-    fs::File,
+    fs::{self, File},
     os::unix::fs::{FileExt, OpenOptionsExt},
     path::{Path, PathBuf},
     thread::{self, JoinHandle},
@@ -41,7 +41,7 @@ use chunks::{Changes, Chunks};
 pub use codec::decode;
 use key::tag;
 pub use key::{Key, Shelf};
-use loader::Loader;
+pub use loader::Loader;
 use prost::Message;
 pub use reader::Reader;
 use records::Lot;
@@ -54,7 +54,7 @@ use torsion_proto::{
 use crate::state::State;
 
 /// To be raised whenever an earlier release would misread a record, with a fixture of the old one.
-const FORMAT: u32 = 3;
+pub const FORMAT: u32 = 3;
 /// The state is in memory already, so sled needs little more than the pages being written.
 const CACHE_BYTES: u64 = 1 << 20;
 /// sled gets this many records at a time, and can be read by no one while it takes them.
@@ -101,10 +101,13 @@ fn sled_at(directory: &Path) -> sled::Config {
     sled::Config::new().path(directory).cache_capacity(CACHE_BYTES).flush_every_ms(None)
 }
 
-/// How many commits are known to have been acknowledged.
-fn marked_in(home: &ServerHome) -> Result<u64> {
-    let mark = files::read_optional(&home.commit_mark())?;
-    Ok(mark.and_then(|mark| mark.trim().parse().ok()).unwrap_or(0))
+/// How many commits are known to have been acknowledged, unless the file that says so is spoilt.
+fn marked_in(home: &ServerHome) -> Option<u64> {
+    fs::read_to_string(home.commit_mark()).ok()?.trim().parse().ok()
+}
+
+fn header(commit: u64, digest: u64) -> store::Header {
+    store::Header { format: FORMAT, commit, digest: Some(digest), time: 0, is_counted: true }
 }
 
 fn check_format(format: u32) -> Result<()> {
@@ -116,7 +119,8 @@ fn check_format(format: u32) -> Result<()> {
     Ok(())
 }
 
-fn check_length(commit: u64, marked: u64) -> Result<()> {
+fn check_length(commit: u64, marked: Option<u64>) -> Result<()> {
+    let marked = marked.unwrap_or(0);
     ensure!(marked <= commit, "it ends at commit {commit}, but {marked} were acknowledged");
     Ok(())
 }
@@ -132,7 +136,7 @@ impl Store {
         let (reader, mut filed) = Reader::open(&config)?;
         check_format(filed.format)?;
         let (commit, expiry) = reader.redo(filed.commit, redo::Found::read(&directory)?)?;
-        check_length(commit, marked_in(home)?)?;
+        check_length(commit, marked_in(home))?;
         filed.digest = Some(filed.digest.map_or_else(|| reader.records.chunks.digest(), Ok)?);
         let mark = (File::options().write(true).create(true).truncate(false).mode(0o600))
             .open(home.commit_mark())?;
@@ -177,16 +181,15 @@ impl Store {
         self.await_filing().is_ok() && !self.is_spoilt
     }
 
+    fn begin_redo(&mut self) -> Result<Redo> {
+        // The format is raised once the log's files are there, and before they hold anything.
+        redo::provide(&self.directory)?;
+        self.file_everything()?;
+        Ok(Redo::create(&self.directory)?)
+    }
+
     fn write(&mut self, batch: Batch) -> Result<()> {
-        let mut redo = match self.redo.take() {
-            Some(redo) => redo,
-            None => {
-                // The format is raised once the log's files are there, and before they hold anything.
-                redo::provide(&self.directory)?;
-                self.file_everything()?;
-                Redo::create(&self.directory)?
-            }
-        };
+        let mut redo = self.redo.take().map_or_else(|| self.begin_redo(), Ok)?;
         let writes = batch.into_writes();
         redo.append(self.commit + 1, &writes)?;
         self.commit += 1;
@@ -219,7 +222,7 @@ impl Store {
 
     fn file_everything(&mut self) -> Result<()> {
         self.await_filing()?;
-        if (self.filed.commit, self.filed.format) != (self.commit, FORMAT) {
+        if self.filed != header(self.commit, self.filed.digest()) {
             self.begin_filing()?;
         }
         self.await_filing()
@@ -230,8 +233,7 @@ impl Store {
         let (lot, commit, digest) = (records.close_lot(), self.commit, self.filed.digest());
         let file = move || {
             let changes = changes_of(&records.chunks, &lot, expiry)?;
-            let digest = Some(changes.digest_after(digest));
-            let header = store::Header { format: FORMAT, commit, digest, time: 0 };
+            let header = header(commit, changes.digest_after(digest));
             sync::durably(|| records.chunks.write(changes, &header.encode_to_vec()))?;
             records.forget_closed_lot();
             records.chunks.shed(lot.keys())?;

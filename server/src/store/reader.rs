@@ -32,7 +32,7 @@ pub struct Reader {
 impl Reader {
     /// Of sled alone.
     pub(super) fn open(config: &sled::Config) -> Result<(Self, store::Header)> {
-        drop_unfinished_tables(&config.path)?;
+        drop_unfinished_files(&config.path)?;
         let chunks = Chunks::new(config.open()?);
         let header = store::Header::decode(chunks.get(&Key::Header.bytes())?.unwrap_or_default())?;
         Ok((Self { records: Records::new(chunks) }, header))
@@ -124,12 +124,15 @@ impl Reader {
     }
 }
 
-/// sled writes a table of its pages whenever it opens. It would take one that a crash or a full disk
-/// has cut short for its latest, and then find the store corrupt.
-fn drop_unfinished_tables(directory: &Path) -> io::Result<()> {
+/// sled writes its settings before its first record, and a table of its pages whenever it opens. If
+/// a crash or a full disk has cut one of those short, it would find the store corrupt.
+fn drop_unfinished_files(directory: &Path) -> io::Result<()> {
+    let is_new = !fs::exists(directory.join("db"))?;
     for entry in fs::read_dir(directory)? {
         let path = entry?.path();
-        if path.extension().is_some_and(|extension| extension == "generating") {
+        if path.extension().is_some_and(|end| end == "generating")
+            || (is_new && path.ends_with("conf"))
+        {
             fs::remove_file(path)?;
         }
     }

@@ -67,3 +67,25 @@ fn each_end_in_an_array_frees_just_those_whose_count_it_completes() {
         assert_eq!(counts(&cluster), [3 * (20 - ended), 0, 2 * ended]);
     }
 }
+
+#[test]
+fn a_job_whose_dependencies_are_lost_to_damage_is_held_by_the_recovery() {
+    use crate::tools::{Loss, mend};
+
+    let mut cluster = Scenario::new();
+    cluster.qsub(&[("Hold_Types", "u")]);
+    (0..2).for_each(|_| cluster.qsub(&[("depend", "afterok:0")]));
+    cluster.commit();
+    let [first, second] = [1, 2].map(|number| JobId { number, index: None });
+    let mut damage = crate::store::Batch::default();
+    let waits = cluster.machine.state.waits.of_any(first..second);
+    waits.for_each(|wait| damage.delete(crate::store::Key::Wait(wait)));
+    cluster.store.commit(damage).unwrap();
+
+    let home = ServerHome::new(cluster.home.path());
+    let report = mend(&mut cluster.store, &home, Loss::Any, None, cluster.machine.now).unwrap();
+    let held = Vec::from_iter(report.iter().filter(|line| line.starts_with("Held")));
+    assert_eq!(held, ["Held: job 1 of ann@head, which has lost its dependencies"]);
+    cluster.restart();
+    assert_eq!(cluster.machine.state.jobs[&1].state(), JobState::Held);
+}

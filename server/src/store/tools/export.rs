@@ -24,8 +24,8 @@ use crate::{
 pub fn export(input: impl BufRead, mut output: impl Write) -> Result<()> {
     let backup = Backup::open(input)?;
     let time = backup.header.time;
-    let draft = Draft::of(&std::env::temp_dir(), backup.records())?;
-    let (state, reader) = (draft.store.load()?, draft.store.reader());
+    let store = Draft::nameless(backup.records())?;
+    let (state, reader) = (store.load()?, store.reader());
     let mut put = |line: Value| anyhow::Ok(writeln!(output, "{line}")?);
 
     put(json!({"kind": "export", "version": 1, "time": time}))?;

@@ -18,12 +18,13 @@ use torsion_proto::{
     host::ServerHome,
     wire::{
         batch::Setting,
+        node::{End, Usage},
         store::{self, event},
     },
 };
 
 use crate::{
-    model::{Hold, Phase, Queue},
+    model::{Hold, Phase, Queue, Run},
     state::{Entry, Membership, State, Write},
     store::{Batch, Key, Reader, Shelf, Store, tag},
 };
@@ -67,6 +68,9 @@ pub fn mend(
     mending.keep_whole_jobs()?;
     mending.replace_missing_records()?;
     mending.follow_accounting(home, since, now)?;
+    if matches!(loss, Loss::Any) {
+        mending.hold_jobs_that_lack_their_waits(now)?;
+    }
     mending.doubt_runs();
 
     let Mending { mut batch, jobs, next_number: known, mut report, .. } = mending;
@@ -82,9 +86,9 @@ pub fn mend(
     store.load()?;
     report.push(format!("{} jobs are kept, and the next job gets number {next}.", jobs.len()));
     report.push(
-        "Scheduling is off: a waiting job may have run, or been held, altered or deleted, without \
-         a trace in the accounting log. Start the server, look at qstat, and then run: \
-         qmgr -c 'set server scheduling = true'"
+        "Scheduling is off: a waiting job may have run, been held, altered or deleted, or been given \
+         a dependency, without a trace in the accounting log. Start the server, look at qstat, and \
+         then run: qmgr -c 'set server scheduling = true'"
             .into(),
     );
     Ok(report)
@@ -170,7 +174,8 @@ impl Mending<'_> {
         Ok(())
     }
 
-    /// Holds what has run or been deleted behind the store's back, and names the jobs that it lacks.
+    /// Ends the runs that have ended behind the store's back, holds what has begun or been deleted
+    /// so, and names the jobs that it lacks.
     fn follow_accounting(
         &mut self,
         home: &ServerHome,
@@ -193,7 +198,17 @@ impl Mending<'_> {
                 let Some(line) = Line::parse(&line, &zone) else { continue };
                 let number = line.name.number();
                 self.next_number = self.next_number.max(number.saturating_add(1));
-                if let Some(entry) = self.jobs.get(&number) {
+                if let Some(entry) = self.jobs.get_mut(&number) {
+                    if let Some(run) = line.ended_run(entry) {
+                        let (id, owner) = (run.id.job, entry.job.origin.owner());
+                        let status = line.field("Exit_status").unwrap_or_default();
+                        self.report
+                            .push(format!("Ended: job {id} of {owner}, with status {status}"));
+                        overtaken.entry(number).or_default().remove(&Indices::one(run.member()));
+                        entry.set_run(run.clone());
+                        self.write(Write::Run(run));
+                        continue;
+                    }
                     overtaken.entry(number).or_default().add(&line.overtakes(entry));
                 } else if line.kind == "Q" {
                     let owner = line.field("owner").unwrap_or("an unknown user");
@@ -214,17 +229,34 @@ impl Mending<'_> {
             }
         }
         for (number, members) in overtaken.into_iter().filter(|(_, some)| !some.is_empty()) {
-            let Some(mut job) = self.jobs.get(&number).map(|e| e.job.clone()) else { continue };
-            let which = job.array().map_or(String::new(), |_| format!("[{members}]"));
-            self.report.push(format!(
-                "Held: job {number}{which} of {}, which has since run or been deleted",
-                job.origin.owner()
-            ));
-            job.holds[Hold::System as usize].add(&members);
-            job.note(now, event::Kind::Held, "", Hold::System.letter().into());
-            self.write(Write::Job(job.touched(now)));
+            self.hold(number, &members, "has since run or been deleted", now);
         }
         Ok(())
+    }
+
+    fn hold_jobs_that_lack_their_waits(&mut self, now: Timestamp) -> Result<()> {
+        let waiters = self.jobs.values().filter(|entry| entry.job.particulars().awaits_jobs);
+        let waiters = waiters.map(|entry| (entry.job.number, entry.pending.clone())).collect_vec();
+        for (number, members) in waiters.into_iter().filter(|(_, some)| !some.is_empty()) {
+            let mut own = self.reader.writes(&Shelf::Live.prefix_of(number));
+            if !own.fold_ok(false, |any, write| any || matches!(write, Write::Wait(_)))? {
+                self.hold(number, &members, "has lost its dependencies", now);
+            }
+        }
+        Ok(())
+    }
+
+    fn hold(&mut self, number: JobNumber, members: &Indices, why: &str, now: Timestamp) {
+        let Some(entry) = self.jobs.get_mut(&number) else { return };
+        let mut job = entry.job.clone();
+        let which = job.array().map_or(String::new(), |_| format!("[{members}]"));
+        self.report
+            .push(format!("Held: job {number}{which} of {}, which {why}", job.origin.owner()));
+        job.holds[Hold::System as usize].add(members);
+        job.note(now, event::Kind::Held, "", Hold::System.letter().into());
+        let job = job.touched(now);
+        entry.set_job(job.clone());
+        self.write(Write::Job(job));
     }
 
     /// A node that does not know a run may have finished it since, so it must not be sent it again.
@@ -276,6 +308,21 @@ impl<'a> Line<'a> {
             "D" | "A" => Some("had been deleted"),
             _ => None,
         }
+    }
+
+    /// A run that is active in the store, as it is after the end that this tells of.
+    fn ended_run(&self, entry: &Entry) -> Option<Run> {
+        let member = self.overtakes(entry).first().filter(|_| self.kind == "E")?;
+        let run = entry.runs.get(&member).filter(|run| run.is_active())?;
+        let end = End {
+            exit_status: self.field("Exit_status")?.parse().ok()?,
+            time: self.field("end")?.parse().ok()?,
+            comment: "Job ended as the accounting log says; the store had missed that".into(),
+            ..End::default()
+        };
+        let seconds = end.time.saturating_sub(self.field("start")?.parse().ok()?);
+        let usage = Usage { wall_millis: seconds.unsigned_abs().saturating_mul(1000), ..run.usage };
+        Some(Run { usage, phase: Phase::Ended(end), past: None, ..Run::clone(run) })
     }
 
     /// The unfinished members of which it says what the store does not know.

@@ -27,7 +27,7 @@ use super::{
     mend::{Loss, mend},
     raw::Log,
     trial::Verdict,
-    vetting::judge,
+    vetting::{judge, sweep},
 };
 use crate::{
     accounting,
@@ -44,6 +44,9 @@ use crate::{
 };
 
 const RECORDS_AT_ONCE: usize = 1000;
+pub const DRAFT: &str = "store.draft-";
+/// A new store has its commit mark inside it under this name, until it is in place.
+const MARK: &str = "commit";
 
 /// A store in a directory of its own, which is removed with it.
 pub struct Draft {
@@ -58,26 +61,40 @@ pub fn private_directory(parent: &Path, prefix: &str) -> io::Result<TempDir> {
 
 impl Draft {
     pub fn of(parent: &Path, records: impl Iterator<Item = Result<Record>>) -> Result<Self> {
-        let directory = private_directory(parent, "store.draft-")
+        let mut draft = Self::empty(parent)?;
+        fill(&mut draft.store, records).map(|()| draft)
+    }
+
+    /// Its files have no names, so nothing is left of them however the process ends.
+    pub fn nameless(records: impl Iterator<Item = Result<Record>>) -> Result<Store> {
+        let Self { mut store, directory } = Self::empty(&std::env::temp_dir())?;
+        store.redo = Some(store.begin_redo()?);
+        directory.close()?;
+        fill(&mut store, records).map(|()| store)
+    }
+
+    fn empty(parent: &Path) -> Result<Self> {
+        let directory = private_directory(parent, DRAFT)
             .with_context(|| format!("cannot write in {}", parent.display()))?;
         let home = ServerHome::new(directory.path());
         files::create_directory(&home.private(), 0o700)?;
-        let mut store = Store::open(&home)?;
-        for lot in &records.chunks(RECORDS_AT_ONCE) {
-            let records = lot.map_ok(|(key, value)| (Key::Raw(key), Some(value))).try_collect()?;
-            store.commit(Batch { records, expiry: None })?;
-        }
-        Ok(Self { store, directory })
+        Ok(Self { store: Store::open(&home)?, directory })
     }
 
-    fn install(self, home: &ServerHome, report: &mut Vec<String>) -> Result<()> {
+    fn install(mut self, home: &ServerHome, report: &mut Vec<String>) -> Result<()> {
         // A server whose maui.cfg is missing goes over to the default policy.
         let policy = self.store.reader.records.get(&Key::Policy.bytes())?.unwrap_or_default();
         if let Some(text) = Policy::decode(policy)?.text.filter(|_| !home.maui_cfg().exists()) {
             files::replace(&home.maui_cfg(), text, 0o644)?;
         }
+        self.store.file_everything()?;
+        self.store.mark.sync_all()?;
         drop(self.store);
-        fs::rename(ServerHome::new(self.directory.path()).store(), ready_in(home))?;
+        files::replace(&report_in(home), report.join("\n") + "\n", 0o600)?;
+        let made = ServerHome::new(self.directory.path());
+        fs::rename(made.commit_mark(), made.store().join(MARK))?;
+        File::open(made.store())?.sync_all()?;
+        fs::rename(made.store(), ready_in(home))?;
         File::open(home.private())?.sync_all()?;
         let kept = put_in_place(home)?;
         report.extend(kept.map(|kept| format!("The old files are in {}.", kept.display())));
@@ -85,18 +102,33 @@ impl Draft {
     }
 }
 
+fn fill(store: &mut Store, records: impl Iterator<Item = Result<Record>>) -> Result<()> {
+    for lot in &records.chunks(RECORDS_AT_ONCE) {
+        let records = lot.map_ok(|(key, value)| (Key::Raw(key), Some(value))).try_collect()?;
+        store.commit(Batch { records, expiry: None })?;
+    }
+    Ok(())
+}
+
+/// What the last restore or recovery has said.
+pub fn report_in(home: &ServerHome) -> PathBuf {
+    home.private().join("restore.log")
+}
+
 fn ready_in(home: &ServerHome) -> PathBuf {
     home.store().with_extension("ready")
+}
+
+/// Whether a new store is whole, but not wholly in place.
+pub fn is_ready(home: &ServerHome) -> bool {
+    ready_in(home).exists() || home.store().join(MARK).exists()
 }
 
 /// Does nothing unless a new store is ready, and can be repeated after a crash. Returns where the
 /// old files have gone.
 pub fn put_in_place(home: &ServerHome) -> Result<Option<PathBuf>> {
-    if !ready_in(home).exists() {
-        return Ok(None);
-    }
     let mut old = vec![home.commit_mark(), home.store()];
-    old.retain(|path| path.symlink_metadata().is_ok());
+    old.retain(|path| path.symlink_metadata().is_ok() && ready_in(home).exists());
     let kept = (!old.is_empty()).then(|| private_directory(&home.private(), "store.old-"));
     let kept = kept.transpose()?.map(TempDir::keep);
     for (path, kept) in old.iter().cartesian_product(&kept) {
@@ -104,8 +136,14 @@ pub fn put_in_place(home: &ServerHome) -> Result<Option<PathBuf>> {
             .with_context(|| format!("cannot move {}", path.display()))?;
         File::open(kept)?.sync_all()?;
     }
-    fs::rename(ready_in(home), home.store())?;
-    File::open(home.private())?.sync_all()?;
+    for (from, to) in
+        [(ready_in(home), home.store()), (home.store().join(MARK), home.commit_mark())]
+    {
+        if from.exists() {
+            fs::rename(from, to)?;
+            File::open(home.private())?.sync_all()?;
+        }
+    }
     Ok(kept)
 }
 
@@ -124,6 +162,7 @@ fn take_over(home: &ServerHome) -> Result<PidLock> {
         home.replica().display()
     );
     let lock = PidLock::acquire(&home.lock())?;
+    sweep(home);
     put_in_place(home).map(|_| lock)
 }
 
@@ -156,7 +195,7 @@ pub fn recover(home: &ServerHome, next_number: Option<JobNumber>) -> Result<Vec<
         log => log?.salvage()?,
     };
     let header = pieces.get(HEADER_PIECE).and_then(|bytes| Header::decode(&bytes[..]).ok());
-    let Header { format, commit, digest, .. } = header.unwrap_or_default();
+    let Header { format, commit, digest, is_counted, .. } = header.unwrap_or_default();
     check_format(format)?;
     let found = pieces.iter().fold(0, |sum: u64, (key, value)| sum.wrapping_add(weigh(key, value)));
     let redo = redo::Found::read(&home.store())?;
@@ -166,7 +205,8 @@ pub fn recover(home: &ServerHome, next_number: Option<JobNumber>) -> Result<Vec<
     let last = commit + later.len() as u64;
     let has_no_gap = redo::lacking(&home.store(), format).is_none()
         && later.keys().copied().eq(commit + 1..=last);
-    let is_complete = digest == Some(found) && has_no_gap && last >= marked_in(home)? && {
+    let is_long_enough = marked_in(home).map_or(!is_counted, |marked| last >= marked);
+    let is_complete = digest == Some(found) && has_no_gap && is_long_enough && {
         let log = Log::open(&home.store().join("db"))?;
         log.batches_after(&header.unwrap_or_default().encode_to_vec())? <= 1
     };

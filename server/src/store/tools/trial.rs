@@ -15,7 +15,7 @@ use prost::Message;
 use serde::{Deserialize, Serialize};
 use torsion_proto::host::ServerHome;
 
-use super::{backup::write_field, raw::Log, shadow};
+use super::{backup::write_field, raw::Log, shadow, vetting::has_served_alone};
 use crate::disk::is_full;
 use crate::store::{
     LOAD_ORDER, Reader, check_format, check_length, chunks::weigh, key::shelf_of_job, marked_in,
@@ -70,10 +70,12 @@ pub fn try_copy(home: &ServerHome, directory: &Path) -> ! {
 }
 
 fn read_through(home: &ServerHome, directory: &Path) -> Result<Verdict> {
-    let (marked, file) = (marked_in(home)?, home.store().join("db"));
+    let (marked, file) = (marked_in(home), home.store().join("db"));
     let is_snapshot =
         |entry: fs::DirEntry| entry.file_name().as_encoded_bytes().starts_with(b"snap");
-    let was_used = marked > 0 || fs::read_dir(directory)?.flatten().any(is_snapshot);
+    let was_used = marked > Some(0)
+        || has_served_alone(home)
+        || fs::read_dir(directory)?.flatten().any(is_snapshot);
     ensure!(file.exists() || !was_used, "the file db is missing");
     if file.exists() {
         shadow::cast(&file, &directory.join("db"))?;
@@ -85,6 +87,7 @@ fn read_through(home: &ServerHome, directory: &Path) -> Result<Verdict> {
     if let Some(name) = redo::lacking(&home.store(), header.format) {
         bail!("the file {name} is missing, or has been cut");
     }
+    ensure!(marked.is_some() || !header.is_counted, "the file store.commit is missing, or spoilt");
     let found = redo::Found::read(&home.store())?;
     let (last_begun, (commit, _)) = (found.last_begun, reader.redo(header.commit, found)?);
     check_length(commit, marked)?;

@@ -54,18 +54,18 @@ pub fn vet_and_load(home: &ServerHome) -> Result<Option<State>> {
 
 /// Returns whether there was a store to read.
 fn vet_for(home: &ServerHome, take: Taker) -> Result<bool> {
-    rebuild::put_in_place(home)?;
-    let (places, prefix) = ([home.private(), std::env::temp_dir()], prefix_for(home));
-    for entry in places.into_iter().flat_map(fs::read_dir).flatten().flatten() {
-        let name = entry.file_name().to_string_lossy().into_owned();
-        if name.starts_with(if entry.path().starts_with(home.private()) { COPY } else { &prefix }) {
-            // Left by a server that was killed, whose child may still be at work in it.
-            let _ = fs::remove_dir_all(entry.path());
-        }
+    if rebuild::is_ready(home) {
+        rebuild::put_in_place(home)?;
+        let report = rebuild::report_in(home);
+        tracing::warn!(
+            "finished a restore or a recovery that was broken off; see {}",
+            report.display()
+        );
     }
-    let is_new = !home.store().exists() && marked_in(home)? == 0;
+    sweep(home);
+    let is_new = !home.store().exists() && marked_in(home) <= Some(0);
     ensure!(
-        !is_new || !home.reserve().exists() || home.replica().exists(),
+        !(is_new && has_served_alone(home)),
         "{} is missing, though a server has run here; restore a backup, or remove {} to start with \
          an empty queue",
         home.store().display(),
@@ -81,13 +81,36 @@ fn vet_for(home: &ServerHome, take: Taker) -> Result<bool> {
     Ok(true)
 }
 
+/// One of several puts its reserve by before it has a store.
+pub(super) fn has_served_alone(home: &ServerHome) -> bool {
+    home.reserve().exists() && !home.replica().exists()
+}
+
+/// Removes the copies and drafts of a server or a command that was killed. The caller has the lock.
+pub(super) fn sweep(home: &ServerHome) {
+    let (private, temporary) = (home.private(), std::env::temp_dir());
+    let leavings = [(&private, COPY), (&private, rebuild::DRAFT), (&temporary, &prefix_for(home))];
+    for (place, prefix) in leavings {
+        let entries = fs::read_dir(place).into_iter().flatten().flatten();
+        for entry in entries.filter(|it| it.file_name().to_string_lossy().starts_with(prefix)) {
+            // The child of a server that was killed may still be at work in it.
+            let _ = fs::remove_dir_all(entry.path());
+        }
+    }
+}
+
 /// What a whole store holds, in words.
 pub fn check(home: &ServerHome) -> Result<String> {
     if let Some(pid) = PidLock::holder(&home.lock()) {
         bail!("the server is running, as process {pid}; stop it first, or check a backup");
     }
     ensure!(
-        home.store().exists() || marked_in(home)? > 0,
+        !rebuild::is_ready(home),
+        "a restore or a recovery was broken off; the server's start finishes it, and so does \
+         `torsion store recover`"
+    );
+    ensure!(
+        home.store().exists() || marked_in(home) > Some(0),
         "there is no store in {}",
         home.private().display()
     );
