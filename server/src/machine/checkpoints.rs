@@ -221,7 +221,10 @@ impl Machine {
     pub(super) fn refuse_checkpoints(&mut self, run: Run, failure: String) {
         let fallback = self.fallback_for(run.id.job).map(Into::into);
         self.alter_conduct(run, |conduct| {
-            conduct.step = conduct.step.map(last_unlock);
+            // Before any dump, a step is one of a restore, which goes on.
+            if conduct.dumps > 0 {
+                conduct.step = conduct.step.map(last_unlock);
+            }
             (conduct.wish, conduct.failure, conduct.fallback) = (None, failure, fallback);
         });
     }

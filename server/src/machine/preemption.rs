@@ -132,8 +132,10 @@ impl Machine {
         }
         match self.state.scheduler.placement_on(&entry.job_of(member).needs.request, shares) {
             None => Prospect::Void,
-            Some(placement) if is_clear => Prospect::Clear(placement),
-            Some(_) => Prospect::Waiting,
+            Some(_) if !is_clear => Prospect::Waiting,
+            // A node that has been shrunk may have lost the very slots that were cleared.
+            Some(placement) if self.new_run(*beneficiary, &placement).is_none() => Prospect::Void,
+            Some(placement) => Prospect::Clear(placement),
         }
     }
 

@@ -6,6 +6,7 @@ use torsion_proto::wire::{
 };
 
 use super::*;
+use crate::model::Run;
 
 impl Scenario {
     fn with_periodic_job(request: &str) -> Self {
@@ -135,4 +136,16 @@ fn a_node_that_is_lost_during_a_dump_is_still_told_to_unlock_when_it_is_back() {
     }
     cluster.join(1, "first boot", &[RunState { course: 2, ..run(0, 1, None) }]);
     assert_eq!(cluster.next_course().unwrap().step.unwrap().kind(), Kind::Unlock);
+}
+
+#[test]
+fn a_checkpoint_that_is_refused_during_a_restore_skips_none_of_its_steps() {
+    let mut cluster = Scenario::with_saved_and_held_job();
+    cluster.control("0", control::Action::Release(control::Holds::default()));
+    cluster.commit();
+    let step = |cluster: &Scenario| cluster.machine.state.jobs[&0].runs[&0].conduct().unwrap().step;
+    let (restoring, before) =
+        (Run::clone(&cluster.machine.state.jobs[&0].runs[&0]), step(&cluster));
+    cluster.machine.refuse_checkpoints(restoring, "it is suspended".into());
+    assert_eq!((before.unwrap().kind(), step(&cluster)), (Kind::Lock, before));
 }

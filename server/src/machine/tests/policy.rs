@@ -155,3 +155,28 @@ fn with_no_nodes_left_a_held_or_deferred_job_has_no_estimate() {
         assert!(matches!(start, answers::Start::Unknown), "{start:?}");
     }
 }
+
+#[test]
+fn a_preemption_is_given_up_if_its_node_is_shrunk_to_the_slots_of_another_job() {
+    let mut cluster = Scenario::under(
+        "PREEMPTPOLICY REQUEUE\nUSERWEIGHT 1\nUSERCFG[bob] JOBFLAGS=PREEMPTEE\n\
+         USERCFG[cat] JOBFLAGS=PREEMPTOR PRIORITY=1000",
+    );
+    let resize = |cluster: &mut Scenario, slots: &str| {
+        let (verb, object) = (Verb::Set.into(), Object::Node.into());
+        let settings = vec![Setting::new("np", slots)];
+        cluster.change(change::Kind::Manage(Manage { verb, object, name: "n1".into(), settings }));
+    };
+    resize(&mut cluster, "2");
+    for (user, order) in [("ann", "start 0/1"), ("bob", "start 1/1"), ("cat", "stop 1/1")] {
+        cluster.user = user;
+        cluster.qsub(&[("Resource_List.nodes", "n1")]);
+        assert_eq!(cluster.commit(), [format!("n1: {order}")]);
+    }
+    resize(&mut cluster, "1");
+    let end = Some(End { exit_status: 271, has_yielded: true, ..End::default() });
+    cluster.report(1, RunState { end, ..run(1, 1, None) });
+    assert_eq!(cluster.commit(), ["n1: forget 1/1"]);
+    cluster.report(1, run(0, 1, Some(0)));
+    assert_eq!(cluster.commit(), ["n1: forget 0/1", "n1: start 2/1"]);
+}
