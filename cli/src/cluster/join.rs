@@ -1,6 +1,7 @@
 //! `torsion join`.
 
 use std::{
+    collections::BTreeMap,
     ffi::OsString,
     fs::{self, File},
     io::{self, Write},
@@ -191,13 +192,18 @@ pub fn enrol(
 pub fn apply(candidate: &Candidate, servers: &[String], patience: Duration) -> Result<Papers> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let (began, mut pause) = (Instant::now(), Duration::from_millis(20));
+    let mut failures = BTreeMap::new();
     for server in servers.iter().cycle() {
         match runtime.block_on(candidate.apply(server)) {
             Ok(papers) => return Ok(papers),
             Err(Error::Refused(why)) => bail!(why),
-            Err(error) if began.elapsed() >= patience => bail!("cannot join {server}: {error}"),
-            Err(_) => thread::sleep(pause / servers.len() as u32),
+            Err(error) => failures.insert(server, format!("{server}: {error}")),
+        };
+        let is_each_asked = servers.iter().all(|server| failures.contains_key(server));
+        if is_each_asked && began.elapsed() >= patience {
+            bail!("cannot join {}", failures.values().join("; nor "));
         }
+        thread::sleep(pause / servers.len() as u32);
         pause = (pause * 2).min(LONGEST_PAUSE);
     }
     bail!("name the server")

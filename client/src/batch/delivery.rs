@@ -41,6 +41,8 @@ impl Client {
             ),
             other => matches!(other, request::Kind::Change(_)),
         };
+        // Sent again, it would stop the next leader as well.
+        let is_sent_once = matches!(kind, request::Kind::Shutdown(_));
         let homes = 1 + self.other_homes().len();
         let mut hurry = match kind {
             _ if homes == 1 => None,
@@ -71,6 +73,9 @@ impl Client {
                     io::Error::other(busy)
                 }
                 Ok(Ok(reply)) => return Ok(reply),
+                Ok(Err(unanswered)) if is_sent_once => {
+                    return Err(Error::OutcomeUnknown(unanswered));
+                }
                 Ok(Err(unanswered)) => {
                     first_sent.get_or_insert(sent_at);
                     if unanswered.kind() == io::ErrorKind::WouldBlock {

@@ -35,9 +35,23 @@ pub type Uplink = mpsc::UnboundedSender<Report>;
 
 pub enum Link {
     /// Other calls may share the connection.
-    Up { channel: Channel },
-    /// With what commands are told.
-    Down(Refusal),
+    Up {
+        channel: Channel,
+    },
+    Down(Outage),
+}
+
+pub struct Outage {
+    why: String,
+    finder: Finder,
+}
+
+impl Outage {
+    /// What commands are told. It may change while one attempt to connect goes on.
+    pub fn refusal(&self) -> Refusal {
+        let own = || Code::Busy.because(format!("this host's pbs_mom has {}", self.why));
+        self.finder.view().borrow().trouble().unwrap_or_else(own)
+    }
 }
 
 pub type Server = watch::Receiver<Link>;
@@ -51,10 +65,6 @@ struct Dialler {
     own_ip: IpAddr,
 }
 
-fn down(why: &str) -> Refusal {
-    Code::Busy.because(format!("this host's pbs_mom has {why}"))
-}
-
 pub(super) fn start(
     home: &MomHome,
     own_ip: IpAddr,
@@ -62,9 +72,10 @@ pub(super) fn start(
     membership: Membership,
     inputs: Inputs,
 ) -> Server {
-    let (link, server) = watch::channel(Link::Down(down("not reached its server yet")));
     let finder =
         Finder::start(membership.credentials.clone(), servers, home.servers(), WATCH_SECONDS);
+    let outage = Outage { why: "not reached its server yet".into(), finder: finder.clone() };
+    let (link, server) = watch::channel(Link::Down(outage));
     tokio::spawn(membership.clone().keep_renewed(finder.clone()));
     tokio::spawn(Dialler { finder, membership, inputs, link, own_ip }.keep_connected());
     server
@@ -97,11 +108,12 @@ impl Dialler {
                 Err(error) => format!("no connection to {server}: {}", in_plain_words(error)),
             };
             let trouble = self.finder.view().borrow().trouble();
-            let news = trouble.as_ref().map_or(&complaint, |trouble| &trouble.detail).clone();
+            let news = trouble.map_or_else(|| complaint.clone(), |trouble| trouble.detail);
             if outcome.is_err() && (joined.is_some() || news != last_complaint) {
                 tracing::warn!("{news}");
             }
-            self.link.send_replace(Link::Down(trouble.unwrap_or_else(|| down(&complaint))));
+            self.link
+                .send_replace(Link::Down(Outage { why: complaint, finder: self.finder.clone() }));
             last_complaint = news;
             pause = match joined {
                 Some(since) if since.elapsed() > pause => SHORTEST_PAUSE,

@@ -67,7 +67,7 @@ async fn pass_on(
     let _ = timeout(PATIENCE, server.wait_for(|link| matches!(link, Link::Up { .. }))).await;
     let channel = match &*server.borrow_and_update() {
         Link::Up { channel } => channel.clone(),
-        Link::Down(why) => return Err(why.clone()),
+        Link::Down(outage) => return Err(outage.refusal()),
     };
     let call = async |chunks| {
         let mut request = Request::new(chunks);

@@ -59,9 +59,14 @@ pub struct View {
     revision: (i64, u64),
     /// Those of `servers`, or what is remembered of them from before this process.
     addresses: Vec<String>,
-    /// The id of the server at each address that answers.
-    answering: BTreeMap<String, u64>,
+    /// By address.
+    answering: BTreeMap<String, Answerer>,
     leaderless_since: Option<Instant>,
+}
+
+struct Answerer {
+    id: u64,
+    is_elected: bool,
 }
 
 #[derive(Clone)]
@@ -83,14 +88,15 @@ impl Standing {
 
 impl View {
     fn hear(&mut self, address: &str, channel: &Channel, standing: Standing) {
-        self.answering.insert(address.into(), standing.id);
+        let Standing { id, is_elected, .. } = standing;
+        self.answering.insert(address.into(), Answerer { id, is_elected });
         if !standing.is_leading {
             self.depose(address);
         } else if standing.reign() > self.reign
             || (standing.reign() == self.reign && self.leader.is_none())
         {
             let (address, channel) = (address.into(), channel.clone());
-            self.leader = Some(Leader { id: standing.id, address, channel });
+            self.leader = Some(Leader { id, address, channel });
             (self.reign, self.leaderless_since) = (standing.reign(), None);
         }
         if (standing.founded, standing.revision) > self.revision {
@@ -109,20 +115,24 @@ impl View {
     /// What to tell a command while several servers have no leader.
     pub fn trouble(&self) -> Option<Refusal> {
         let since = self.leaderless_since.filter(|_| !self.servers.is_empty())?;
-        let is_silent = |server: &&Server| !self.answering.values().any(|&id| id == server.id);
+        let is_silent = |server: &&Server| !self.answering.values().any(|it| it.id == server.id);
         let mut silent: Vec<_> = self.servers.iter().filter(is_silent).map(|s| &*s.name).collect();
         silent.sort_unstable();
-        let all = self.servers.len();
-        if all - silent.len() > all / 2 {
+        let (all, will_last) = (self.servers.len(), since.elapsed() > LASTING);
+        let want = if self.answering.values().any(|it| it.is_elected) {
+            return Some(Code::Busy.because("the new leader is loading the queue"));
+        } else if all - silent.len() <= all / 2 {
+            format!(", and this host cannot reach {}", silent.join(", "))
+        } else if will_last {
+            " and reach each other, and they have found no leader".into()
+        } else {
             return Some(Code::Busy.because("the servers are choosing a leader"));
-        }
-        let refusal = Code::Busy.because(format!(
-            "no majority: {} of the {all} servers must be up, and this host cannot reach {}; \
-             running jobs go on",
-            all / 2 + 1,
-            silent.join(", ")
-        ));
-        Some(Refusal { will_last: since.elapsed() > LASTING, ..refusal })
+        };
+        let why = format!(
+            "no majority: {} of the {all} servers must be up{want}; running jobs go on",
+            all / 2 + 1
+        );
+        Some(Refusal { will_last, ..Code::Busy.because(why) })
     }
 }
 

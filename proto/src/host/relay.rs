@@ -79,7 +79,9 @@ pub async fn carry<F: Future<Output = Result<Response<Streaming<Chunk>>, Status>
             }
         }
     };
+    // An answer that came before the end is still passed on.
     tokio::select! {
+        biased;
         () = asking => {}
         () = answering => {}
         () = until => {}

@@ -50,14 +50,33 @@ impl Replica {
             let term = metrics.borrow_and_update().current_term;
             let leadership = Leadership { replica: self.clone(), term };
             // Behind anything that is left from an earlier tenure in the same term.
-            if leadership.holds() && leadership.commit(wire::Step::default()).await.is_ok() {
-                return leadership;
+            if leadership.holds() {
+                self.standing.send_modify(|own| own.is_elected = true);
+                match leadership.commit(wire::Step::default()).await {
+                    Ok(()) => return leadership,
+                    Err(Deposed) => leadership.close(),
+                }
             }
             if metrics.changed().await.is_err() {
                 return std::future::pending().await;
             }
         }
     }
+
+    /// While callers are let in.
+    pub(super) fn open_leadership(&self) -> Option<Leadership> {
+        let own = self.standing.borrow();
+        own.is_leading.then(|| Leadership { replica: self.clone(), term: own.term })
+    }
+}
+
+/// Since the last heartbeat was sent that this server has answered.
+fn silence_of(now: &Metrics, id: &u64) -> Option<Duration> {
+    now.heartbeat.as_ref().and_then(|all| *all.get(id)?).map(|at| at.elapsed())
+}
+
+fn stored_by(now: &Metrics, id: &u64) -> Option<u64> {
+    now.replication.as_ref().and_then(|all| *all.get(id)?).map(|id| id.index)
 }
 
 impl Leadership {
@@ -131,7 +150,7 @@ impl Leadership {
     }
 
     pub fn close(&self) {
-        self.replica.standing.send_modify(|own| own.is_leading = false);
+        self.replica.standing.send_modify(|own| (own.is_leading, own.is_elected) = (false, false));
         *self.replica.doors.lock() = None;
     }
 
@@ -140,22 +159,21 @@ impl Leadership {
         let mut roll: Vec<_> = self.metrics(|now| {
             let voters: BTreeSet<_> = now.membership_config.voter_ids().collect();
             let status = |(id, server): (&u64, &Server)| {
-                let stored = now.replication.as_ref().and_then(|all| *all.get(id)?);
-                let heard = now.heartbeat.as_ref().and_then(|all| *all.get(id)?);
+                let silence = silence_of(now, id);
                 let role = match () {
                     () if *id == now.id => Role::Leader,
-                    () if heard.is_none_or(|at| at.elapsed() > SILENCE) => Role::Silent,
+                    () if silence.is_none_or(|silence| silence > SILENCE) => Role::Silent,
                     () if voters.contains(id) => Role::Follower,
                     () => Role::Joining,
                 };
-                let stored = if *id == now.id { applied } else { stored.map(|id| id.index) };
+                let stored = if *id == now.id { applied } else { stored_by(now, id) };
                 ServerStatus {
                     server: Some(Server { key: Default::default(), ..server.clone() }),
                     role: role.into(),
                     is_voter: voters.contains(id),
                     term: self.term,
                     stored,
-                    silent_seconds: heard.map(|at| at.elapsed().as_secs()),
+                    silent_seconds: silence.map(|silence| silence.as_secs()),
                 }
             };
             now.membership_config.nodes().map(status).collect()
@@ -198,14 +216,13 @@ impl Leadership {
         let is_it = |status: &ServerStatus| {
             status.server.as_ref().is_some_and(|server| host::is_same(&server.name, name))
         };
-        let (named, rest): (Vec<_>, Vec<_>) = self.roll().into_iter().partition(is_it);
+        let named: Vec<_> = self.roll().into_iter().filter(is_it).collect();
         let (server, is_voter) = match &named[..] {
             [ServerStatus { server: Some(server), is_voter, .. }] => (server, *is_voter),
             [] => return Ok(()),
             _ => return Err(Code::InvalidRequest.because("several servers have that name")),
         };
-        let voters = || rest.iter().filter(|status| status.is_voter);
-        if voters().filter(|status| status.role() != Role::Silent).count() <= voters().count() / 2 {
+        if !self.has_majority_without(server.id).await {
             return Err(Code::InvalidRequest.because(format!(
                 "without {name}, too few servers would be up to make a majority"
             )));
@@ -215,6 +232,20 @@ impl Leadership {
         let remove =
             if is_voter { ChangeMembers::RemoveVoters } else { ChangeMembers::RemoveNodes };
         self.change(remove(ids)).await
+    }
+
+    /// Only answers from now on count: with one that has just been lost, the change would never end.
+    async fn has_majority_without(&self, leaver: u64) -> bool {
+        let asked = std::time::Instant::now();
+        let is_majority = |now: &Metrics| {
+            let voters: Vec<_> =
+                now.membership_config.voter_ids().filter(|&id| id != leaver).collect();
+            let since = asked.elapsed();
+            let is_up =
+                |id: &&u64| **id == now.id || silence_of(now, id).is_some_and(|it| it < since);
+            voters.iter().filter(is_up).count() > voters.len() / 2
+        };
+        self.replica.raft.wait(Some(SILENCE)).metrics(is_majority, "a majority").await.is_ok()
     }
 
     /// Gives a vote to a server that has caught up, and ends a change that another leader began.
@@ -235,10 +266,9 @@ impl Leadership {
                 return Some(ChangeMembers::ReplaceAllVoters(wanted.clone()));
             }
             let is_ready = |id: &u64| {
-                let stored = now.replication.as_ref().and_then(|all| *all.get(id)?);
-                let heard = now.heartbeat.as_ref().and_then(|all| *all.get(id)?);
-                heard.is_some_and(|at| at.elapsed() < SILENCE)
-                    && stored.is_some_and(|id| Some(id.index + CAUGHT_UP) >= now.last_log_index)
+                silence_of(now, id).is_some_and(|silence| silence < SILENCE)
+                    && stored_by(now, id)
+                        .is_some_and(|it| Some(it + CAUGHT_UP) >= now.last_log_index)
             };
             Some(ChangeMembers::AddVoterIds([members.non_write_voter_ids().find(is_ready)?].into()))
         })
@@ -247,7 +277,8 @@ impl Leadership {
     /// Spares the others the wait for a leader that is stopping.
     pub async fn hand_over(&self) {
         let followers = self.roll().into_iter().filter(|status| status.role() == Role::Follower);
-        if let Some(heir) = followers.max_by_key(|status| status.stored).and_then(|s| s.server)
+        if self.holds()
+            && let Some(heir) = followers.max_by_key(|status| status.stored).and_then(|s| s.server)
             && self.replica.raft.trigger().transfer_leader(heir.id).await.is_ok()
         {
             let _ = timeout(HANDOVER_LIMIT, self.ended()).await;

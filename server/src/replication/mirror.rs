@@ -30,6 +30,8 @@ struct Copy {
     base: PathBuf,
     /// The file may be read as an admin's finished edit.
     is_offered: bool,
+    /// The leader then shows its errors until it is offered a text that has none.
+    was_unusable: bool,
 }
 
 impl Copy {
@@ -40,6 +42,7 @@ impl Copy {
                 path,
                 base: home.replica().join(base),
                 is_offered: true,
+                was_unusable: false,
             })
     }
 
@@ -68,6 +71,17 @@ impl Copy {
         Ok(None)
     }
 
+    /// An edit that has been undone counts as one too.
+    fn edit_to_offer(&self, store: &Reader) -> Result<Option<Edit>> {
+        let edit = self.follow(store)?;
+        let base = self.base().filter(|_| self.was_unusable);
+        Ok(edit.or(base.map(|base| Edit {
+            file: self.file.into(),
+            from: Some(base.clone()),
+            to: Some(base),
+        })))
+    }
+
     fn overwrite(&self, current: &Text) -> Result<()> {
         match &current.text {
             Some(text) => files::replace(&self.path, text, 0o644)?,
@@ -93,10 +107,12 @@ impl Copy {
     async fn reconcile(&mut self, replica: &Replica) -> Result<()> {
         let store = || replica.applier.disk.lock().reader().clone();
         if self.is_offered
-            && let Some(edit) = block_in_place(|| self.follow(&store()))?
+            && let Some(edit) = block_in_place(|| self.edit_to_offer(&store()))?
         {
             let text = edit.to.clone().unwrap_or_default();
-            match offer(replica, edit).await? {
+            let ruling = offer(replica, edit).await?;
+            self.was_unusable = matches!(ruling, ruling::Kind::Unusable(_));
+            match ruling {
                 ruling::Kind::Adopted(index) => {
                     let mut position = replica.applier.position.subscribe();
                     position

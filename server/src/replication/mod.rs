@@ -16,11 +16,13 @@ mod snapshot;
 mod types;
 
 use std::{
+    fs::File,
     io,
     ops::Deref,
+    pin::pin,
     sync::{Arc, atomic::Ordering},
     thread,
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use anyhow::{Context, Result, anyhow};
@@ -39,7 +41,7 @@ use tokio::{
     runtime::{Handle, Runtime},
     sync::{mpsc, watch},
     task::block_in_place,
-    time::{interval, sleep},
+    time::{interval, sleep, timeout},
 };
 use torsion_proto::{
     DEFAULT_PORT, PROTOCOL,
@@ -65,6 +67,8 @@ const LOG_BYTES: usize = 32 << 20;
 /// While a snapshot is on its way, since its receiver needs the entries that come after it.
 const LONGEST_LOG_BYTES: usize = 512 << 20;
 const CERTIFICATE_SECONDS: u32 = 7 * 86400;
+/// A disk that takes longer over one commit counts as hung.
+const DISK_PATIENCE: Duration = Duration::from_secs(5);
 const HOURLY: Duration = Duration::from_secs(3600);
 
 /// Where the parts of a replica say why they have stopped; openraft would keep only the words.
@@ -174,6 +178,7 @@ impl Running {
                 told = own.tell_of_servers() => told,
                 kept = own.keep_house(journal) => kept,
                 kept = own.keep_hours(authority) => kept,
+                watched = own.watch_disk() => watched,
             };
             sender.report(outcome.err().unwrap_or_else(|| anyhow!("replication has stopped")));
         });
@@ -201,6 +206,8 @@ fn config() -> Result<Arc<Config>> {
         enable_pre_vote: Some(true),
         // A leader that is heard but hears no one must fall silent, or no other is elected.
         quorum_loss_probe_interval: Some(2 * ELECTION_MILLIS[1]),
+        // One whose files have gone back in time is only behind, as the next leader would find it.
+        allow_log_reversion: Some(true),
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: u64::MAX,
         ..Config::default()
@@ -258,6 +265,30 @@ impl Replica {
                 // It drops no more than the last snapshot holds, so this may take two turns.
                 self.raft.trigger().snapshot().await?;
                 self.raft.trigger().purge_log(last).await?;
+            }
+        }
+    }
+
+    /// Heartbeats need no disk, so no one else would replace a leader whose disk hangs.
+    async fn watch_disk(&self) -> Result<()> {
+        loop {
+            sleep(DISK_PATIENCE / 5).await;
+            let Some(leadership) = self.open_leadership() else { continue };
+            // Behind any commit that is under way.
+            let mut touched = pin!(self.applier.with_disk(|own, _| {
+                // Only how long it takes counts.
+                Ok(File::open(own.home.replica()).and_then(|it| it.set_modified(SystemTime::now())))
+            }));
+            let mut is_hung = false;
+            while timeout(DISK_PATIENCE, &mut touched).await.is_err() {
+                is_hung = true;
+                leadership.hand_over().await;
+            }
+            // Not before, since the log may be on that disk.
+            if is_hung {
+                tracing::error!(
+                    "its disk hung for over {DISK_PATIENCE:?}, so it offered the lead to another"
+                );
             }
         }
     }

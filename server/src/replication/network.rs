@@ -33,6 +33,7 @@ use torsion_proto::{
 };
 
 use super::{applier::Snapshot, snapshot::Content, types::*};
+use crate::store::FORMAT;
 
 /// For an answer. A connection that has been through a partition may back off for longer than that
 /// lasted, so after this it is dropped for a new one.
@@ -62,6 +63,7 @@ pub fn addressed<T>(to: u64, message: T) -> Request<T> {
     let mut request = Request::new(message);
     request.metadata_mut().insert("to", to.into());
     request.metadata_mut().insert("protocol", PROTOCOL.into());
+    request.metadata_mut().insert("format", FORMAT.into());
     request
 }
 

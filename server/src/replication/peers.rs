@@ -30,6 +30,7 @@ use super::{
     snapshot::{Arrival, Content},
     types::*,
 };
+use crate::store::FORMAT;
 
 /// The metadata that holds a `Visitor`.
 pub const VISITOR: &str = "visitor-bin";
@@ -51,23 +52,41 @@ fn failed(error: impl Display) -> Status {
     Status::unavailable(format!("{error:#}"))
 }
 
+fn number<T>(request: &Request<T>, name: &str) -> Option<u64> {
+    request.metadata().get(name)?.to_str().ok()?.parse().ok()
+}
+
 impl Service {
     pub fn new(replica: Replica) -> Self {
         Self { replica, receiving: Arc::default() }
     }
 
     fn open<T>(&self, request: Request<T>) -> Result<T, Status> {
-        let number = |name| request.metadata().get(name)?.to_str().ok()?.parse::<u64>().ok();
         // Servers are upgraded one at a time, so it may be a release ahead.
-        let protocol = number("protocol").unwrap_or(0) as u32;
+        let protocol = number(&request, "protocol").unwrap_or(0) as u32;
         if protocol != PROTOCOL + 1 {
             version::check("that server", protocol)
                 .map_err(|refusal| Status::failed_precondition(refusal.detail))?;
         }
-        match number("to") == Some(self.replica.server.id) {
+        match number(&request, "to") == Some(self.replica.server.id) {
             true => Ok(request.into_inner()),
             false => Err(Status::failed_precondition("another server has this address now")),
         }
+    }
+
+    /// Of one that leads, or wants to. Were this server to keep a newer release's records, it might
+    /// lead one day and misread them. So a newer one leads only once a majority is upgraded.
+    fn follow<T>(&self, request: Request<T>) -> Result<T, Status> {
+        if let Some(format) = number(&request, "format").filter(|&it| it > FORMAT.into()) {
+            let why = format!(
+                "it reads store formats up to {FORMAT}, so it cannot follow a server that writes \
+                 {format}; upgrade server {}",
+                self.replica.server.name
+            );
+            self.replica.network.complaints.log(format_args!("{why}"));
+            return Err(Status::failed_precondition(why));
+        }
+        self.open(request)
     }
 
     async fn pass_on(&self, call: Call) -> Result<(), Status> {
@@ -98,7 +117,7 @@ impl Peers for Service {
     type RelayStream = ReceiverStream<Result<Chunk, Status>>;
 
     async fn append(&self, request: Request<Entries>) -> Answer<Appended> {
-        let Entries { vote, previous, entries, committed } = self.open(request)?;
+        let Entries { vote, previous, entries, committed } = self.follow(request)?;
         let entries = entries.into_iter().map(decode_entry).collect::<anyhow::Result<_>>();
         let request = AppendEntriesRequest {
             vote: decode_vote(vote.unwrap_or_default()),
@@ -119,7 +138,7 @@ impl Peers for Service {
     }
 
     async fn elect(&self, request: Request<Canvass>) -> Answer<Ballot> {
-        let Canvass { vote, last, handed_over_by, is_trial } = self.open(request)?;
+        let Canvass { vote, last, handed_over_by, is_trial } = self.follow(request)?;
         let request = VoteRequest {
             vote: decode_vote(vote.unwrap_or_default()),
             last_log_id: last.map(decode_id),
@@ -144,7 +163,7 @@ impl Peers for Service {
     }
 
     async fn install(&self, request: Request<Streaming<Piece>>) -> Answer<wire::Vote> {
-        let vote = self.receive(self.open(request)?).await.map_err(|error| {
+        let vote = self.receive(self.follow(request)?).await.map_err(|error| {
             self.replica.network.complaints.log(format_args!("a snapshot has failed: {error:#}"));
             failed(error)
         })?;

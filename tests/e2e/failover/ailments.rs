@@ -1,0 +1,152 @@
+//! Servers that are neither well nor plainly down, and commands that come at a bad moment.
+
+use std::{fs, time::Duration};
+
+use nix::sys::signal::{Signal, kill};
+use prost::Message;
+use torsion_proto::{
+    PROTOCOL, host,
+    tls::{Authority, Credentials, SERVER_NAME},
+    wire::replication::{Canvass, Identity, peers_client::PeersClient},
+};
+use torsion_tests::{
+    Cluster, Disk, Site, User, is_installed, is_root, lacks, leader_of, wait_until,
+};
+
+use super::{SERVERS, elect, file_of, follower, leader, same_accounting, three_servers};
+
+#[test]
+fn a_leader_whose_disk_hangs_gives_way() {
+    if Disk::is_out_of_reach() {
+        return;
+    }
+    let cluster = three_servers(1, 1);
+    cluster.kill("server2");
+    let disk = Disk::in_place_of(cluster.dir().join("server2"), &cluster.work().join("disk"));
+    cluster.restart("server2");
+    for is_idle in [false, true] {
+        elect(&cluster, "server2");
+        let frozen = disk.freeze();
+        if is_idle {
+            wait_until("another leader", || {
+                cluster.sh("torsion servers | grep -w leader | grep -v server2").status == 0
+            });
+        }
+        assert_eq!(cluster.finish(&cluster.qsub("", "exit 4")), Some(4));
+        drop(frozen);
+    }
+    leader(&cluster, 2);
+    same_accounting(&cluster, &SERVERS, 2);
+    wait_until("a word in its log", || {
+        file_of(&cluster, "server2", "restarts.log").contains("hung")
+    });
+}
+
+#[test]
+fn a_follower_whose_files_have_gone_back_in_time_catches_up() {
+    let cluster = three_servers(1, 1);
+    leader(&cluster, 2);
+    let (server, copy) = (follower(&cluster), cluster.dir().join("copy"));
+    let private = cluster.dir().join(&server).join("server_priv");
+    cluster.kill(&server);
+    cluster.admin(&format!("cp -a {} {}", private.display(), copy.display())).ok();
+    cluster.restart(&server);
+    cluster.finish(&cluster.qsub("", "true"));
+    same_accounting(&cluster, &SERVERS, 1);
+
+    cluster.kill(&server);
+    fs::remove_dir_all(&private).unwrap();
+    fs::rename(copy, private).unwrap();
+    cluster.restart(&server);
+    cluster.finish(&cluster.qsub("", "true"));
+    same_accounting(&cluster, &SERVERS, 2);
+}
+
+#[test]
+fn a_server_is_not_removed_in_the_moment_after_another_is_lost() {
+    let cluster = three_servers(1, 1);
+    let head = leader(&cluster, 2);
+    let others: Vec<_> = SERVERS.into_iter().filter(|server| *server != head).collect();
+    cluster.kill(others[0]);
+    let remove = format!("torsion servers remove {}", others[1]);
+    cluster.sh_on(&head, &User::admin(), &remove).fails(1, "too few servers would be up");
+    assert_eq!(cluster.finish(&cluster.qsub("", "true")), Some(0));
+}
+
+#[test]
+fn qterm_stops_one_server_even_if_its_answer_is_lost() {
+    let cluster = three_servers(1, 1);
+    let (old, relay) = (leader(&cluster, 2), follower(&cluster));
+    let (pid, all) = (cluster.pid_of(&old), SERVERS.map(|server| cluster.pid_of(server)));
+    kill(pid, Signal::SIGSTOP).unwrap();
+    let told = cluster.sh_on(&relay, &User::admin(), "qterm");
+    kill(pid, Signal::SIGCONT).unwrap();
+    // On a slow machine the election may be over before it asks.
+    if told.status == 0 {
+        return wait_until("a server to stop", || !all.into_iter().all(Cluster::is_alive));
+    }
+    assert!(told.stderr.contains("may or may not"), "{told:?}");
+    cluster.qsub("-h", "true");
+    assert!(all.into_iter().all(|other| other == pid || Cluster::is_alive(other)));
+}
+
+#[test]
+fn servers_that_cannot_reach_each_other_say_so_to_a_host_that_reaches_them_all() {
+    if lacks("root, ip and nsenter", is_root() && is_installed("ip") && is_installed("nsenter")) {
+        return;
+    }
+    let (site, ann) = (Site::with_three_servers(), User::ann());
+    leader_of(2, || site.sh("n1", &ann, "torsion servers"));
+    let isolate = |is_on| {
+        for host in ["alpha", "beta", "gamma"] {
+            site.root("n1", &format!("ip link set {host} type bridge_slave isolated {is_on}")).ok();
+        }
+    };
+    isolate("on");
+    for (host, why) in [("n1", "and reach each other"), ("beta", "cannot reach alpha, gamma")] {
+        wait_until("a refusal", || site.sh(host, &ann, "qstat").stderr.contains(why));
+        site.sh(host, &ann, "echo true | qsub -h").fails(30, "no majority");
+    }
+    isolate("off");
+    leader_of(2, || site.sh("n1", &ann, "torsion servers"));
+    assert_eq!(site.sh("n1", &ann, "qselect").ok(), "");
+}
+
+#[test]
+fn a_bad_edit_of_the_policy_that_is_undone_leaves_no_error_behind() {
+    let cluster = three_servers(1, 1);
+    leader(&cluster, 2);
+    let file = cluster.dir().join(follower(&cluster)).join("maui.cfg");
+    let shown = || cluster.admin("showconfig 2>&1; torsion doctor 2>&1").stdout;
+    fs::write(&file, "QUEUETIMEWEIGHT 1111\n").unwrap();
+    wait_until("the policy", || shown().contains("1111"));
+    fs::write(&file, "QUEUETIMEWEIGHT heavy\n").unwrap();
+    wait_until("the error", || shown().contains("heavy"));
+    fs::write(&file, "QUEUETIMEWEIGHT 1111\n").unwrap();
+    wait_until("the error to go", || !shown().contains("heavy"));
+}
+
+#[test]
+fn no_server_votes_for_one_that_writes_a_newer_store_format() {
+    let cluster = three_servers(1, 1);
+    let identity = fs::read(cluster.dir().join("server2/server_priv/replica/identity")).unwrap();
+    let Identity { server, authority, .. } = Identity::decode(&identity[..]).unwrap();
+    let certified = Authority::open(&authority.unwrap()).unwrap().certify_server(host::now(), 600);
+    let (credentials, server) =
+        (Credentials::of_server(&certified.unwrap()).unwrap(), server.unwrap());
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let canvass = |format: u64| {
+        let mut request = tonic::Request::new(Canvass { is_trial: true, ..Canvass::default() });
+        for (name, number) in [("to", server.id), ("protocol", PROTOCOL.into()), ("format", format)]
+        {
+            request.metadata_mut().insert(name, number.into());
+        }
+        runtime.block_on(async {
+            let channel =
+                credentials.channel(&server.address, SERVER_NAME, Duration::from_secs(60));
+            PeersClient::new(channel).elect(request).await
+        })
+    };
+    canvass(3).unwrap();
+    assert!(canvass(1000).unwrap_err().message().ends_with("upgrade server server2"));
+}
