@@ -28,6 +28,14 @@ pub enum Fault {
     CutFromAll,
 }
 
+impl Fault {
+    /// It must cost no job its run.
+    fn spares_nodes(self) -> bool {
+        use Fault::*;
+        matches!(self, ServerCrash | Deposal | FullDisk | ServerClock | NodeClock)
+    }
+}
+
 /// Odds are one in so many, and 0 is never.
 #[derive(Debug, Default)]
 pub struct Climate {
@@ -52,20 +60,23 @@ impl Climate {
             return fair;
         }
         let rarity = dice.pick([1, 2, 3, 4]);
-        Self {
-            faults: Fault::iter().filter(|_| dice.one_in(rarity)).collect(),
+        let mild = Self {
+            faults: Fault::iter().filter(|fault| fault.spares_nodes()).collect(),
             longest_lull: dice.pick([4, 12, 30]) * SECOND,
             ambush: dice.pick([0, 10, 30, 100]),
-            late_message: dice.pick([0, 0, 20, 100]),
             slow_commit: dice.pick([0, 10, 50]),
+            ..fair
+        };
+        if dice.one_in(8) {
+            return mild;
+        }
+        Self {
+            faults: Fault::iter().filter(|_| dice.one_in(rarity)).collect(),
+            late_message: dice.pick([0, 0, 20, 100]),
             failed_start: dice.pick([0, 0, 8, 30]),
             failed_step: dice.pick([0, 5, 15]),
-            ..fair
+            ..mild
         }
-    }
-
-    pub fn has_faults(&self) -> bool {
-        self.longest_lull > 0
     }
 
     pub fn timeout_millis(&self) -> Millis {
@@ -118,7 +129,8 @@ impl World {
         }
         // So that its last orders come after the next server has begun.
         for node in (0..self.nodes.len()).filter(|_| fault == Fault::Deposal) {
-            self.network.cut(Host::Head, Host::Node(node), self.now + self.dice.span(SECOND));
+            let delay = self.dice.span(SECOND);
+            self.cut(Host::Head, Host::Node(node), delay);
         }
         Some(fault)
     }
@@ -138,6 +150,10 @@ impl World {
     pub fn inflict(&mut self, fault: Fault, node: usize) {
         let (outage, own) = (self.outage(), Host::Node(node));
         self.trace(format_args!("FAULT {fault:?}, n{node}, {outage} ms"));
+        if !fault.spares_nodes() {
+            // A MOM sees only by the silence that its connection is broken.
+            self.witness.note_harm(node, outage.max(self.climate.timeout_millis()));
+        }
         match fault {
             Fault::ServerCrash => self.crash_server(outage),
             Fault::Deposal => {
@@ -183,10 +199,10 @@ impl World {
         self.witness.reach_if(is_mute != is_deaf, Situation::OneSidedPartition);
         for other in others {
             if is_mute {
-                self.network.cut(own, other, self.now + outage);
+                self.cut(own, other, outage);
             }
             if is_deaf {
-                self.network.cut(other, own, self.now + outage);
+                self.cut(other, own, outage);
             }
         }
     }

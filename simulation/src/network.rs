@@ -41,11 +41,6 @@ impl Stream {
 }
 
 impl Network {
-    pub fn cut(&mut self, from: Host, to: Host, until: Millis) {
-        let end = self.cuts.entry((from, to)).or_default();
-        *end = until.max(*end);
-    }
-
     fn cut_until(&self, way: (Host, Host), now: Millis) -> Option<Millis> {
         self.cuts.get(&way).copied().filter(|&end| end > now)
     }
@@ -57,6 +52,18 @@ impl Network {
 }
 
 impl World {
+    pub fn cut(&mut self, from: Host, to: Host, span: Millis) {
+        let end = self.network.cuts.entry((from, to)).or_default();
+        *end = (self.now + span).max(*end);
+        self.note_delay((from, to), span);
+    }
+
+    fn note_delay(&mut self, (from, to): (Host, Host), span: Millis) {
+        if let (Host::Node(node), _) | (_, Host::Node(node)) = (from, to) {
+            self.witness.note_harm(node, span);
+        }
+    }
+
     /// Of a message that is sent now.
     pub fn arrival(&mut self, way: (Host, Host)) -> Millis {
         let departure = match self.network.cut_until(way, self.now) {
@@ -67,6 +74,9 @@ impl World {
             }
             None => self.now,
         };
+        if departure > self.now {
+            self.note_delay(way, departure - self.now);
+        }
         departure + self.dice.within(1..=3)
     }
 }

@@ -58,7 +58,7 @@ impl World {
             serial: 0,
             events: 0,
             is_traced,
-            witness: Witness::new(climate.has_faults()),
+            witness: Witness::default(),
             climate,
             network: Network::default(),
             head: Head::default(),
@@ -102,7 +102,7 @@ impl World {
         let end = self.now + span;
         while let Some(next) = self.agenda.first_entry().filter(|next| next.key().0 <= end) {
             let ((time, _), event) = next.remove_entry();
-            (self.now, self.events) = (time, self.events + 1);
+            (self.now, self.witness.now, self.events) = (time, time, self.events + 1);
             event(self);
             if let Some(why) = self.witness.breach.take() {
                 return Err(format!("{why}, at {}", Stamp(self.now)));

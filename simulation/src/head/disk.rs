@@ -7,7 +7,7 @@ use std::{
 
 use bytes::Bytes;
 use torsion_proto::JobNumber;
-use torsion_server::pure::{Batch, Entry, Key, LOAD_ORDER, Shelf, State, decode};
+use torsion_server::pure::{Batch, Entry, Key, LOAD_ORDER, Loader, Shelf, State};
 
 use crate::world::Millis;
 
@@ -70,14 +70,13 @@ impl Disk {
     }
 
     fn load_from(&self, prefixes: impl IntoIterator<Item = Vec<u8>>) -> Result<State, String> {
-        let mut state = State::default();
+        let mut loader = Loader::default();
         for prefix in prefixes {
             let records = self.records.range(prefix.clone()..);
             for (key, value) in records.take_while(|(key, _)| key.starts_with(&prefix)) {
-                let damaged = |why| format!("record {} is damaged: {why:#}", key.escape_ascii());
-                state.apply(decode(key, value.clone()).map_err(damaged)?);
+                loader.take(key, value).map_err(|why| format!("{why:#}"))?;
             }
         }
-        Ok(state)
+        Ok(loader.state)
     }
 }

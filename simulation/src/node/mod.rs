@@ -120,11 +120,13 @@ impl World {
 
     fn review_drain(&mut self, node: usize) -> Option<()> {
         let has_server = self.nodes[node].mom.as_ref()?.link.is_some();
+        self.witness.note_harm(node, DRAIN_PATIENCE);
         self.with_agent(node, |agent, _| agent.review_spared(has_server));
         if self.nodes[node].mom.as_ref()?.agent.runs().all(|run| run.end.is_some()) {
             self.witness.reach(Situation::Drained);
             self.kill_mom(node);
             let outage = self.outage();
+            self.witness.note_harm(node, outage);
             self.after(outage, move |world| world.start_mom(node, false));
         } else {
             self.for_mom(node, DRAIN_PATIENCE, move |world| _ = world.review_drain(node));
@@ -187,22 +189,30 @@ impl World {
 
     fn prepare(&mut self, node: usize, id: RunId, start: Start) {
         self.witness.note_start_order(id);
-        let launch = match self.is_unlucky(self.climate.failed_start) {
+        let launch = match self.fails_on(node, self.climate.failed_start) {
             true => Err(End { exit_status: exit_status::RETRY, ..End::default() }),
             false => Ok(Box::new(launch_of(start))),
         };
-        let look_up = self.delay_on_node();
+        let look_up = self.delay_on_node(node);
         self.for_mom(node, look_up, move |world| {
             world.tell_agent(node, Event::Prepared(id, launch))
         });
     }
 
     /// Of something that is quick unless the node is in trouble.
-    fn delay_on_node(&mut self) -> Millis {
-        match self.is_unlucky(self.climate.late_message) {
+    fn delay_on_node(&mut self, node: usize) -> Millis {
+        match self.fails_on(node, self.climate.late_message) {
             true => self.dice.span(self.climate.timeout_millis()),
             false => self.dice.within(0..=3),
         }
+    }
+
+    fn fails_on(&mut self, node: usize, odds: u64) -> bool {
+        let fails = self.is_unlucky(odds);
+        if fails {
+            self.witness.note_harm(node, 0);
+        }
+        fails
     }
 }
 

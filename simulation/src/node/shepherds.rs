@@ -39,20 +39,20 @@ impl Shepherd {
 
     /// What the MOM makes of its record once it has exited.
     fn remains(&self) -> Option<RunState> {
-        let Record { mut state, exit_status } = self.record.clone()?;
+        let Record { mut state, exit_status, has_yielded } = self.record.clone()?;
         let exit_status = exit_status.unwrap_or(exit_status::LOST);
-        state.end.get_or_insert(End { exit_status, ..End::default() });
+        state.end.get_or_insert(End { exit_status, has_yielded, ..End::default() });
         Some(state)
     }
 }
 
 impl World {
     pub(super) fn hire(&mut self, node: usize) {
-        if self.is_unlucky(self.climate.failed_start) {
+        if self.fails_on(node, self.climate.failed_start) {
             let failed = Event::HiringFailed("out of processes".into());
             return self.for_mom(node, PAUSE_AFTER_FAILURE, move |w| w.tell_agent(node, failed));
         }
-        let (id, delay) = (self.unique(), self.delay_on_node());
+        let (id, delay) = (self.unique(), self.delay_on_node(node));
         self.for_mom(node, delay, move |world| {
             world.nodes[node].shepherds.insert(id, Shepherd::default());
             world.tell_agent(node, Event::MetIdle(ShepherdId(id)));
@@ -155,7 +155,7 @@ impl World {
         self.witness.note_presence(id, None);
         (shepherd.has_exited, shepherd.part) = (true, None);
         let gone = Event::Gone(ShepherdId(id), shepherd.remains());
-        let delay = NOTICE_LATENCY + self.delay_on_node();
+        let delay = NOTICE_LATENCY + self.delay_on_node(node);
         self.for_mom(node, delay, move |world| world.tell_agent(node, gone));
     }
 

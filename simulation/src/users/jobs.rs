@@ -49,6 +49,8 @@ pub struct Plan {
     pub is_rerunnable: bool,
     pub on_node_failure: &'static str,
     pub checkpoint: &'static str,
+    /// In seconds.
+    pub walltime: Option<u64>,
     resources: Vec<(&'static str, String)>,
 }
 
@@ -146,6 +148,7 @@ impl Plan {
             ("Rerunable", Some(self.is_rerunnable.to_string())),
             ("on_node_failure", Some(self.on_node_failure.into())),
             ("Checkpoint", Some(self.checkpoint.into())),
+            ("Resource_List.walltime", self.walltime.map(|seconds| seconds.to_string())),
         ];
         let given = settings.into_iter().filter_map(|(name, value)| Some((name, value?)));
         given.chain(self.resources.clone()).map(|(name, value)| Setting::new(name, value)).collect()
@@ -200,10 +203,8 @@ impl World {
             _ => dice.pick([1, 300, 2000, 6000, 15_000]),
         };
         let mut resources = vec![("Resource_List.nodes", shape)];
-        if !dice.one_in(3) {
-            let walltime = length * dice.pick([3, 5, 5, 8, 40]) / 4 / SECOND + 1;
-            resources.push(("Resource_List.walltime", walltime.to_string()));
-        }
+        let walltime =
+            (!dice.one_in(3)).then(|| length * dice.pick([3, 5, 5, 8, 40]) / 4 / SECOND + 1);
         if dice.one_in(12) {
             resources.push(("Execution_Time", (time + 10).to_string()));
         }
@@ -225,6 +226,7 @@ impl World {
             is_rerunnable: !dice.one_in(3),
             on_node_failure: dice.pick(["kill", "continue", "requeue", "requeue"]),
             checkpoint,
+            walltime,
             resources,
         }
     }
@@ -303,10 +305,10 @@ impl World {
             }
             Meddling::Suspend => (ADMIN, Intent::Other, Action::Signal("suspend".into())),
             Meddling::Resume => (ADMIN, Intent::Other, Action::Signal("resume".into())),
-            Meddling::Checkpoint => (owner, Intent::Other, Action::Checkpoint(Plain {})),
+            Meddling::Checkpoint => (owner, Intent::Checkpoint(job), Action::Checkpoint(Plain {})),
             Meddling::Walltime => {
                 let seconds = dice.pick([1, 10, 100]).to_string();
-                (ADMIN, Intent::Other, alter("Resource_List.walltime", seconds))
+                (ADMIN, Intent::SetWalltime(job), alter("Resource_List.walltime", seconds))
             }
             Meddling::Shape => {
                 (owner, Intent::Other, alter("Resource_List.nodes", self.draw_shape()))

@@ -62,6 +62,8 @@ pub enum Intent {
         job: JobId,
         is_forced: bool,
     },
+    Checkpoint(JobId),
+    SetWalltime(JobId),
     RunByHand(JobId),
     SetSlotLimit(JobNumber, u32),
     Move(JobNumber, &'static str),

@@ -20,13 +20,16 @@ impl Witness {
             (_, Some(members)) => members.parse().unwrap_or_default(),
             (_, None) => Indices::from(0..job.members.len() as u32),
         };
-        let is_array = job.plan.members.is_some();
+        let (is_array, now) = (job.plan.members.is_some(), self.now);
         for index in members.iter() {
             let id = JobId { number: name.number(), index: is_array.then_some(index) };
             match self.stage_after(id, record) {
                 Ok(stage) => self.members_of(id).for_each(|member| {
                     member.stage = stage;
-                    member.starts += u32::from(record.kind == Kind::Started);
+                    if record.kind == Kind::Started {
+                        member.starts += 1;
+                        (member.started, member.nodes) = (now, nodes_in(record));
+                    }
                 }),
                 Err(why) => self.fail(format!("job {id} {why}")),
             }
@@ -41,12 +44,17 @@ impl Witness {
                 (Stage::Running, self.check_start(job, member, record)?)
             }
             (Kind::Checkpointed, Stage::Running) => (Stage::Running, Some(Situation::ImageKept)),
-            (Kind::Requeued, Stage::Running) => (
-                Stage::Waiting,
-                field(record, "lost_nodes").and(Some(Situation::RequeuedAfterLoss)),
-            ),
+            (Kind::Requeued, Stage::Running) => {
+                self.check_requeue(id, job, member)?;
+                (
+                    Stage::Waiting,
+                    field(record, "lost_nodes").and(Some(Situation::RequeuedAfterLoss)),
+                )
+            }
             (Kind::Ended, Stage::Running) => {
-                let status = self.check_end(member, record)?;
+                let status = field(record, "Exit_status").and_then(|status| status.parse().ok());
+                let status = status.ok_or("ended with no status")?;
+                self.check_end(id, job, member, status)?;
                 let is_lost = status == exit_status::LOST;
                 let situation = if is_lost { Situation::EndedAsLost } else { Situation::JobEnded };
                 (Stage::Over(Some(status)), Some(situation))
@@ -86,11 +94,11 @@ impl Witness {
         if field(record, "start_count").and_then(|it| it.parse().ok()) != Some(member.starts + 1) {
             return Err(format!("has {} starts before this one: {}", member.starts, record.fields));
         }
-        if member.may_jump_the_queue {
-            return Ok(None);
-        }
         if member.is_deleted {
             return Err("started after it was deleted".into());
+        }
+        if member.may_jump_the_queue {
+            return Ok(None);
         }
         if member.is_held {
             return Err("started while it was held".into());
@@ -107,17 +115,6 @@ impl Witness {
             Some(limit) if others + 1 == limit => Some(Situation::SlotLimitFilled),
             _ => job.plan.dependencies.first().and(Some(Situation::DependentStarted)),
         })
-    }
-
-    fn check_end(&self, member: &Member, record: &Record) -> Result<i32, String> {
-        let status = field(record, "Exit_status").and_then(|status| status.parse().ok());
-        match status.ok_or("ended with no status")? {
-            status @ 0..=255 if member.script_end != Some((member.starts, status)) => {
-                Err(format!("ended with status {status}, and its script did not"))
-            }
-            exit_status::LOST if !self.has_faults => Err("was lost without any fault".into()),
-            status => Ok(status),
-        }
     }
 
     fn targets(&self, target: JobName) -> &[Member] {
@@ -153,6 +150,11 @@ impl Witness {
             Milestone::Any => false,
         }
     }
+}
+
+fn nodes_in(record: &Record) -> Vec<usize> {
+    let shares = field(record, "exec_host").unwrap_or_default().split('+');
+    shares.filter_map(|share| share.strip_prefix('n')?.split('/').next()?.parse().ok()).collect()
 }
 
 fn field<'a>(record: &'a Record, name: &str) -> Option<&'a str> {

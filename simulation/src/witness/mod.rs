@@ -3,6 +3,7 @@
 //! take the server's word for any of it.
 
 mod accounts;
+mod causes;
 mod processes;
 mod situations;
 mod store;
@@ -23,7 +24,9 @@ pub struct Witness {
     /// The first promise that was broken.
     pub breach: Option<String>,
     pub reached: Reached,
-    has_faults: bool,
+    pub now: Millis,
+    /// By node: until when a fault may have told on it.
+    harmed_until: BTreeMap<usize, Millis>,
     /// A routing queue may then find a job too large.
     has_shrunk: bool,
     jobs: BTreeMap<JobNumber, Job>,
@@ -56,12 +59,17 @@ struct Member {
     /// By the accounting log.
     stage: Stage,
     starts: u32,
+    /// Of its latest run.
+    started: Millis,
+    nodes: Vec<usize>,
     is_held: bool,
     /// Its deletion has been answered.
     is_deleted: bool,
     /// What has been asked for it.
     may_be_deleted: bool,
     may_be_rerun: bool,
+    may_be_saved: bool,
+    may_have_less_time: bool,
     may_jump_the_queue: bool,
     /// An operator has said that its run is over, whatever its nodes do.
     is_forced: bool,
@@ -82,10 +90,6 @@ enum Stage {
 }
 
 impl Witness {
-    pub fn new(has_faults: bool) -> Self {
-        Self { has_faults, ..Self::default() }
-    }
-
     pub fn fail(&mut self, why: String) {
         self.breach.get_or_insert(why);
     }
@@ -143,10 +147,14 @@ impl Witness {
                 (it.is_forced, it.is_purged) = (it.is_forced || is_purge, it.is_purged || is_purge);
             }),
             Intent::DeleteInSlices(job) => self.members_of(job).for_each(|it| it.is_deleted = true),
-            Intent::Hold { job, is_set } if is_whole => {
-                self.members_of(job).for_each(|member| member.is_held = is_set)
+            Intent::Hold { job, is_set } if is_whole => self.members_of(job).for_each(|it| {
+                (it.is_held, it.may_be_saved) = (is_set, it.may_be_saved || is_set);
+            }),
+            Intent::Checkpoint(job) => self.members_of(job).for_each(|it| it.may_be_saved = true),
+            Intent::SetWalltime(job) => {
+                self.members_of(job).for_each(|member| member.may_have_less_time = true)
             }
-            Intent::Rerun { job, is_forced } => {
+            Intent::Rerun { job, is_forced } if is_whole || self.members_of(job).count() > 1 => {
                 self.reach_if(is_forced && is_whole, Situation::RerunByForce);
                 self.members_of(job).for_each(|member| {
                     (member.may_be_rerun, member.is_forced) = (true, member.is_forced || is_forced);

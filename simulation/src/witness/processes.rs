@@ -90,8 +90,6 @@ impl Witness {
             "has another job's script"
         } else if repeats && !member.is_forced && !(job.plan.is_rerunnable && has_cause) {
             "runs again, and its owner has not allowed that"
-        } else if member.script_end.is_some() && !member.may_be_rerun && !self.has_faults {
-            "runs again, although it had finished"
         } else {
             self.reach_if(repeats, Situation::RanAgain);
             // One that is restored may yet be stopped before it has done anything.

@@ -44,7 +44,11 @@ pub struct Surroundings<'a> {
 
 impl Surroundings<'_> {
     fn is_unlucky(&mut self, odds: u64) -> bool {
-        self.climate.is_stormy && self.dice.one_in(odds)
+        let is_unlucky = self.climate.is_stormy && self.dice.one_in(odds);
+        if is_unlucky {
+            self.witness.note_harm(self.node, 0);
+        }
+        is_unlucky
     }
 
     /// Most jobs have no prologue or epilogue.
@@ -67,6 +71,7 @@ pub struct Part {
     has_processes: bool,
     shell_status: Option<i32>,
     verdict: Option<i32>,
+    written_status: Option<i32>,
     kill_delay: Option<u32>,
     has_stop_signal: bool,
     has_run: bool,
@@ -188,6 +193,9 @@ impl Part {
         }
         self.keep_course(around);
         self.wind_up(around);
+        if let Stage::Ending { .. } | Stage::Gathering = self.stage {
+            self.write_status_down();
+        }
     }
 
     fn is_halted(&self) -> bool {

@@ -9,6 +9,7 @@ use crate::witness::{Activity, Presence};
 pub struct Record {
     pub state: RunState,
     pub exit_status: Option<i32>,
+    pub has_yielded: bool,
 }
 
 impl Part {
@@ -67,9 +68,25 @@ impl Part {
         self.verdict.or(self.shell_status).unwrap_or(0)
     }
 
+    fn known_status(&self) -> Option<i32> {
+        let is_known = match self.stage {
+            Stage::Ending { .. } => self.shell_status.is_some(),
+            Stage::Gathering | Stage::Finishing { .. } => true,
+            Stage::Preparing { .. } | Stage::Running | Stage::Over { .. } => false,
+        };
+        is_known.then(|| self.exit_status())
+    }
+
+    pub(super) fn write_status_down(&mut self) {
+        let status = self.known_status().filter(|_| self.team().is_first());
+        if std::mem::replace(&mut self.written_status, status) != status {
+            self.write_down();
+        }
+    }
+
     pub(super) fn write_down(&mut self) {
-        let is_known = matches!(self.stage, Stage::Gathering | Stage::Finishing { .. });
-        let exit_status = is_known.then(|| self.exit_status());
-        self.record = Some(Record { state: self.state(), exit_status });
+        let exit_status = self.known_status();
+        let has_yielded = self.has_yielded && exit_status.is_some();
+        self.record = Some(Record { state: self.state(), exit_status, has_yielded });
     }
 }
