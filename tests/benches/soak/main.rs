@@ -2,6 +2,7 @@
 //! what is checked at the end.
 
 mod audit;
+mod leaks;
 mod work;
 
 use std::{
@@ -10,8 +11,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use audit::Footprint;
 use clap::Parser;
+use nix::sys::signal::{Signal, kill};
 use torsion_tests::{Cluster, User};
 
 const NODES: u32 = 4;
@@ -41,21 +42,22 @@ struct Options {
 fn main() -> ExitCode {
     let Options { jobs, servers, kill_every, seed, .. } = Options::parse();
     let cluster = Cluster::unstarted(User::admin());
+    let nodes: Vec<_> = (1..=NODES).map(|number| format!("n{number}")).collect();
+    let watch = leaks::Watch::new(&cluster, &nodes);
     let several = if servers > 1 { format!("--servers {servers}") } else { String::new() };
     cluster.start(&format!("--nodes {NODES} --np {SLOTS} {several}"));
     cluster.qmgr("set server keep_completed = 5");
     let servers =
         (1..=servers).map(|n| if n == 1 { "server".into() } else { format!("server{n}") });
     let servers: Vec<String> = servers.collect();
-    let nodes: Vec<_> = (1..=NODES).map(|number| format!("n{number}")).collect();
-    work::write_scripts(&cluster);
+    work::prepare(&cluster, &nodes);
     println!("seed {seed}");
 
     let (began, mut rng) = (Instant::now(), fastrand::Rng::with_seed(seed));
     let mut submitted = work::submit(&cluster, 100, rng.fork());
     wait_for_the_end(&cluster, || true, || {});
-    let fresh = Footprint::of(&cluster, &nodes);
-    let mut kills = [0, 0];
+    let fresh = watch.footprint();
+    let mut kills = [0; 3];
     thread::scope(|scope| {
         let share = jobs.saturating_sub(submitted.len()).div_ceil(SUBMITTERS);
         let (cluster, rngs) = (&cluster, [(); SUBMITTERS].map(|()| rng.fork()));
@@ -63,11 +65,15 @@ fn main() -> ExitCode {
         let is_submitted = || submitters.iter().all(|submitter| submitter.is_finished());
         wait_for_the_end(cluster, is_submitted, || {
             thread::sleep(Duration::from_millis(rng.u64(..=2000 * kill_every)));
-            let kind = rng.usize(..2);
-            let daemon = rng.choice([&servers, &nodes][kind]).unwrap();
-            cluster.kill(daemon);
-            thread::sleep(Duration::from_millis(rng.u64(..300)));
-            cluster.restart(daemon);
+            let kind = rng.choice([0, 0, 1, 1, 2]).unwrap();
+            if let Some(daemon) = [&servers, &nodes].get(kind).and_then(|all| rng.choice(*all)) {
+                cluster.kill(daemon);
+                thread::sleep(Duration::from_millis(rng.u64(..300)));
+                cluster.restart(daemon);
+            } else {
+                // It may have just ended.
+                let _ = kill(rng.choice(leaks::helpers(cluster)).unwrap(), Signal::SIGKILL);
+            }
             kills[kind] += 1;
         });
         submitted.extend(submitters.into_iter().flat_map(|submitter| submitter.join().unwrap()));
@@ -75,20 +81,23 @@ fn main() -> ExitCode {
     // So that no daemon is spared a leak by having just started.
     submitted.extend(work::submit(&cluster, jobs / 20, rng.fork()));
     wait_for_the_end(&cluster, || true, || {});
+    let ([of_servers, of_moms, of_helpers], count) = (kills, submitted.len());
     println!(
-        "{} jobs in {:.0?}, with {} kills of a server and {} of a MOM",
-        submitted.len(),
+        "{count} jobs in {:.0?}, with {of_servers} kills of a server, {of_moms} of a MOM and \
+         {of_helpers} of a shepherd or another helper",
         began.elapsed(),
-        kills[0],
-        kills[1]
     );
 
-    let mut faults = audit::jobs(&cluster, &submitted);
-    faults.extend(audit::growth(&cluster, &nodes, &fresh));
+    let mut faults = audit::jobs(&cluster, &nodes, &submitted, of_helpers);
+    faults.extend(watch.growth_since(fresh));
     cluster.down().ok();
-    faults.extend(audit::remains(&cluster, &servers, &nodes));
+    faults.extend(watch.remains());
+    for home in servers.iter().map(|server| cluster.dir().join(server)) {
+        let check = cluster.torsion(&format!("store check -d {}", home.display()));
+        faults.extend((check.status != 0).then_some(check.stderr));
+    }
     if faults.is_empty() {
-        println!("every job ran once and is accounted for once, and nothing has leaked");
+        println!("every job is accounted for once, and nothing has leaked");
         return ExitCode::SUCCESS;
     }
     faults.iter().take(50).for_each(|fault| println!("{fault}"));

@@ -1,27 +1,34 @@
-//! The jobs. Each writes one line when it runs: its id, and its cgroup.
+//! The jobs. Each writes a line to one file when it begins, and another when it ends.
 
 use fastrand::Rng;
 use torsion_tests::Cluster;
 
 pub const RUNS: &str = "runs";
 pub const OUTPUT: &str = "output";
+/// Holds each job's TMPDIR.
+pub const SCRATCH: &str = "scratch";
 
 pub struct Job {
     pub id: String,
     /// The job that it must run after.
     pub after: Option<String>,
+    pub may_run_again: bool,
 }
 
-pub fn write_scripts(cluster: &Cluster) {
-    let note = format!(
-        "#!/bin/sh\nwhile read -r line; do cgroup=$line; done </proc/$$/cgroup\n\
-         echo \"$PBS_JOBID $cgroup\" >>{}\necho \"$PBS_JOBID\"\n",
-        cluster.work().join(RUNS).display()
-    );
-    cluster.write("plain", &note);
-    cluster.write("slow", format!("{note}sleep 1\n"));
-    cluster.write("parallel", format!("{note}pbsdsh true\n"));
-    cluster.sh(&format!("mkdir {OUTPUT}")).ok();
+pub fn prepare(cluster: &Cluster, nodes: &[String]) {
+    let work = cluster.work().display().to_string();
+    let note = |event| format!("echo \"$PBS_JOBID {event}\" >>{work}/{RUNS}");
+    let (begin, end) = (note("begins"), note("ends"));
+    for (name, body) in
+        [("plain", ""), ("slow", "sleep 1; : >$TMPDIR/left"), ("parallel", "pbsdsh true")]
+    {
+        cluster.write(name, format!("#!/bin/sh\n{begin}\necho \"of $PBS_JOBID\"\n{body}\n{end}\n"));
+    }
+    cluster.write("rcp", "#!/bin/sh\nshift $(($# - 2))\nexec cp \"$1\" \"${2#*:}\"\n");
+    cluster.sh(&format!("mkdir {OUTPUT}; mkdir -m 1777 {SCRATCH}")).ok();
+    for node in nodes {
+        cluster.configure_node(node, format!("$rcpcmd {work}/rcp\n$tmpdir {work}/{SCRATCH}\n"));
+    }
 }
 
 /// Submits this many, counting each member of an array.
@@ -36,16 +43,20 @@ pub fn submit(cluster: &Cluster, count: usize, mut rng: Rng) -> Vec<Job> {
             5..15 => "-l nodes=2 parallel".into(),
             15..18 => "slow".into(),
             18..35 if let Some(earlier) = rng.choice(recent.collect::<Vec<_>>()) => {
-                format!("-W depend=afterok:{} plain", after.insert(earlier.id.clone()))
+                format!("-W depend=afterany:{} plain", after.insert(earlier.id.clone()))
             }
             _ => "plain".into(),
         };
-        let id = cluster.sh(&format!("exec qsub -j oe -o {OUTPUT}/ {options}")).ok();
+        // Output for another host is spooled, and then copied.
+        let host = if rng.u8(..10) == 0 { "far:$PWD/" } else { "" };
+        let may_run_again = rng.u8(..10) == 0;
+        let policy = if may_run_again { "-W on_node_failure=requeue" } else { "" };
+        let id = cluster.sh(&format!("exec qsub -j oe -o {host}{OUTPUT}/ {policy} {options}")).ok();
         let ids = match id.contains("[]") {
             true => (1..=members).map(|index| id.replace("[]", &format!("[{index}]"))).collect(),
             false => vec![id],
         };
-        jobs.extend(ids.into_iter().map(|id| Job { id, after: after.clone() }));
+        jobs.extend(ids.into_iter().map(|id| Job { id, after: after.clone(), may_run_again }));
     }
     jobs
 }
