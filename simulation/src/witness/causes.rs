@@ -33,7 +33,10 @@ impl Witness {
         member: &Member,
     ) -> Result<(), String> {
         let is_saved = member.may_be_saved && job.plan.checkpoint != "none";
-        if self.is_harmed(member) || member.may_be_rerun {
+        // A server may die after it has told only some of the nodes.
+        let was_not_joined = member.nodes.len() > 1
+            && !self.begun.contains(&RunId { job: id, attempt: member.starts });
+        if self.is_harmed(member) || member.may_be_rerun || was_not_joined {
             Ok(())
         } else if member.script_end.is_some_and(|(attempt, _)| attempt == member.starts) {
             Err("was requeued, although it had finished".into())

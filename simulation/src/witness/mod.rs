@@ -71,6 +71,8 @@ struct Member {
     may_be_saved: bool,
     may_have_less_time: bool,
     may_jump_the_queue: bool,
+    /// Its start is in the step that is being noted, and came before any deletion in that.
+    is_starting_by_hand: bool,
     /// An operator has said that its run is over, whatever its nodes do.
     is_forced: bool,
     is_purged: bool,
@@ -160,9 +162,10 @@ impl Witness {
                     (member.may_be_rerun, member.is_forced) = (true, member.is_forced || is_forced);
                 });
             }
-            Intent::RunByHand(job) if is_whole => {
-                self.members_of(job).for_each(|member| member.may_jump_the_queue = true)
-            }
+            Intent::RunByHand(job) if is_whole => self.members_of(job).for_each(|it| {
+                (it.may_jump_the_queue, it.is_starting_by_hand) =
+                    (true, it.is_starting_by_hand || !it.is_deleted);
+            }),
             Intent::SetSlotLimit(number, limit) if is_whole => {
                 self.jobs.entry(number).and_modify(|job| job.plan.slot_limit = Some(limit));
             }
