@@ -8,6 +8,7 @@ use crate::{
     Situation,
     dice::Dice,
     network::Host,
+    witness::Harm,
     world::{Millis, SECOND, World},
 };
 
@@ -47,6 +48,7 @@ pub struct Climate {
     /// That a fault comes within milliseconds of a commit, or of a change in a job.
     ambush: u64,
     pub late_message: u64,
+    pub repeated_message: u64,
     pub slow_commit: u64,
     pub failed_start: u64,
     pub failed_step: u64,
@@ -64,6 +66,7 @@ impl Climate {
             faults: Fault::iter().filter(|fault| fault.spares_nodes()).collect(),
             longest_lull: dice.pick([4, 12, 30]) * SECOND,
             ambush: dice.pick([0, 10, 30, 100]),
+            repeated_message: dice.pick([0, 0, 5, 30]),
             slow_commit: dice.pick([0, 10, 50]),
             ..fair
         };
@@ -150,10 +153,6 @@ impl World {
     pub fn inflict(&mut self, fault: Fault, node: usize) {
         let (outage, own) = (self.outage(), Host::Node(node));
         self.trace(format_args!("FAULT {fault:?}, n{node}, {outage} ms"));
-        if !fault.spares_nodes() {
-            // A MOM sees only by the silence that its connection is broken.
-            self.witness.note_harm(node, outage.max(self.climate.timeout_millis()));
-        }
         match fault {
             Fault::ServerCrash => self.crash_server(outage),
             Fault::Deposal => {
@@ -167,16 +166,22 @@ impl World {
             }
             Fault::NodeClock => self.nodes[node].skew = self.draw_skew(),
             Fault::MomCrash => {
+                self.witness.note_silence(node, outage);
                 self.kill_mom(node);
                 self.after(outage, move |world| world.start_mom(node, false));
             }
             Fault::Drain => {
+                self.witness.note_harm(node, Harm::Blow, 0);
                 self.kill_mom(node);
                 self.start_mom(node, true);
             }
             Fault::ShepherdKill => self.kill_shepherd(node),
             Fault::PowerCut => self.cut_power(node, outage),
-            Fault::BrokenConnection => self.break_connection(node),
+            Fault::BrokenConnection => {
+                // A MOM may see only by the silence that it is broken.
+                self.witness.note_silence(node, self.climate.timeout_millis() * 3 / 8);
+                self.break_connection(node);
+            }
             Fault::CutFromServer => self.partition(own, [Host::Head], outage),
             Fault::CutFromNode => {
                 let other = Host::Node(self.dice.below(self.nodes.len()));

@@ -60,7 +60,7 @@ impl World {
 
     fn note_delay(&mut self, (from, to): (Host, Host), span: Millis) {
         if let (Host::Node(node), _) | (_, Host::Node(node)) = (from, to) {
-            self.witness.note_harm(node, span);
+            self.witness.note_silence(node, span);
         }
     }
 

@@ -8,6 +8,7 @@ use torsion_scheduler::NodeId;
 use torsion_server::pure::{Dispatch, Key, Parcel, SessionId};
 
 use crate::{
+    Situation,
     network::{Host, Stream},
     world::World,
 };
@@ -71,6 +72,10 @@ impl World {
                 order::Kind::Start(start)
             }
         };
+        if self.is_unlucky(self.climate.repeated_message) {
+            self.witness.reach(Situation::MessageRepeated);
+            self.send_order(session.0, Some(order.clone()));
+        }
         self.send_order(session.0, Some(order))
     }
 

@@ -26,6 +26,7 @@ use torsion_proto::{
 use crate::{
     Situation,
     dice::Dice,
+    witness::Harm,
     world::{EPOCH, Millis, SECOND, World},
 };
 
@@ -120,13 +121,13 @@ impl World {
 
     fn review_drain(&mut self, node: usize) -> Option<()> {
         let has_server = self.nodes[node].mom.as_ref()?.link.is_some();
-        self.witness.note_harm(node, DRAIN_PATIENCE);
+        self.witness.note_harm(node, Harm::Blow, DRAIN_PATIENCE);
         self.with_agent(node, |agent, _| agent.review_spared(has_server));
         if self.nodes[node].mom.as_ref()?.agent.runs().all(|run| run.end.is_some()) {
             self.witness.reach(Situation::Drained);
             self.kill_mom(node);
             let outage = self.outage();
-            self.witness.note_harm(node, outage);
+            self.witness.note_silence(node, outage);
             self.after(outage, move |world| world.start_mom(node, false));
         } else {
             self.for_mom(node, DRAIN_PATIENCE, move |world| _ = world.review_drain(node));
@@ -143,6 +144,7 @@ impl World {
 
     pub fn cut_power(&mut self, node: usize, outage: Millis) {
         self.nodes[node].mom = None;
+        self.witness.note_harm(node, Harm::Loss, outage);
         self.wipe_shepherds(node);
         let own = &mut self.nodes[node];
         (own.boots, own.booted) = (own.boots + 1, self.now + outage);
@@ -172,6 +174,9 @@ impl World {
             match action {
                 Action::Report(state) => {
                     self.trace(format_args!("n{node} reports {state:?}"));
+                    if self.is_unlucky(self.climate.repeated_message) {
+                        self.send_report(node, Some(report::Kind::Run(state.clone())));
+                    }
                     self.send_report(node, Some(report::Kind::Run(state)));
                 }
                 Action::Prepare(id, start) => self.prepare(node, id, *start),
@@ -210,7 +215,7 @@ impl World {
     fn fails_on(&mut self, node: usize, odds: u64) -> bool {
         let fails = self.is_unlucky(odds);
         if fails {
-            self.witness.note_harm(node, 0);
+            self.witness.note_harm(node, Harm::Blow, 0);
         }
         fails
     }

@@ -14,6 +14,7 @@ use torsion_proto::{
 use super::part::{Part, Record, Surroundings};
 use crate::{
     Situation,
+    witness::Harm,
     world::{Millis, World},
 };
 
@@ -152,6 +153,7 @@ impl World {
         let choices = if busy.is_empty() || self.dice.one_in(4) { idle } else { busy };
         let Some((&id, shepherd)) = self.dice.among(choices) else { return };
         self.witness.reach_if(shepherd.part.is_some(), Situation::ShepherdKilled);
+        self.witness.note_harm(node, Harm::Blow, 0);
         self.witness.note_presence(id, None);
         (shepherd.has_exited, shepherd.part) = (true, None);
         let gone = Event::Gone(ShepherdId(id), shepherd.remains());

@@ -11,7 +11,7 @@ use torsion_proto::{
 };
 
 use super::{ADMIN, Intent};
-use crate::world::World;
+use crate::world::{Millis, SECOND, World};
 
 impl World {
     pub fn set_up_cluster(&mut self) {
@@ -143,6 +143,9 @@ impl World {
     ) {
         let settings: Vec<_> =
             settings.into_iter().map(|(name, value)| Setting::new(name, value)).collect();
+        let timeouts = settings.iter().filter(|setting| setting.name == "node_timeout");
+        let timeouts = timeouts.filter_map(|setting| setting.value.parse().ok());
+        self.witness.timeouts.extend(timeouts.map(|seconds: Millis| seconds * SECOND));
         let may_shrink =
             verb == Verb::Delete || matches!(&settings[..], [only] if only.name == "np");
         let manage =

@@ -27,7 +27,8 @@ impl Witness {
                 Ok(stage) => self.members_of(id).for_each(|member| {
                     member.stage = stage;
                     if record.kind == Kind::Started {
-                        (member.starts, member.is_starting_by_hand) = (member.starts + 1, false);
+                        member.starts += 1;
+                        member.starts_by_hand = member.starts_by_hand.saturating_sub(1);
                         (member.started, member.nodes) = (now, nodes_in(record));
                     }
                 }),
@@ -94,7 +95,7 @@ impl Witness {
         if field(record, "start_count").and_then(|it| it.parse().ok()) != Some(member.starts + 1) {
             return Err(format!("has {} starts before this one: {}", member.starts, record.fields));
         }
-        if member.is_deleted && !member.is_starting_by_hand {
+        if member.is_deleted && member.starts_by_hand == 0 {
             return Err("started after it was deleted".into());
         }
         if member.may_jump_the_queue {

@@ -10,6 +10,8 @@ mod store;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use causes::Ailments;
+pub use causes::Harm;
 pub use processes::{Activity, Presence};
 pub use situations::{Reached, Situation};
 use torsion_proto::{JobId, JobNumber, Refusal, RunId, wire::batch::Done};
@@ -25,8 +27,10 @@ pub struct Witness {
     pub breach: Option<String>,
     pub reached: Reached,
     pub now: Millis,
-    /// By node: until when a fault may have told on it.
-    harmed_until: BTreeMap<usize, Millis>,
+    /// By node.
+    ailments: BTreeMap<usize, Ailments>,
+    /// Each `node_timeout` that has been asked for.
+    pub timeouts: BTreeSet<Millis>,
     /// A routing queue may then find a job too large.
     has_shrunk: bool,
     jobs: BTreeMap<JobNumber, Job>,
@@ -38,6 +42,8 @@ pub struct Witness {
     begun: BTreeSet<RunId>,
     /// Each with the job that it made way for, so that it is counted once.
     victims: BTreeSet<(RunId, Option<JobId>)>,
+    /// Those that were to do more for it than stand still.
+    evicted: BTreeSet<RunId>,
 }
 
 struct Job {
@@ -68,11 +74,13 @@ struct Member {
     /// What has been asked for it.
     may_be_deleted: bool,
     may_be_rerun: bool,
-    may_be_saved: bool,
+    /// The last run that a `qrerun`, and that a hold or a `qchkpt`, can have been meant for.
+    rerun_up_to: u32,
+    saved_up_to: u32,
     may_have_less_time: bool,
     may_jump_the_queue: bool,
-    /// Its start is in the step that is being noted, and came before any deletion in that.
-    is_starting_by_hand: bool,
+    /// Those in the step that is being noted, which came before any deletion in that.
+    starts_by_hand: u32,
     /// An operator has said that its run is over, whatever its nodes do.
     is_forced: bool,
     is_purged: bool,
@@ -80,6 +88,13 @@ struct Member {
     progress: Option<Millis>,
     /// The last run whose script came to its own end, and with what status.
     script_end: Option<(u32, i32)>,
+}
+
+impl Member {
+    /// Commands are noted before the records of their step, and one of those may be a start.
+    fn latest_run(&self) -> u32 {
+        self.starts + self.starts_by_hand.max(1)
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -150,9 +165,12 @@ impl Witness {
             }),
             Intent::DeleteInSlices(job) => self.members_of(job).for_each(|it| it.is_deleted = true),
             Intent::Hold { job, is_set } if is_whole => self.members_of(job).for_each(|it| {
-                (it.is_held, it.may_be_saved) = (is_set, it.may_be_saved || is_set);
+                it.is_held = is_set;
+                it.saved_up_to = if is_set { it.latest_run() } else { it.saved_up_to };
             }),
-            Intent::Checkpoint(job) => self.members_of(job).for_each(|it| it.may_be_saved = true),
+            Intent::Checkpoint(job) => {
+                self.members_of(job).for_each(|it| it.saved_up_to = it.latest_run())
+            }
             Intent::SetWalltime(job) => {
                 self.members_of(job).for_each(|member| member.may_have_less_time = true)
             }
@@ -160,11 +178,12 @@ impl Witness {
                 self.reach_if(is_forced && is_whole, Situation::RerunByForce);
                 self.members_of(job).for_each(|member| {
                     (member.may_be_rerun, member.is_forced) = (true, member.is_forced || is_forced);
+                    member.rerun_up_to = member.latest_run();
                 });
             }
             Intent::RunByHand(job) if is_whole => self.members_of(job).for_each(|it| {
-                (it.may_jump_the_queue, it.is_starting_by_hand) =
-                    (true, it.is_starting_by_hand || !it.is_deleted);
+                it.may_jump_the_queue = true;
+                it.starts_by_hand += u32::from(!it.is_deleted);
             }),
             Intent::SetSlotLimit(number, limit) if is_whole => {
                 self.jobs.entry(number).and_modify(|job| job.plan.slot_limit = Some(limit));

@@ -18,6 +18,7 @@ pub enum Situation {
     ClockJumpedBack,
     OneSidedPartition,
     SubmissionRepeated,
+    MessageRepeated,
     RunOutlivedItsMom,
     ShepherdKilled,
     PowerCutUnderRun,

@@ -62,6 +62,7 @@ impl World {
                 };
                 let is_new = self.witness.victims.insert((victim, Some(*beneficiary)));
                 self.witness.reach_if(is_new, situation);
+                self.witness.evicted.extend((method != Method::Suspend).then_some(victim));
             }
         }
         let runs =

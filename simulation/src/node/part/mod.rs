@@ -25,7 +25,7 @@ use crate::{
     Situation,
     dice::Dice,
     faults::Climate,
-    witness::Witness,
+    witness::{Harm, Witness},
     world::{Millis, SECOND},
 };
 
@@ -46,7 +46,7 @@ impl Surroundings<'_> {
     fn is_unlucky(&mut self, odds: u64) -> bool {
         let is_unlucky = self.climate.is_stormy && self.dice.one_in(odds);
         if is_unlucky {
-            self.witness.note_harm(self.node, 0);
+            self.witness.note_harm(self.node, Harm::Blow, 0);
         }
         is_unlucky
     }
