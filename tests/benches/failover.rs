@@ -65,7 +65,12 @@ fn main() -> ExitCode {
             }
         }
     });
-    println!("Meanwhile {jobs} other jobs were acknowledged, and each ran once.");
+    let errors = load.lines("errors");
+    println!(
+        "Meanwhile {jobs} other jobs were acknowledged, and each ran once; {} qsubs failed.",
+        errors.len()
+    );
+    errors.iter().take(10).for_each(|error| println!("{error}"));
     if longest > GOAL {
         println!("Service was away for {longest:.1?}, and the goal is {GOAL:?}.");
         return ExitCode::FAILURE;

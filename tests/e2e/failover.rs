@@ -83,6 +83,7 @@ fn each_server_is_killed_in_turn_and_every_acknowledged_job_runs_once() {
         cluster.release("gate");
     });
     assert_eq!(cluster.finish(&lasting), Some(3));
+    assert_eq!(load.lines("errors"), [""; 0]);
     assert_eq!(cluster.read("gate.began").lines().count(), 1);
     let log = same_accounting(&cluster, &SERVERS, jobs + 1);
     assert_eq!([";Q;", ";S;"].map(|kind| log.matches(kind).count()), [jobs + 1; 2]);

@@ -123,10 +123,16 @@ impl View {
             return Some(Code::Busy.because("the new leader is loading the queue"));
         } else if all - silent.len() <= all / 2 {
             format!(", and this host cannot reach {}", silent.join(", "))
-        } else if will_last {
+        } else if !will_last {
+            return Some(Code::Busy.because("the servers are choosing a leader"));
+        } else if silent.is_empty() {
             " and reach each other, and they have found no leader".into()
         } else {
-            return Some(Code::Busy.because("the servers are choosing a leader"));
+            let why = format!(
+                "no leader among the servers that this host reaches, which are all but {}",
+                silent.join(", ")
+            );
+            return Some(Refusal { will_last, ..Code::Busy.because(why) });
         };
         let why = format!(
             "no majority: {} of the {all} servers must be up{want}; running jobs go on",

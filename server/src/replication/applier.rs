@@ -1,7 +1,7 @@
 //! Committed entries go into the store and the accounting log, as a single server's steps do. The
 //! store is thus always a snapshot, and none has to be made to shorten the log.
 
-use std::{io, sync::Arc};
+use std::{io, sync::Arc, time::Instant};
 
 use anyhow::Result;
 use openraft::{
@@ -9,6 +9,7 @@ use openraft::{
     storage::{EntryResponder, RaftStateMachine},
     type_config::alias,
 };
+use parking_lot::Mutex;
 use prost::Message;
 use tokio::{sync::watch, task::spawn_blocking};
 use tokio_stream::{Stream, StreamExt};
@@ -37,6 +38,8 @@ pub struct Applier {
     pub position: Arc<watch::Sender<Position>>,
     /// Hears when the text of maui.cfg or of the nodes file may have changed.
     pub files: Arc<watch::Sender<()>>,
+    /// When the work began that `disk` is locked for.
+    pub busy_since: Arc<Mutex<Option<Instant>>>,
     pub faults: Faults,
 }
 
@@ -73,8 +76,14 @@ impl Applier {
         work: impl FnOnce(&Self, &mut Disk) -> Result<T> + Send + 'static,
     ) -> io::Result<T> {
         let own = self.clone();
-        let outcome = spawn_blocking(move || work(&own, &mut own.disk.lock())).await?;
-        outcome.map_err(|error| self.faults.report(error))
+        let outcome = spawn_blocking(move || {
+            let mut disk = own.disk.lock();
+            *own.busy_since.lock() = Some(Instant::now());
+            let outcome = work(&own, &mut disk);
+            *own.busy_since.lock() = None;
+            outcome
+        });
+        outcome.await?.map_err(|error| self.faults.report(error))
     }
 }
 

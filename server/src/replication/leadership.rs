@@ -62,12 +62,6 @@ impl Replica {
             }
         }
     }
-
-    /// While callers are let in.
-    pub(super) fn open_leadership(&self) -> Option<Leadership> {
-        let own = self.standing.borrow();
-        own.is_leading.then(|| Leadership { replica: self.clone(), term: own.term })
-    }
 }
 
 /// Since the last heartbeat was sent that this server has answered.

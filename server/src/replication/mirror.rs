@@ -30,8 +30,6 @@ struct Copy {
     base: PathBuf,
     /// The file may be read as an admin's finished edit.
     is_offered: bool,
-    /// The leader then shows its errors until it is offered a text that has none.
-    was_unusable: bool,
 }
 
 impl Copy {
@@ -42,7 +40,6 @@ impl Copy {
                 path,
                 base: home.replica().join(base),
                 is_offered: true,
-                was_unusable: false,
             })
     }
 
@@ -71,10 +68,15 @@ impl Copy {
         Ok(None)
     }
 
+    /// It is there while the leader shows the errors of this server's last edit.
+    fn refusal_mark(&self) -> PathBuf {
+        self.base.with_extension("refused")
+    }
+
     /// An edit that has been undone counts as one too.
     fn edit_to_offer(&self, store: &Reader) -> Result<Option<Edit>> {
         let edit = self.follow(store)?;
-        let base = self.base().filter(|_| self.was_unusable);
+        let base = self.base().filter(|_| self.refusal_mark().exists());
         Ok(edit.or(base.map(|base| Edit {
             file: self.file.into(),
             from: Some(base.clone()),
@@ -111,7 +113,10 @@ impl Copy {
         {
             let text = edit.to.clone().unwrap_or_default();
             let ruling = offer(replica, edit).await?;
-            self.was_unusable = matches!(ruling, ruling::Kind::Unusable(_));
+            block_in_place(|| match ruling {
+                ruling::Kind::Unusable(_) => fs::write(self.refusal_mark(), ""),
+                _ => unless_missing(fs::remove_file(self.refusal_mark())),
+            })?;
             match ruling {
                 ruling::Kind::Adopted(index) => {
                     let mut position = replica.applier.position.subscribe();

@@ -14,15 +14,17 @@ mod peers;
 mod port;
 mod snapshot;
 mod types;
+mod watchdog;
 
 use std::{
-    fs::File,
     io,
     ops::Deref,
-    pin::pin,
-    sync::{Arc, atomic::Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     thread,
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow};
@@ -41,7 +43,7 @@ use tokio::{
     runtime::{Handle, Runtime},
     sync::{mpsc, watch},
     task::block_in_place,
-    time::{interval, sleep, timeout},
+    time::{interval, sleep},
 };
 use torsion_proto::{
     DEFAULT_PORT, PROTOCOL,
@@ -67,8 +69,6 @@ const LOG_BYTES: usize = 32 << 20;
 /// While a snapshot is on its way, since its receiver needs the entries that come after it.
 const LONGEST_LOG_BYTES: usize = 512 << 20;
 const CERTIFICATE_SECONDS: u32 = 7 * 86400;
-/// A disk that takes longer over one commit counts as hung.
-const DISK_PATIENCE: Duration = Duration::from_secs(5);
 const HOURLY: Duration = Duration::from_secs(3600);
 
 /// Where the parts of a replica say why they have stopped; openraft would keep only the words.
@@ -100,6 +100,7 @@ pub struct Parts {
     network: Network,
     standing: watch::Sender<Standing>,
     doors: Mutex<Option<Doors>>,
+    is_hung: AtomicBool,
 }
 
 impl Deref for Replica {
@@ -143,6 +144,7 @@ impl Running {
             disk: Arc::new(Mutex::new(disk)),
             position: Arc::new(watch::Sender::new(position)),
             files: Arc::default(),
+            busy_since: Arc::default(),
             faults: sender.clone(),
         };
         let (authority, credentials) = credentials(identity)?;
@@ -169,6 +171,7 @@ impl Running {
             network,
             standing: watch::Sender::new(standing),
             doors: Mutex::default(),
+            is_hung: false.into(),
         }));
         let own = replica.clone();
         runtime.spawn(async move {
@@ -178,7 +181,7 @@ impl Running {
                 told = own.tell_of_servers() => told,
                 kept = own.keep_house(journal) => kept,
                 kept = own.keep_hours(authority) => kept,
-                watched = own.watch_disk() => watched,
+                never = watchdog::keep(own.clone()) => never,
             };
             sender.report(outcome.err().unwrap_or_else(|| anyhow!("replication has stopped")));
         });
@@ -265,30 +268,6 @@ impl Replica {
                 // It drops no more than the last snapshot holds, so this may take two turns.
                 self.raft.trigger().snapshot().await?;
                 self.raft.trigger().purge_log(last).await?;
-            }
-        }
-    }
-
-    /// Heartbeats need no disk, so no one else would replace a leader whose disk hangs.
-    async fn watch_disk(&self) -> Result<()> {
-        loop {
-            sleep(DISK_PATIENCE / 5).await;
-            let Some(leadership) = self.open_leadership() else { continue };
-            // Behind any commit that is under way.
-            let mut touched = pin!(self.applier.with_disk(|own, _| {
-                // Only how long it takes counts.
-                Ok(File::open(own.home.replica()).and_then(|it| it.set_modified(SystemTime::now())))
-            }));
-            let mut is_hung = false;
-            while timeout(DISK_PATIENCE, &mut touched).await.is_err() {
-                is_hung = true;
-                leadership.hand_over().await;
-            }
-            // Not before, since the log may be on that disk.
-            if is_hung {
-                tracing::error!(
-                    "its disk hung for over {DISK_PATIENCE:?}, so it offered the lead to another"
-                );
             }
         }
     }

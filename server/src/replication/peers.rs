@@ -1,6 +1,9 @@
 //! What a server answers to the others. Only a server's certificate gets this far.
 
-use std::{fmt::Display, sync::Arc};
+use std::{
+    fmt::Display,
+    sync::{Arc, atomic::Ordering},
+};
 
 use anyhow::Context;
 use openraft::raft::{AppendEntriesRequest, AppendError, TransferLeaderRequest, VoteRequest};
@@ -156,6 +159,9 @@ impl Peers for Service {
 
     async fn hand_over(&self, request: Request<Handover>) -> Answer<Nothing> {
         let Handover { from, to, last } = self.open(request)?;
+        if to == self.replica.server.id && self.replica.is_hung.load(Ordering::Relaxed) {
+            return Err(failed("its disk hangs"));
+        }
         let from = decode_vote(from.unwrap_or_default());
         let request = TransferLeaderRequest::new(from, to, last.map(decode_id));
         self.replica.raft.handle_transfer_leader(request).await.map_err(failed)?.map_err(failed)?;

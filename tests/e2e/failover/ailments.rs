@@ -10,10 +10,11 @@ use torsion_proto::{
     wire::replication::{Canvass, Identity, peers_client::PeersClient},
 };
 use torsion_tests::{
-    Cluster, Disk, Site, User, is_installed, is_root, lacks, leader_of, wait_until,
+    Cluster, Disk, Site, User, is_installed, is_root, lacks, leader_of, wait_for, wait_until,
 };
 
 use super::{SERVERS, elect, file_of, follower, leader, same_accounting, three_servers};
+use crate::durability::stop;
 
 #[test]
 fn a_leader_whose_disk_hangs_gives_way() {
@@ -40,6 +41,36 @@ fn a_leader_whose_disk_hangs_gives_way() {
     wait_until("a word in its log", || {
         file_of(&cluster, "server2", "restarts.log").contains("hung")
     });
+}
+
+#[test]
+fn a_server_whose_logs_hang_does_not_keep_the_lead_or_take_it() {
+    if Disk::is_out_of_reach() {
+        return;
+    }
+    let cluster = three_servers(1, 1);
+    cluster.qmgr("set server log_events = 511");
+    cluster.kill("server2");
+    let [logs, accounting] = ["server_logs", "server_priv/accounting"].map(|directory| {
+        let image = cluster.work().join(directory.replace('/', "."));
+        Disk::in_place_of(cluster.dir().join("server2").join(directory), &image)
+    });
+    cluster.restart("server2");
+    elect(&cluster, "server2");
+    let run_a_job = || assert_eq!(cluster.finish(&cluster.qsub("", "exit 4")), Some(4));
+    let frozen = logs.freeze();
+    run_a_job();
+    drop(frozen);
+
+    // Its raft log works, so it could win an election.
+    let _frozen = accounting.freeze();
+    for _ in 0..3 {
+        run_a_job();
+        let old = leader(&cluster, 2);
+        stop(&cluster, &old);
+        cluster.restart(&old);
+    }
+    run_a_job();
 }
 
 #[test]
@@ -76,18 +107,26 @@ fn a_server_is_not_removed_in_the_moment_after_another_is_lost() {
 #[test]
 fn qterm_stops_one_server_even_if_its_answer_is_lost() {
     let cluster = three_servers(1, 1);
-    let (old, relay) = (leader(&cluster, 2), follower(&cluster));
-    let (pid, all) = (cluster.pid_of(&old), SERVERS.map(|server| cluster.pid_of(server)));
-    kill(pid, Signal::SIGSTOP).unwrap();
-    let told = cluster.sh_on(&relay, &User::admin(), "qterm");
-    kill(pid, Signal::SIGCONT).unwrap();
     // On a slow machine the election may be over before it asks.
-    if told.status == 0 {
-        return wait_until("a server to stop", || !all.into_iter().all(Cluster::is_alive));
-    }
-    assert!(told.stderr.contains("may or may not"), "{told:?}");
-    cluster.qsub("-h", "true");
-    assert!(all.into_iter().all(|other| other == pid || Cluster::is_alive(other)));
+    wait_until("an answer to be lost", || {
+        let (old, relay) = (leader(&cluster, 2), follower(&cluster));
+        let (pid, all) =
+            (cluster.pid_of(&old), SERVERS.map(|server| (server, cluster.pid_of(server))));
+        kill(pid, Signal::SIGSTOP).unwrap();
+        let told = cluster.sh_on(&relay, &User::admin(), "qterm");
+        cluster.kill(&old);
+        let stopped =
+            || all.into_iter().find(|&(_, other)| other != pid && !Cluster::is_alive(other));
+        if told.status == 0 {
+            cluster.restart(wait_for("the new leader to stop", stopped).0);
+            cluster.restart(&old);
+            return false;
+        }
+        assert!(told.stderr.contains("may or may not"), "{told:?}");
+        cluster.qsub("-h", "true");
+        assert_eq!(stopped(), None);
+        true
+    });
 }
 
 #[test]
@@ -116,14 +155,29 @@ fn servers_that_cannot_reach_each_other_say_so_to_a_host_that_reaches_them_all()
 fn a_bad_edit_of_the_policy_that_is_undone_leaves_no_error_behind() {
     let cluster = three_servers(1, 1);
     leader(&cluster, 2);
-    let file = cluster.dir().join(follower(&cluster)).join("maui.cfg");
+    let server = follower(&cluster);
+    let file = cluster.dir().join(&server).join("maui.cfg");
     let shown = || cluster.admin("showconfig 2>&1; torsion doctor 2>&1").stdout;
     fs::write(&file, "QUEUETIMEWEIGHT 1111\n").unwrap();
     wait_until("the policy", || shown().contains("1111"));
-    fs::write(&file, "QUEUETIMEWEIGHT heavy\n").unwrap();
-    wait_until("the error", || shown().contains("heavy"));
-    fs::write(&file, "QUEUETIMEWEIGHT 1111\n").unwrap();
-    wait_until("the error to go", || !shown().contains("heavy"));
+    for is_restarted in [false, true] {
+        fs::write(&file, "QUEUETIMEWEIGHT heavy\n").unwrap();
+        wait_until("the error", || shown().contains("heavy"));
+        if is_restarted {
+            wait_until("its server to have heard", || {
+                file_of(&cluster, &server, "server_logs/server.log")
+                    .matches("cannot be used")
+                    .count()
+                    > 1
+            });
+            cluster.kill(&server);
+        }
+        fs::write(&file, "QUEUETIMEWEIGHT 1111\n").unwrap();
+        if is_restarted {
+            cluster.restart(&server);
+        }
+        wait_until("the error to go", || !shown().contains("heavy"));
+    }
 }
 
 #[test]
