@@ -1,7 +1,8 @@
 //! Holds what the jobs wrote, and the accounting log, against what was acknowledged.
 
-use std::{collections::HashMap, fs};
+use std::{collections::HashMap, fs, path::PathBuf};
 
+use torsion_proto::JobId;
 use torsion_tests::Cluster;
 
 use crate::{
@@ -75,15 +76,16 @@ fn tally(cluster: &Cluster, nodes: &[String]) -> HashMap<String, Tally> {
     tallies
 }
 
-/// Returns the faults. Each of `helper_kills` may have cost one job its run, or its delivery.
+/// Returns the faults. Only the jobs in `struck` have had a helper killed.
 pub fn jobs(
     cluster: &Cluster,
     nodes: &[String],
     submitted: &[Job],
-    helper_kills: usize,
+    struck: &[JobId],
 ) -> Vec<String> {
     let mut tallies = tally(cluster, nodes);
-    let (mut faults, mut struck) = (Vec::new(), Vec::new());
+    let mut faults = Vec::new();
+    let is_struck = |id: &str| struck.iter().any(|job| id.starts_with(&format!("{job}.")));
     for Job { id, after, .. } in submitted {
         let lines = |id: &String| tallies.get(id)?.lines;
         if let Some(((first, _), (_, last))) = lines(id).zip(after.as_ref().and_then(lines))
@@ -94,20 +96,18 @@ pub fn jobs(
     }
     for job in submitted {
         let tally = tallies.remove(&job.id).unwrap_or_default();
-        if !tally.keeps_the_promise(job) {
+        if !tally.keeps_the_promise(job) || !(tally.is_perfect() || is_struck(&job.id)) {
             faults.push(format!("job {}: {tally:?}", job.id));
         } else if !tally.is_perfect() {
-            println!("job {} was struck: {tally:?}", job.id);
-            struck.push(&job.id);
+            println!("job {} had a helper killed: {tally:?}", job.id);
         }
-    }
-    if struck.len() > helper_kills {
-        faults.push(format!("{} jobs were struck by {helper_kills} kills", struck.len()));
     }
     faults.extend(tallies.keys().map(|id| format!("{id} was never acknowledged as a job")));
     let undelivered =
         nodes.iter().flat_map(|it| entries(&cluster.dir().join(it).join("undelivered")));
-    let count = undelivered.count();
-    faults.extend((count > helper_kills).then(|| format!("{count} files were not delivered")));
+    let is_due =
+        |file: &PathBuf| file.file_name().and_then(|it| it.to_str()).is_some_and(is_struck);
+    faults
+        .extend(undelivered.filter(|it| !is_due(it)).map(|it| format!("{it:?} was not delivered")));
     faults
 }

@@ -8,7 +8,6 @@ use std::{
     time::Duration,
 };
 
-use nix::unistd::Pid;
 use torsion_tests::{Cluster, is_root};
 
 use crate::{NODES, SLOTS, work::SCRATCH};
@@ -82,25 +81,18 @@ pub fn entries(directory: &Path) -> Vec<PathBuf> {
     fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
 }
 
-fn has(process: &Path, file: &str, text: &str) -> bool {
+pub fn has(process: &Path, file: &str, text: &str) -> bool {
     String::from_utf8_lossy(&fs::read(process.join(file)).unwrap_or_default()).contains(text)
 }
 
 /// Those that run the cluster's own copy of the binary, and those of its jobs.
-fn processes(cluster: &Cluster) -> Vec<PathBuf> {
+pub fn processes(cluster: &Cluster) -> Vec<PathBuf> {
     let variable = format!("PBS_O_WORKDIR={}\0", cluster.work().display());
     let is_ours = |process: &PathBuf| {
         fs::read_link(process.join("exe")).is_ok_and(|program| program.starts_with(cluster.dir()))
             || has(process, "environ", &variable)
     };
     entries(Path::new("/proc")).into_iter().filter(is_ours).collect()
-}
-
-/// The cluster's shepherds, their guards and errands, and the processes that fork them.
-pub fn helpers(cluster: &Cluster) -> Vec<Pid> {
-    let helpers =
-        processes(cluster).into_iter().filter(|it| has(it, "cmdline", "\0--shepherd-factory\0"));
-    helpers.filter_map(|it| it.file_name()?.to_str()?.parse().ok().map(Pid::from_raw)).collect()
 }
 
 /// Of jobs and shepherds, in every hierarchy.

@@ -2,6 +2,7 @@
 //! what is checked at the end.
 
 mod audit;
+mod helpers;
 mod leaks;
 mod work;
 
@@ -12,7 +13,6 @@ use std::{
 };
 
 use clap::Parser;
-use nix::sys::signal::{Signal, kill};
 use torsion_tests::{Cluster, User};
 
 const NODES: u32 = 4;
@@ -57,7 +57,7 @@ fn main() -> ExitCode {
     let mut submitted = work::submit(&cluster, 100, rng.fork());
     wait_for_the_end(&cluster, || true, || {});
     let fresh = watch.footprint();
-    let mut kills = [0; 3];
+    let (mut kills, mut struck) = ([0; 3], Vec::new());
     thread::scope(|scope| {
         let share = jobs.saturating_sub(submitted.len()).div_ceil(SUBMITTERS);
         let (cluster, rngs) = (&cluster, [(); SUBMITTERS].map(|()| rng.fork()));
@@ -71,8 +71,7 @@ fn main() -> ExitCode {
                 thread::sleep(Duration::from_millis(rng.u64(..300)));
                 cluster.restart(daemon);
             } else {
-                // It may have just ended.
-                let _ = kill(rng.choice(leaks::helpers(cluster)).unwrap(), Signal::SIGKILL);
+                struck.extend(helpers::kill_one(cluster, &mut rng));
             }
             kills[kind] += 1;
         });
@@ -88,10 +87,16 @@ fn main() -> ExitCode {
         began.elapsed(),
     );
 
-    let mut faults = audit::jobs(&cluster, &nodes, &submitted, of_helpers);
+    let mut faults = audit::jobs(&cluster, &nodes, &submitted, &struck);
     faults.extend(watch.growth_since(fresh));
     cluster.down().ok();
     faults.extend(watch.remains());
+    let log_of =
+        |it| cluster.admin(&format!("cat {:?}/server_priv/accounting/*", cluster.dir().join(it)));
+    let mut logs = servers.iter().map(|server| log_of(server).ok());
+    if logs.next().is_some_and(|first| logs.any(|other| other != first)) {
+        faults.push("the servers' accounting logs differ".into());
+    }
     for home in servers.iter().map(|server| cluster.dir().join(server)) {
         let check = cluster.torsion(&format!("store check -d {}", home.display()));
         faults.extend((check.status != 0).then_some(check.stderr));
