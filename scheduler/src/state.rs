@@ -177,22 +177,28 @@ impl Scheduler {
     }
 
     pub(crate) fn terms_for(&mut self, who: Credentials, wishes: Wishes) -> Arc<Terms> {
-        let key = (who, wishes);
-        if let Some(terms) = self.terms.get(&key) {
-            return terms.clone();
-        }
         // Rather than grow, forget the terms that no job has.
-        let known = Arc::make_mut(&mut self.terms);
-        if known.len() >= known.capacity().max(4096) {
+        if self.terms.len() >= self.terms.capacity().max(4096) {
+            let known = Arc::make_mut(&mut self.terms);
             known.retain(|_, terms| Arc::strong_count(terms) > 1);
             known.shrink_to_fit();
             known.reserve(known.len());
             let in_use = known.values().flat_map(|terms| &terms.accounts);
             self.ledger.forget_past_accounts(&in_use.copied().collect());
+            // Its keys may name those accounts.
+            self.feasibility = Arc::default();
+        }
+        self.intern_terms(who, wishes)
+    }
+
+    fn intern_terms(&mut self, who: Credentials, wishes: Wishes) -> Arc<Terms> {
+        let key = (who, wishes);
+        if let Some(terms) = self.terms.get(&key) {
+            return terms.clone();
         }
         let (who, wishes) = key.clone();
         let terms = Arc::new(Terms::new(&self.site, who, wishes, &mut self.ledger));
-        known.insert(key, terms.clone());
+        Arc::make_mut(&mut self.terms).insert(key, terms.clone());
         terms
     }
 
@@ -234,6 +240,6 @@ impl Scheduler {
     }
 
     fn renewed(&mut self, terms: &Terms) -> Arc<Terms> {
-        self.terms_for(terms.who.clone(), terms.wishes.clone())
+        self.intern_terms(terms.who.clone(), terms.wishes.clone())
     }
 }

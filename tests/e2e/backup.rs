@@ -3,6 +3,7 @@
 use std::{fs, os::unix::fs::MetadataExt, thread};
 
 use serde_json::{Value, json};
+use torsion_proto::host;
 use torsion_tests::{Cluster, is_root, wait_until};
 
 use crate::durability::{listed, stop_server};
@@ -86,20 +87,58 @@ fn a_restore_runs_no_job_again_and_gives_no_number_again() {
 
 #[test]
 fn a_restored_run_of_which_nothing_tells_is_held_and_its_dependents_wait() {
-    let cluster = Cluster::up(1, 1);
-    let job = cluster.qsub_gated("", "gate");
+    let cluster = Cluster::up(1, 2);
+    let (job, unrepeatable) = (cluster.qsub_gated("", "gate"), cluster.qsub_gated("-r n", "once"));
     cluster.wait_at("gate");
+    cluster.wait_at("once");
     let dependent = cluster.qsub(&format!("-W depend=afterany:{job}"), "true");
     cluster.admin("torsion backup copy").ok();
     cluster.release("gate");
+    cluster.release("once");
     cluster.finish(&dependent);
+    cluster.finish(&unrepeatable);
     stop_server(&cluster);
     cluster.admin("rm $PBS_SERVER_HOME/server_priv/accounting/*; torsion restore copy").ok();
     cluster.restart("server");
     cluster.qmgr("set server scheduling = true");
     cluster.wait_for_state(&job, "H");
+    assert_eq!(cluster.finish(&unrepeatable), Some(-4));
     assert!(cluster.comment(&job).contains("nothing says how its run has ended"));
     assert_eq!((&*cluster.state(&dependent), cluster.lines_in("gate.began").len()), ("H", 1));
+}
+
+#[test]
+fn a_job_that_runs_again_after_one_restore_is_not_ended_by_the_next() {
+    let cluster = Cluster::up(1, 1);
+    let job = cluster.qsub_gated("-h", "gate");
+    let restore = || {
+        stop_server(&cluster);
+        let report = cluster.admin("torsion restore copy").ok();
+        cluster.restart("server");
+        cluster.qmgr("set server scheduling = true");
+        report
+    };
+    cluster.admin("torsion backup copy").ok();
+    cluster.release("gate");
+    cluster.sh(&format!("qrls {job}")).ok();
+    cluster.finish(&job);
+    let ended = host::now();
+    assert!(restore().contains("Held: job 0 "));
+
+    wait_until("the next second", || host::now() > ended);
+    cluster.admin(&format!("rm gate gate.began; qrls -h us {job}")).ok();
+    cluster.wait_at("gate");
+    cluster.admin("torsion backup copy").ok();
+    let report = restore();
+    assert!(!report.contains(": job "), "{report}");
+    assert_eq!(cluster.state(&job), "R");
+    // Its node has shown since that it has the run, so this loss is an ordinary one.
+    wait_until("the node", || cluster.sh("pbsnodes -l down").ok().is_empty());
+    cluster.kill("n1");
+    cluster.admin("rm $PBS_SERVER_HOME/../n1/mom_priv/shepherds/*").ok();
+    cluster.restart("n1");
+    assert_eq!(cluster.finish(&job), Some(-4));
+    cluster.release("gate");
 }
 
 #[test]

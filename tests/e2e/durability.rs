@@ -9,8 +9,13 @@ use std::{
     thread,
 };
 
-use nix::sys::signal::{Signal, kill};
-use torsion_tests::{Cluster, Disk, Outcome, is_installed, is_root, lacks, number_of, wait_until};
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use torsion_tests::{
+    Cluster, Disk, Outcome, User, is_installed, is_root, lacks, number_of, wait_for, wait_until,
+};
 
 const HOME: &str = "$PBS_SERVER_HOME";
 
@@ -23,7 +28,11 @@ fn run(line: &str) -> String {
 }
 
 pub fn stop_server(cluster: &Cluster) {
-    let server = cluster.pid_of("server");
+    stop(cluster, "server");
+}
+
+pub fn stop(cluster: &Cluster, server: &str) {
+    let server = cluster.pid_of(server);
     kill(server, Signal::SIGTERM).unwrap();
     wait_until("the server to stop", || !Cluster::is_alive(server));
 }
@@ -32,59 +41,75 @@ pub fn listed(cluster: &Cluster) -> BTreeSet<String> {
     cluster.admin("qselect").ok().lines().map(Into::into).collect()
 }
 
-/// Cuts the power several times under four submitters, and returns the jobs that were lost.
-fn lost_to_power_cuts(wrapper: &str, cuts: usize) -> Vec<String> {
-    let cluster = Cluster::up(1, 2);
-    let (work, home) = (cluster.work(), private(&cluster));
-    let (image, cut) = (work.join("disk"), work.join("cut"));
-    stop_server(&cluster);
-    let _disk = Disk::in_place_of(home, &image);
-    cluster.restart_by(wrapper, "server");
+fn stand_still(process: Pid) {
+    kill(process, Signal::SIGSTOP).unwrap();
+    wait_until("a server to stand still", || {
+        let mut threads = fs::read_dir(format!("/proc/{process}/task")).unwrap().flatten();
+        threads.all(|thread| {
+            let stat = fs::read_to_string(thread.path().join("stat"));
+            stat.map_or(true, |stat| stat.to_uppercase().contains(") T "))
+        })
+    });
+}
+
+/// Cuts the power of all servers several times under four submitters. Returns the jobs that were lost.
+fn lost_to_power_cuts(servers: &[&str], wrapper: &str, cuts: usize) -> Vec<String> {
+    let cluster = Cluster::unstarted(User::admin());
+    cluster.start(&format!("--servers {} --nodes 1 --np 2", servers.len()));
+    let (work, each) = (cluster.work(), |act: &dyn Fn(&str)| servers.iter().for_each(|it| act(it)));
+    let private = |server: &str| cluster.dir().join(server).join("server_priv");
+    let image = |server: &str, cut: usize| work.join(format!("{server}.{cut}"));
+    each(&|server| stop(&cluster, server));
+    let disks =
+        Vec::from_iter(servers.iter().map(|it| Disk::in_place_of(private(it), &image(it, 0))));
+    each(&|server| cluster.restart_by(wrapper, server));
     cluster.qmgr("set server keep_completed = 0");
     // Long scripts of jobs that soon go, so that the store reuses its space.
     let submit = "until [ -e stop ]; do echo true | qsub -h >>acknowledged
         (echo exit; head -c 40000 /dev/urandom | od -x) | qsub -j oe -o /dev/null >/dev/null; done";
     let acknowledged = || fs::read_to_string(work.join("acknowledged")).unwrap_or_default();
-    let images: Vec<_> = thread::scope(|scope| {
+    let cut_power = |cut| {
+        let enough = acknowledged().lines().count() + fastrand::usize(2..8);
+        wait_until("more jobs", || acknowledged().lines().count() >= enough);
+        each(&|server| stand_still(cluster.pid_of(server)));
+        let jobs = acknowledged();
+        each(&|it| {
+            drop(run(&format!("cp --sparse=always {:?} {:?}", image(it, 0), image(it, cut))))
+        });
+        each(&|server| kill(cluster.pid_of(server), Signal::SIGCONT).unwrap());
+        jobs
+    };
+    let promised: Vec<_> = thread::scope(|scope| {
         (0..4).for_each(|_| drop(scope.spawn(|| cluster.sh(submit))));
-        let server = cluster.pid_of("server");
-        let cut_power = |number| {
-            let enough = acknowledged().lines().count() + fastrand::usize(2..8);
-            wait_until("more jobs", || acknowledged().lines().count() >= enough);
-            kill(server, Signal::SIGSTOP).unwrap();
-            wait_until("the server to stand still", || {
-                let mut threads = fs::read_dir(format!("/proc/{server}/task")).unwrap().flatten();
-                threads.all(|thread| {
-                    let stat = fs::read_to_string(thread.path().join("stat"));
-                    stat.map_or(true, |stat| stat.to_uppercase().contains(") T "))
-                })
-            });
-            let (jobs, copy) = (acknowledged(), cut.with_extension(format!("{number}")));
-            run(&format!("cp --sparse=always {} {}", image.display(), copy.display()));
-            kill(server, Signal::SIGCONT).unwrap();
-            (copy, jobs)
-        };
-        let images = std::panic::catch_unwind(|| (0..cuts).map(cut_power).collect());
+        let promised = std::panic::catch_unwind(|| (1..=cuts).map(cut_power).collect());
         cluster.release("stop");
-        images.unwrap()
+        promised.unwrap()
     });
-    stop_server(&cluster);
-    drop(_disk);
+    each(&|server| stop(&cluster, server));
+    drop(disks);
     // With no MOM, nothing acts on what these servers decide.
     cluster.kill("n1");
     let mut lost = Vec::new();
-    for (image, jobs) in images {
-        let _disk = Disk::mount(&image, private(&cluster));
-        if cluster.admin("torsion store check").status != 0 {
+    for (cut, jobs) in (1..).zip(promised) {
+        let _disks =
+            Vec::from_iter(servers.iter().map(|it| Disk::mount(&image(it, cut), private(it))));
+        let check =
+            |it| cluster.admin(&format!("torsion store check -d {:?}", cluster.dir().join(it)));
+        if servers.iter().any(|server| check(server).status != 0) {
             lost.extend(jobs.lines().map(Into::into));
             continue;
         }
         // Its pid need not have reached the disk.
-        fs::write(private(&cluster).join("server.lock"), i32::MAX.to_string()).unwrap();
-        cluster.restart("server");
-        let kept = listed(&cluster);
-        lost.extend(jobs.lines().filter(|job| !kept.contains(*job)).map(Into::into));
-        stop_server(&cluster);
+        each(&|it| fs::write(private(it).join("server.lock"), i32::MAX.to_string()).unwrap());
+        // Any majority must do.
+        let majority = servers.iter().cycle().skip(cut).take(servers.len() / 2 + 1);
+        majority.clone().for_each(|server| cluster.restart(server));
+        let kept =
+            wait_for("a listing", || Some(cluster.admin("qselect")).filter(|it| it.status == 0));
+        lost.extend(
+            jobs.lines().filter(|&job| !kept.stdout.lines().any(|it| it == job)).map(Into::into),
+        );
+        majority.for_each(|server| stop(&cluster, server));
     }
     lost
 }
@@ -97,7 +122,14 @@ fn can_cut_power() -> bool {
 fn no_acknowledged_job_is_lost_with_what_was_not_synced() {
     if can_cut_power() {
         let cuts = std::env::var("CUTS").map_or(6, |cuts| cuts.parse().unwrap());
-        assert_eq!(lost_to_power_cuts("", cuts), [""; 0]);
+        assert_eq!(lost_to_power_cuts(&["server"], "", cuts), [""; 0]);
+    }
+}
+
+#[test]
+fn no_acknowledged_job_is_lost_when_three_servers_lose_their_power_at_once() {
+    if can_cut_power() {
+        assert_eq!(lost_to_power_cuts(&["server", "server2", "server3"], "", 3), [""; 0]);
     }
 }
 
@@ -105,7 +137,7 @@ fn no_acknowledged_job_is_lost_with_what_was_not_synced() {
 fn a_server_whose_syncs_are_skipped_loses_jobs_to_a_power_cut() {
     if can_cut_power() {
         let skipping = "strace -f -o /dev/null -e trace=fdatasync -e inject=fdatasync:retval=0";
-        assert_ne!(lost_to_power_cuts(skipping, 3), [""; 0]);
+        assert_ne!(lost_to_power_cuts(&["server"], skipping, 3), [""; 0]);
     }
 }
 

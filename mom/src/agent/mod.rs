@@ -262,6 +262,7 @@ impl Agent {
         // A shepherd writes its record before it starts anything.
         let unrecorded =
             given.filter(|(_, run)| left.as_ref().is_none_or(|left| left.id != run.state.id));
+        let id = unrecorded.map(|(&id, _)| id);
         if let Some((&id, run)) = unrecorded {
             match (run.state.end.clone(), run.state.usage) {
                 (Some(end), _) => self.end(id, end),
@@ -276,6 +277,10 @@ impl Agent {
         }
         match left {
             Some(state) => self.record(state, Place::Over(Some(shepherd))),
+            // Until the server knows, the next MOM must find that record too.
+            None if !is_record_read && let Some(run) = id.and_then(|id| self.runs.get_mut(&id)) => {
+                run.place = Place::Over(Some(shepherd));
+            }
             None => self.actions.push(Action::Dismiss(shepherd)),
         }
     }
@@ -429,6 +434,7 @@ mod tests {
 
         let actions = agent_that_has_launched().meet(Event::Vanished(SHEPHERD));
         assert_eq!(exit_statuses(&actions), [exit_status::LOST]);
+        assert!(!actions.iter().any(|action| matches!(action, Action::Dismiss(_))));
 
         let mut agent = agent_that_has_launched();
         let end = Some(End { exit_status: 3, ..End::default() });

@@ -71,12 +71,12 @@ fn end(record: &Record, home: &MomHome, id: ShepherdId) -> End {
     }
     let mut comment =
         "A node of the job was restarted, or its shepherd there was killed".to_owned();
-    if !record.unstaged.is_empty() {
-        let paths = record.unstaged.join(", ");
-        comment += &format!("; nothing was staged out of {paths}, and what is there is kept");
-    }
     for name in record.spool_names.iter().filter(|name| home.spool().join(name).exists()) {
         comment += &format!("; output is kept in {}", output::set_aside(home, name).display());
+    }
+    if !record.unstaged.is_empty() {
+        let paths = record.unstaged.join(", ");
+        comment += &format!("; what was still to be staged out is kept, starting with {paths}");
     }
     let exit_status = record.exit_status.unwrap_or(exit_status::LOST);
     End { exit_status, comment, has_yielded: record.has_yielded, ..End::default() }
@@ -130,7 +130,6 @@ fn sweep(record: &Record, home: &MomHome) {
     let shared = written
         .map(|it| Shared::abandoned(record.uid, it.mtime(), &record.temporary_directory, home));
     let shared = shared.unwrap_or_default();
-    let holds_results = record.unstaged.iter().any(|file| Path::new(file).starts_with(path));
     let as_owner = || {
         if geteuid().is_root() {
             let (uid, gid) = (Uid::from_raw(record.uid), Gid::from_raw(record.gid));
@@ -140,7 +139,7 @@ fn sweep(record: &Record, home: &MomHome) {
             set_thread_res_uid(Uid::ROOT, uid, Uid::ROOT)?;
         }
         shared.remove();
-        if holds_results { Ok(()) } else { scratch::remove_tree(path) }
+        if record.has_results { Ok(()) } else { scratch::remove_tree(path) }
     };
     if !scratch::remove_if_empty(path) || !shared.is_empty() {
         // On a thread of its own, whose rights end with it.

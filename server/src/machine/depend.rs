@@ -9,7 +9,7 @@ use torsion_proto::{
 
 use super::{Caller, Lookups, Machine};
 use crate::{
-    model::{Verdict, Wait, scope_of},
+    model::{Job, Verdict, Wait, scope_of},
     state::{Entry, Write, all_of, members_of},
 };
 
@@ -142,6 +142,12 @@ impl Machine {
 
     pub(super) fn make_dependencies(&mut self, plan: Plan) {
         for wait in plan.open {
+            let waiter = self.state.jobs.get(&wait.waiter.number).map(|entry| &entry.job);
+            let is_first = |job: &&Job| !wait.is_deadline && !job.particulars().awaits_jobs;
+            if let Some(mut job) = waiter.filter(is_first).cloned() {
+                job.particulars_mut().awaits_jobs = true;
+                self.write(Write::Job(job));
+            }
             // The target of a `before` may have come far enough already.
             let JobId { number, index } = scope_of(wait.target);
             self.write(Write::Wait(wait));

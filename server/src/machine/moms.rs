@@ -15,7 +15,7 @@ use torsion_scheduler::NodeId;
 
 use super::{Dispatch, Machine, Parcel, timers::Alarm};
 use crate::{
-    model::{Node, Run},
+    model::{Node, Phase, Run},
     state::{Link, SessionId, Write},
 };
 
@@ -109,6 +109,14 @@ impl Machine {
         let (has_forgotten, was_restored) = (sent_to != incarnation, sent_to.is_empty());
         let is_stopping = run.stopping().is_some();
         let suspended_at = run.conduct().filter(|_| run.is_suspended()).map(|it| it.serial);
+        let is_rerunnable = self.state.job_of(job)?.is_rerunnable();
+        if was_restored && known.contains(&id) {
+            let mut run = run.clone();
+            if let Phase::Active(active) = &mut run.phase {
+                active.contacts.get_mut(place)?.incarnation = incarnation.into();
+            }
+            self.write(Write::Run(run));
+        }
         let parts = self.state.parts.get_mut(&job)?;
         let is_ending = is_stopping || parts.first()?.state.end.is_some();
         let part = parts.get_mut(place)?;
@@ -122,8 +130,7 @@ impl Machine {
         } else if has_forgotten {
             // It may have begun, so it must not simply be started again.
             let comment = match was_restored {
-                true => "Job held: the store was restored, and nothing says how its run has ended"
-                    .into(),
+                true => "The store was restored, and nothing says how its run has ended".into(),
                 false => format!("Job lost: node {node} was restarted"),
             };
             part.state.end = Some(End {
@@ -131,7 +138,7 @@ impl Machine {
                 comment,
                 lost_nodes: vec![node.into()],
                 // It may well have succeeded, so it must not take its dependents with it.
-                holds_job: was_restored,
+                holds_job: was_restored && is_rerunnable,
                 ..End::default()
             });
         } else if is_ending {

@@ -118,9 +118,8 @@ impl Machine {
             self.check_policy(&who, &needs)?;
         }
         let private = (!private.is_empty()).then_some(store::Variables { variables: private });
-        let awaits_jobs = plan.holds_back(number);
         let particulars =
-            store::Particulars { expected, is_en_route, groups, awaits_jobs, ..Default::default() };
+            store::Particulars { expected, is_en_route, groups, ..Default::default() };
         let mut job = Job {
             number,
             origin: Origin::new(who, caller.host.to_string(), &public),

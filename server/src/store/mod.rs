@@ -55,6 +55,7 @@ use crate::state::State;
 
 /// To be raised whenever an earlier release would misread a record, with a fixture of the old one.
 pub const FORMAT: u32 = 3;
+const MARK_DIGITS: usize = 20;
 /// The state is in memory already, so sled needs little more than the pages being written.
 const CACHE_BYTES: u64 = 1 << 20;
 /// sled gets this many records at a time, and can be read by no one while it takes them.
@@ -149,6 +150,7 @@ impl Store {
         let store =
             Self { reader, directory, mark, commit, redo, expiry, filed, filing, lot, is_spoilt };
         store.mark()?;
+        store.mark.set_len(MARK_DIGITS as u64 + 1)?;
         store.mark.sync_all()?;
         Ok(store)
     }
@@ -245,7 +247,7 @@ impl Store {
 
     /// Not synced: after a power cut it may be behind the store, which does no harm.
     fn mark(&self) -> Result<()> {
-        Ok(self.mark.write_all_at(format!("{:020}\n", self.commit).as_bytes(), 0)?)
+        Ok(self.mark.write_all_at(format!("{:0MARK_DIGITS$}\n", self.commit).as_bytes(), 0)?)
     }
 }
 

@@ -131,8 +131,23 @@ fn results_that_a_killed_shepherd_has_not_staged_out_are_kept() {
     cluster.finish(&job);
     let place = cluster.lines_in("place").remove(0);
     let comment = cluster.comment(&job);
-    assert!(comment.contains(&format!("nothing was staged out of {place}")), "{comment}");
+    assert!(comment.contains(&format!("is kept, starting with {place}")), "{comment}");
     assert_eq!(cluster.read(place), "precious\n");
+}
+
+#[test]
+fn nothing_is_kept_of_a_job_whose_shepherd_is_killed_before_its_script() {
+    let cluster = Cluster::up(1, 1);
+    let work = cluster.work().display().to_string();
+    cluster.write("rcp", format!("#!/bin/sh\necho $$ >{work}/copy.began; exec sleep 600"));
+    cluster.configure_node("n1", format!("$rcpcmd {work}/rcp\n$tmpdir {work}"));
+    let job =
+        cluster.qsub("-W 'stagein=$TMPDIR@far:/in' -W 'stageout=$TMPDIR/out@far:/out'", "true");
+    let shepherd = shepherd_at(&cluster, "copy");
+    cluster.sh(&format!("touch {job}/half")).ok();
+    kill(shepherd, Signal::SIGKILL).unwrap();
+    cluster.finish(&job);
+    assert!(!cluster.work().join(job).exists());
 }
 
 #[test]

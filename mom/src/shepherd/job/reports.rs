@@ -16,6 +16,9 @@ use crate::{
     shepherd::{copies, crew::spill_name, job_files::JobFiles, meter::scaled},
 };
 
+/// Of the files that are still to be staged out, in a record.
+const MOST_NAMED: usize = 3;
+
 impl Job {
     pub fn state(&self) -> RunState {
         let lost_nodes: Vec<u32> = self.crew.lost_nodes().collect();
@@ -101,13 +104,21 @@ impl Job {
         }
     }
 
+    /// So that they are kept if the shepherd is killed.
+    pub(super) fn write_results_down(&mut self, workplace: &Workplace) {
+        let paths = self.launch.stage_out.iter().map(|item| copies::local_path(item, &self.launch));
+        let in_tmpdir = paths.map(|path| path.starts_with(&self.launch.temporary_directory));
+        self.chores.unstaged = in_tmpdir.enumerate().collect();
+        let _ = self.write_down(workplace);
+    }
+
     pub(super) fn write_down(&self, workplace: &Workplace) -> io::Result<()> {
         let (exit_status, streams) = (self.known_status(), self.launch.streams.iter());
         let spool_names = streams.map(|stream| stream.spool_name.clone());
         let is_owed = !self.runs_again_after(exit_status.unwrap_or(exit_status::LOST));
-        let unstaged = (self.launch.stage_out.iter().enumerate())
-            .filter(|(item, _)| is_owed && !self.chores.staged_out.contains(item))
-            .map(|(_, item)| text(&copies::local_path(item, &self.launch)));
+        let unstaged = self.chores.unstaged.iter().filter(|_| is_owed);
+        let named = unstaged.clone().filter_map(|(&item, _)| self.launch.stage_out.get(item));
+        let named = named.take(MOST_NAMED).map(|it| text(&copies::local_path(it, &self.launch)));
         workplace.record.write(Record {
             run: Some(self.state()),
             cookie: self.launch.team().cookie.clone(),
@@ -115,7 +126,8 @@ impl Job {
             spool_names: spool_names.chain([spill_name(&self.launch)]).collect(),
             exit_status,
             has_yielded: self.has_yielded && exit_status.is_some(),
-            unstaged: unstaged.collect(),
+            unstaged: named.collect(),
+            has_results: unstaged.into_iter().any(|(_, &is_in_tmpdir)| is_in_tmpdir),
             temporary_directory: self.launch.temporary_directory.clone(),
             team: self
                 .launch

@@ -75,6 +75,8 @@ fn a_job_whose_dependencies_are_lost_to_damage_is_held_by_the_recovery() {
     let mut cluster = Scenario::new();
     cluster.qsub(&[("Hold_Types", "u")]);
     (0..2).for_each(|_| cluster.qsub(&[("depend", "afterok:0")]));
+    let settings = vec![Setting::new("depend", "afterany:0")];
+    cluster.control("1", control::Action::Alter(control::Alter { settings, ..Default::default() }));
     cluster.commit();
     let [first, second] = [1, 2].map(|number| JobId { number, index: None });
     let mut damage = crate::store::Batch::default();

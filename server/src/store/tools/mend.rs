@@ -329,14 +329,17 @@ impl<'a> Line<'a> {
     fn overtakes(&self, entry: &Entry) -> Indices {
         let listed = self.field("members").and_then(|members| members.parse().ok());
         let members = listed.or_else(|| entry.members_named(self.name)).unwrap_or_default();
-        let attempt = members.first().and_then(|member| entry.runs.get(&member));
-        let attempt = attempt.map_or(0, |run| run.id.attempt);
+        let run = members.first().and_then(|member| entry.runs.get(&member));
+        let attempt = run.map_or(0, |run| run.id.attempt);
+        // A job that was run again after an earlier restore has two ends.
+        let start = self.field("start").and_then(|time| time.parse::<Timestamp>().ok());
+        let is_of_an_earlier_run = start.zip(run).is_some_and(|(start, run)| start < run.started);
         let is_news = match self.kind {
             "S" => self.field("start_count").and_then(|n| n.parse().ok()) > Some(attempt),
             kind => matches!(kind, "E" | "D" | "A"),
         };
         // A job of an earlier server may have had this number. The slack is for another time zone.
-        if !is_news || self.time < entry.job.created - DAY {
+        if !is_news || is_of_an_earlier_run || self.time < entry.job.created - DAY {
             return Indices::default();
         }
         let mut open = &members & &entry.pending;

@@ -4,7 +4,7 @@
 mod outcomes;
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeMap, VecDeque},
     io::{self, ErrorKind},
     path::{Path, PathBuf},
     process::ExitStatus,
@@ -56,8 +56,9 @@ pub struct Chores {
     /// Epilogues run only if it got as far as its prologues.
     pub owes_epilogues: bool,
     pub staged: Vec<PathBuf>,
-    /// The items of the stage-out that are done.
-    pub staged_out: Vec<usize>,
+    /// From the script's start, the items that are still to be staged out, and whether each lies in
+    /// TMPDIR.
+    pub unstaged: BTreeMap<usize, bool>,
     /// A stage-out failed, so nothing is removed.
     keeps_files: bool,
     staging_began: Moment,

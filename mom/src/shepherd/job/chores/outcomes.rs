@@ -85,7 +85,7 @@ impl Job {
                 self.say(&comment);
                 self.comments.push(comment);
             }
-            (Chore::StageOut(item), Ok(())) => self.chores.staged_out.push(item),
+            (Chore::StageOut(item), Ok(())) => _ = self.chores.unstaged.remove(&item),
             (Chore::Deliver(stream), Ok(())) => self.outputs[stream].delivered(&workplace.home),
             (Chore::Deliver(stream), Err(Failure { why, .. })) => {
                 self.comments.push(self.outputs[stream].give_up(&workplace.home, &why))
