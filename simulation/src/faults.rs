@@ -177,11 +177,7 @@ impl World {
             }
             Fault::ShepherdKill => self.kill_shepherd(node),
             Fault::PowerCut => self.cut_power(node, outage),
-            Fault::BrokenConnection => {
-                // A MOM may see only by the silence that it is broken.
-                self.witness.note_silence(node, self.climate.timeout_millis() * 3 / 8);
-                self.break_connection(node);
-            }
+            Fault::BrokenConnection => self.break_connection(node),
             Fault::CutFromServer => self.partition(own, [Host::Head], outage),
             Fault::CutFromNode => {
                 let other = Host::Node(self.dice.below(self.nodes.len()));

@@ -41,13 +41,15 @@ pub struct Server {
     /// They wait for the next step to be durable.
     pub turns: Vec<Turn>,
     commit: Option<Commit>,
-    has_events: bool,
+    /// Of the first event of the next step, once there is one.
+    first_event: Option<Millis>,
     next_step: Option<Millis>,
     idle_steps: u32,
 }
 
 /// A step on its way to the disk.
 struct Commit {
+    began: Millis,
     has_writes: bool,
     accounting: Vec<Record>,
     dispatches: Vec<Dispatch>,
@@ -90,7 +92,7 @@ impl World {
             sessions: BTreeMap::new(),
             turns: Vec::new(),
             commit: None,
-            has_events: false,
+            first_event: None,
             next_step: None,
             idle_steps: 0,
         });
@@ -116,6 +118,9 @@ impl World {
     /// has sent still arrives.
     pub fn depose_server(&mut self, skew: Timestamp) {
         self.witness.reach_if(self.head.server.is_some(), Situation::Deposed);
+        for node in 0..self.nodes.len() {
+            self.is_too_patient(node).then(|| self.note_dead_link(node));
+        }
         self.lose_server();
         self.set_server_clock(skew);
         let election = self.dice.span(2 * SECOND);
@@ -143,7 +148,7 @@ impl World {
         let now = self.clocks(self.head.server.as_ref()?.steady_offset);
         let server = self.head.server.as_mut()?;
         let answer = event(server.machine.at(now));
-        server.has_events = true;
+        server.first_event.get_or_insert(self.now);
         let delay = self.dice.within(0..=2);
         self.plan_step(self.now + delay);
         Some(answer)
@@ -163,7 +168,7 @@ impl World {
         server.next_step.take_if(|planned| *planned == self.now)?;
         let step = server.machine.at(now).conclude();
         let (term, has_writes) = (server.term, !step.batch.is_empty());
-        server.has_events = false;
+        let began = server.first_event.take().unwrap_or(self.now);
         if has_writes && self.now < self.head.full_until {
             self.witness.reach(Situation::StepDroppedForFullDisk);
             self.trace(format_args!("the disk is full"));
@@ -172,7 +177,7 @@ impl World {
         }
         let (accounting, dispatches) = (step.accounting, step.dispatches);
         let turns = std::mem::take(&mut server.turns);
-        server.commit = Some(Commit { has_writes, accounting, dispatches, turns });
+        server.commit = Some(Commit { began, has_writes, accounting, dispatches, turns });
         if !has_writes {
             return self.end_commit(term);
         }
@@ -211,7 +216,7 @@ impl World {
         for record in &commit.accounting {
             let Record { kind, job_id, fields, .. } = record;
             self.trace(format_args!("stored {kind:?} {job_id} {}", Brief(fields)));
-            self.witness.note_record(record);
+            self.witness.note_record(record, commit.began);
         }
     }
 
@@ -220,12 +225,12 @@ impl World {
         let wall = self.server_time();
         let server = self.head.server.as_mut()?;
         let left = server.machine.next_deadline().map(|deadline| deadline.saturating_sub(wall));
-        let is_overdue = left.is_some_and(|left| left <= 0) && !server.has_events;
+        let is_overdue = left.is_some_and(|left| left <= 0) && server.first_event.is_none();
         server.idle_steps = if is_overdue { server.idle_steps + 1 } else { 0 };
         if server.idle_steps > MOST_IDLE_STEPS {
             self.witness.fail("the server spins on a deadline that has passed".into());
         }
-        let wait = match server.has_events || is_overdue {
+        let wait = match server.first_event.is_some() || is_overdue {
             true => 0,
             false => left?.unsigned_abs().saturating_mul(SECOND) - self.now % SECOND,
         };

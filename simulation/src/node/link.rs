@@ -30,6 +30,7 @@ impl World {
         let patience = self.nodes[node].mom.as_ref()?.agent.timeout().patience().as_millis() as u64;
         if !self.network.joins(Host::Node(node), Host::Head, self.now) {
             let wait = patience.min(LONGEST_CONNECT);
+            self.witness.note_silence(node, wait);
             self.for_mom(node, wait, move |world| _ = world.redial(node));
             return None;
         }
@@ -85,6 +86,18 @@ impl World {
         self.nodes[node].mom.as_mut()?.link.as_mut().filter(|link| link.session == session)
     }
 
+    /// Its MOM may see only by the silence that its connection is of no more use.
+    pub fn note_dead_link(&mut self, node: usize) -> Option<()> {
+        let given_up_at = self.nodes[node].mom.as_ref()?.link.as_ref()?.given_up_at;
+        self.witness.note_silence(node, given_up_at.saturating_sub(self.now));
+        Some(())
+    }
+
+    /// Until it has heard from a server, it bears with silence for as long as the default says.
+    pub fn is_too_patient(&self, node: usize) -> bool {
+        self.nodes[node].mom.as_ref().is_some_and(|mom| mom.agent.timeout() == <_>::default())
+    }
+
     /// One end hears of it at once; the other perhaps only by the silence.
     pub fn break_connection(&mut self, node: usize) {
         let link = self.nodes[node].mom.as_ref().and_then(|mom| mom.link.as_ref());
@@ -93,6 +106,7 @@ impl World {
         if at_mom {
             self.redial(node);
         }
+        self.note_dead_link(node);
         if at_server {
             self.forget_session(session);
         }

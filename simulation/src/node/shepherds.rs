@@ -40,7 +40,7 @@ impl Shepherd {
 
     /// What the MOM makes of its record once it has exited.
     fn remains(&self) -> Option<RunState> {
-        let Record { mut state, exit_status, has_yielded } = self.record.clone()?;
+        let Record { mut state, exit_status, has_yielded, .. } = self.record.clone()?;
         let exit_status = exit_status.unwrap_or(exit_status::LOST);
         state.end.get_or_insert(End { exit_status, has_yielded, ..End::default() });
         Some(state)
@@ -142,6 +142,10 @@ impl World {
                 }
                 None => Event::Gone(ShepherdId(id), shepherd.remains()),
             });
+            let team = shepherd.record.as_ref().and_then(|record| record.team.clone());
+            met.extend(
+                shepherd.run().zip(team).map(|(run, team)| Event::Recalled(run.into(), team)),
+            );
         }
         met
     }

@@ -5,11 +5,11 @@ use torsion_proto::{Indices, JobId, JobName, attributes::Milestone, exit_status}
 use torsion_server::pure::{Kind, Record};
 
 use super::{Job, Member, Situation, Stage, Witness};
-use crate::users::Dependency;
+use crate::{users::Dependency, world::Millis};
 
 impl Witness {
-    /// To be called when it has become durable.
-    pub fn note_record(&mut self, record: &Record) {
+    /// To be called when it has become durable. Its step `began` then.
+    pub fn note_record(&mut self, record: &Record, began: Millis) {
         let name = JobName::parse(&record.job_id).map(|(name, _)| name);
         let Some((name, job)) = name.and_then(|name| Some((name, self.jobs.get(&name.number())?)))
         else {
@@ -20,7 +20,7 @@ impl Witness {
             (_, Some(members)) => members.parse().unwrap_or_default(),
             (_, None) => Indices::from(0..job.members.len() as u32),
         };
-        let (is_array, now) = (job.plan.members.is_some(), self.now);
+        let is_array = job.plan.members.is_some();
         for index in members.iter() {
             let id = JobId { number: name.number(), index: is_array.then_some(index) };
             match self.stage_after(id, record) {
@@ -29,7 +29,7 @@ impl Witness {
                     if record.kind == Kind::Started {
                         member.starts += 1;
                         member.starts_by_hand = member.starts_by_hand.saturating_sub(1);
-                        (member.started, member.nodes) = (now, nodes_in(record));
+                        (member.started, member.nodes) = (began, nodes_in(record));
                     }
                 }),
                 Err(why) => self.fail(format!("job {id} {why}")),

@@ -1,6 +1,9 @@
 //! What a part tells its MOM, its record and the witness.
 
-use torsion_proto::wire::node::{End, RunState, Usage};
+use torsion_proto::wire::{
+    node::{End, RunState, Usage},
+    shepherd::Team,
+};
 
 use super::{Part, Stage};
 use crate::witness::{Activity, Presence};
@@ -10,6 +13,8 @@ pub struct Record {
     pub state: RunState,
     pub exit_status: Option<i32>,
     pub has_yielded: bool,
+    /// Of a sister's part that is over.
+    pub team: Option<Team>,
 }
 
 impl Part {
@@ -87,6 +92,7 @@ impl Part {
     pub(super) fn write_down(&mut self) {
         let exit_status = self.known_status();
         let has_yielded = self.has_yielded && exit_status.is_some();
-        self.record = Some(Record { state: self.state(), exit_status, has_yielded });
+        let team = Some(self.team()).filter(|team| self.is_over() && !team.is_first()).cloned();
+        self.record = Some(Record { state: self.state(), exit_status, has_yielded, team });
     }
 }
