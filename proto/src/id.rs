@@ -13,6 +13,13 @@ pub struct JobId {
     pub index: Option<u32>,
 }
 
+impl JobId {
+    /// A plain job counts as the member 0.
+    pub fn member(self) -> u32 {
+        self.index.unwrap_or(0)
+    }
+}
+
 /// One attempt at running a job; the first is 1.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RunId {

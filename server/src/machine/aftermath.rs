@@ -137,7 +137,7 @@ impl Machine {
     /// With a user hold, which the owner can release to have it tried again.
     pub(super) fn hold_for_owner(&mut self, id: JobId) {
         if let Some(mut job) = self.state.jobs.get(&id.number).map(|entry| entry.job.clone()) {
-            job.holds[Hold::User as usize].add(&Indices::one(id.index.unwrap_or(0)));
+            job.holds[Hold::User as usize].add(&Indices::one(id.member()));
             self.write(Write::Job(job.touched(self.now)));
         }
     }

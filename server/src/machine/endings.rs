@@ -85,7 +85,7 @@ impl Machine {
             virtual_bytes: sum.virtual_bytes.saturating_add(more.virtual_bytes),
             ..sum
         })?;
-        self.state.jobs.get_mut(&job.number)?.runs.get_mut(&job.index.unwrap_or(0))?.usage = sum;
+        self.state.jobs.get_mut(&job.number)?.runs.get_mut(&job.member())?.usage = sum;
         Some(())
     }
 

@@ -103,7 +103,7 @@ impl Machine {
         &self,
         Preemption { beneficiary, shares, victims, .. }: &Preemption,
     ) -> Prospect {
-        let member = beneficiary.index.unwrap_or(0);
+        let member = beneficiary.member();
         let entry = self.state.jobs.get(&beneficiary.number);
         let Some(entry) = entry.filter(|entry| entry.ready().contains(member)) else {
             return Prospect::Void;

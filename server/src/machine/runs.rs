@@ -69,7 +69,7 @@ impl Machine {
 
     /// Picks slots and GPUs; `None` if the job does not wait, or a node has not what was placed.
     pub(super) fn new_run(&self, id: JobId, placement: &Placement) -> Option<Run> {
-        let member = id.index.unwrap_or(0);
+        let member = id.member();
         let entry =
             self.state.jobs.get(&id.number).filter(|entry| entry.pending.contains(member))?;
         let shares = placement.shares().iter().map(|share| {

@@ -53,7 +53,7 @@ pub struct Share {
 
 impl Run {
     pub fn member(&self) -> u32 {
-        self.id.job.index.unwrap_or(0)
+        self.id.job.member()
     }
 
     pub fn is_active(&self) -> bool {

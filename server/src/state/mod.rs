@@ -150,7 +150,7 @@ impl State {
 
     pub fn run_of(&self, id: JobId) -> Option<(&Entry, &Run)> {
         let entry = self.jobs.get(&id.number)?;
-        Some((entry, entry.runs.get(&id.index.unwrap_or(0))?))
+        Some((entry, entry.runs.get(&id.member())?))
     }
 
     pub fn node_timeout(&self) -> NodeTimeout {

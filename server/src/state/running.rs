@@ -19,7 +19,7 @@ const DEFAULT_CHECKPOINT_MINUTES: u32 = 60;
 
 impl State {
     pub fn job_of(&self, id: JobId) -> Option<&Job> {
-        Some(self.jobs.get(&id.number)?.job_of(id.index.unwrap_or(0)))
+        Some(self.jobs.get(&id.number)?.job_of(id.member()))
     }
 
     /// For how long a run may work: what is left of the walltime, and JOBMAXOVERRUN.
@@ -47,7 +47,7 @@ impl State {
     /// To be called when a job's run has taken the place of `old`. Either may be over.
     pub(super) fn follow_run(&mut self, id: JobId, old: Option<&Run>) -> Option<()> {
         let old = old.filter(|old| old.is_active());
-        let run = self.jobs.get(&id.number)?.runs.get(&id.index.unwrap_or(0))?.as_ref();
+        let run = self.jobs.get(&id.number)?.runs.get(&id.member())?.as_ref();
         self.scheduling.is_ledger_behind |= run.is_active() != old.is_some();
         old.into_iter().for_each(|old| self.nodes.vacate(old));
         match run.is_continued() {
@@ -148,7 +148,7 @@ impl State {
     }
 
     fn tell_conduct(&mut self, id: JobId) -> Option<()> {
-        let run = self.jobs.get(&id.number)?.runs.get(&id.index.unwrap_or(0))?;
+        let run = self.jobs.get(&id.number)?.runs.get(&id.member())?;
         let suspension = run.suspension();
         let end = self.end_of_walltime(self.job_of(id)?, run);
         self.scheduler.set_end(id, end);

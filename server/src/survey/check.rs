@@ -80,7 +80,7 @@ impl Scope<'_> {
 
 impl Prospects {
     fn explain(&self, check: &mut JobCheck) {
-        let member = self.id.index.unwrap_or(0);
+        let member = self.id.member();
         match self.facts.stalled.iter().find(|(members, _)| members.contains(member)) {
             Some((_, stall)) => self.explain_stalled(check, &Indices::one(member), stall),
             None => self.explain_candidate(check, &Indices::one(member)),

@@ -147,7 +147,7 @@ impl Facts {
 
     /// As the scheduler would have one member, were it free from `since` on.
     pub fn as_candidate(&self, id: JobId, since: Timestamp) -> Candidate {
-        let (origin, needs) = self.of_member(id.index.unwrap_or(0));
+        let (origin, needs) = self.of_member(id.member());
         Candidate {
             who: origin.who.clone(),
             request: needs.request.clone(),

@@ -16,7 +16,7 @@ impl Witness {
             return self.fail(format!("no one has submitted job {}", record.job_id));
         };
         let members = match (name, field(record, "members")) {
-            (JobName::One(id), _) => Indices::one(id.index.unwrap_or(0)),
+            (JobName::One(id), _) => Indices::one(id.member()),
             (_, Some(members)) => members.parse().unwrap_or_default(),
             (_, None) => Indices::from(0..job.members.len() as u32),
         };

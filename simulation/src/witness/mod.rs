@@ -214,7 +214,7 @@ impl Witness {
 
     fn find(&self, id: JobId) -> Option<(&Job, &Member)> {
         let job = self.jobs.get(&id.number)?;
-        Some((job, job.members.get(id.index.unwrap_or(0) as usize)?))
+        Some((job, job.members.get(id.member() as usize)?))
     }
 
     fn unfinished(&self) -> Option<String> {

@@ -95,7 +95,7 @@ impl Listing {
                 self.is_array |= id.index.is_some();
                 let (progress, objection) = (file.progress(), file.objection());
                 let member = Member { path: Some(path.into()), progress, objection };
-                self.members.insert(id.index.unwrap_or(0), member).is_some()
+                self.members.insert(id.member(), member).is_some()
             }
         };
         if is_second {
