@@ -126,11 +126,12 @@ impl Site {
             site.root(host, "torsion link /usr/local/bin").ok();
         }
         let queue = "create queue batch queue_type=execution, enabled=true, started=true";
-        let server = "set server scheduling=true, default_queue=batch, ignore_node_load=true, submit_hosts=n1";
+        let server = "set server scheduling=true, default_queue=batch, ignore_node_load=true";
         site.root("alpha", &format!("pbs_server && qmgr -c '{queue}' && qmgr -c '{server}'")).ok();
         // The node joins while there is one server, and has to learn of the others by itself.
         site.root("n1", &site.root("alpha", "torsion token n1").ok()).ok();
         site.root("n1", "install -m 644 config /var/spool/torque/mom_priv/").ok();
+        site.root("alpha", "qmgr -c 'set server submit_hosts = n1'").ok();
         for host in ["beta", "gamma"] {
             site.root(host, &site.root("alpha", &format!("torsion servers add {host}")).ok()).ok();
         }
