@@ -111,12 +111,13 @@ impl Copy {
         if self.is_offered
             && let Some(edit) = block_in_place(|| self.edit_to_offer(&store()))?
         {
-            let text = edit.to.clone().unwrap_or_default();
+            let (text, is_undone) = (edit.to.clone().unwrap_or_default(), edit.from == edit.to);
             let ruling = offer(replica, edit).await?;
-            block_in_place(|| match ruling {
+            // It decides only whether an error is shown for too long.
+            let _ = block_in_place(|| match ruling {
                 ruling::Kind::Unusable(_) => fs::write(self.refusal_mark(), ""),
-                _ => unless_missing(fs::remove_file(self.refusal_mark())),
-            })?;
+                _ => fs::remove_file(self.refusal_mark()),
+            });
             match ruling {
                 ruling::Kind::Adopted(index) => {
                     let mut position = replica.applier.position.subscribe();
@@ -128,6 +129,7 @@ impl Copy {
                 ruling::Kind::Unusable(why) => {
                     tracing::error!("{} cannot be used: {why:?}", self.path.display());
                 }
+                ruling::Kind::Stale(_) if is_undone => {}
                 ruling::Kind::Stale(_) => {
                     block_in_place(|| self.set_aside(&store().text_of(self.file)?))?;
                 }

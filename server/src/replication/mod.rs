@@ -24,7 +24,7 @@ use std::{
         atomic::{AtomicBool, Ordering},
     },
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, anyhow};
@@ -101,6 +101,8 @@ pub struct Parts {
     standing: watch::Sender<Standing>,
     doors: Mutex<Option<Doors>>,
     is_hung: AtomicBool,
+    /// When another server last spoke to it as its leader.
+    last_led: Mutex<Instant>,
 }
 
 impl Deref for Replica {
@@ -172,7 +174,10 @@ impl Running {
             standing: watch::Sender::new(standing),
             doors: Mutex::default(),
             is_hung: false.into(),
+            last_led: Mutex::new(Instant::now()),
         }));
+        // Apart from the rest, which may wait for the disk in place.
+        runtime.spawn(watchdog::keep(replica.clone()));
         let own = replica.clone();
         runtime.spawn(async move {
             let outcome = tokio::select! {
@@ -181,7 +186,6 @@ impl Running {
                 told = own.tell_of_servers() => told,
                 kept = own.keep_house(journal) => kept,
                 kept = own.keep_hours(authority) => kept,
-                never = watchdog::keep(own.clone()) => never,
             };
             sender.report(outcome.err().unwrap_or_else(|| anyhow!("replication has stopped")));
         });

@@ -3,6 +3,7 @@
 use std::{
     fmt::Display,
     sync::{Arc, atomic::Ordering},
+    time::Instant,
 };
 
 use anyhow::Context;
@@ -128,6 +129,7 @@ impl Peers for Service {
             entries: entries.map_err(failed)?,
             leader_commit: committed.map(decode_id),
         };
+        *self.replica.last_led.lock() = Instant::now();
         let mut answer = Appended::default();
         match self.replica.raft.append_entries(request).await.map_err(failed)? {
             Ok(matched) => answer.matched = matched.map(encode_id),

@@ -28,7 +28,7 @@ fn touch_directories(home: &ServerHome) -> (JoinHandle<()>, Instant) {
     (spawn_blocking(move || directories.into_iter().for_each(|it| drop(touch(it)))), Instant::now())
 }
 
-pub async fn keep<T>(replica: Replica) -> T {
+pub async fn keep(replica: Replica) {
     let (mut touching, mut began) = touch_directories(&replica.applier.home);
     loop {
         sleep(LOOK_AGAIN).await;
@@ -37,8 +37,10 @@ pub async fn keep<T>(replica: Replica) -> T {
         }
         let since = replica.applier.busy_since.lock().map_or(began, |busy| busy.min(began));
         let is_hung = since.elapsed() > PATIENCE;
+        // If its log is the longest, no other can win until it has led and passed that on.
+        let is_needed = replica.last_led.lock().elapsed() > PATIENCE;
+        replica.raft.runtime_config().elect(!is_hung || is_needed);
         if replica.is_hung.swap(is_hung, Ordering::Relaxed) != is_hung {
-            replica.raft.runtime_config().elect(!is_hung);
             // The log may be on that disk.
             spawn_blocking(move || match is_hung {
                 true => tracing::error!("its disk has hung for {PATIENCE:?}, so it will not lead"),

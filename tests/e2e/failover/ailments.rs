@@ -74,6 +74,27 @@ fn a_server_whose_logs_hang_does_not_keep_the_lead_or_take_it() {
 }
 
 #[test]
+fn a_server_that_hangs_passes_its_log_on_when_it_has_the_longest() {
+    if Disk::is_out_of_reach() {
+        return;
+    }
+    let cluster = three_servers(1, 1);
+    cluster.kill("server2");
+    let disk =
+        Disk::in_place_of(cluster.dir().join("server2/server_logs"), &cluster.work().join("disk"));
+    cluster.restart("server2");
+    elect(&cluster, "server3");
+    let _frozen = disk.freeze();
+    wait_until("it to notice", || file_of(&cluster, "server2", "restarts.log").contains("hung"));
+    cluster.kill("server");
+    let job = cluster.qsub("-h", "exit 4");
+    cluster.kill("server3");
+    cluster.restart("server");
+    wait_until("a leader", || cluster.sh(&format!("qrls {job}")).status == 0);
+    assert_eq!(cluster.finish(&job), Some(4));
+}
+
+#[test]
 fn a_follower_whose_files_have_gone_back_in_time_catches_up() {
     let cluster = three_servers(1, 1);
     leader(&cluster, 2);
