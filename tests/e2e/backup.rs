@@ -4,7 +4,7 @@ use std::{fs, os::unix::fs::MetadataExt, thread};
 
 use serde_json::{Value, json};
 use torsion_proto::host;
-use torsion_tests::{Cluster, is_root, wait_until};
+use torsion_tests::{Cluster, is_root, parent_of, wait_until};
 
 use crate::durability::{listed, stop_server};
 
@@ -127,7 +127,7 @@ fn a_job_that_runs_again_after_one_restore_is_not_ended_by_the_next() {
 
     wait_until("the next second", || host::now() > ended);
     cluster.admin(&format!("rm gate gate.began; qrls -h us {job}")).ok();
-    cluster.wait_at("gate");
+    let shepherd = parent_of(parent_of(cluster.wait_at("gate")));
     cluster.admin("torsion backup copy").ok();
     let report = restore();
     assert!(!report.contains(": job "), "{report}");
@@ -139,6 +139,7 @@ fn a_job_that_runs_again_after_one_restore_is_not_ended_by_the_next() {
     cluster.restart("n1");
     assert_eq!(cluster.finish(&job), Some(-4));
     cluster.release("gate");
+    wait_until("the forgotten shepherd to leave", || !Cluster::is_alive(shepherd));
 }
 
 #[test]

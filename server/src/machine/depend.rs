@@ -247,21 +247,22 @@ impl Machine {
     }
 
     fn lift(&mut self, wait: Wait) {
-        let is_blocked = |machine: &Self| {
-            machine.state.jobs.get(&wait.waiter.number).is_some_and(|entry| entry.is_blocked())
-        };
-        let was_blocked = is_blocked(self);
+        let was_blocked =
+            self.state.jobs.get(&wait.waiter.number).is_some_and(|entry| entry.is_blocked());
         self.write(Write::RemoveWait(wait));
-        // Its wait for the scheduler counts from now.
-        if was_blocked
-            && !is_blocked(self)
-            && let Some(entry) = self.state.jobs.get(&wait.waiter.number)
-            && !entry.pending.is_empty()
-        {
+        let Some(entry) = self.state.jobs.get(&wait.waiter.number) else { return };
+        let is_freed = was_blocked && !entry.is_blocked();
+        let was_last = entry.job.particulars().awaits_jobs
+            && self.state.waits.of_any(all_of(wait.waiter.number)).all(|left| left.is_deadline);
+        if (is_freed || was_last) && !entry.pending.is_empty() {
             let mut job = entry.job.clone();
-            job.particulars.iter_mut().for_each(|own| own.awaits_jobs = false);
-            job.eligible = None;
-            self.write(Write::Job(job.touched(self.now)));
+            job.particulars.iter_mut().for_each(|own| own.awaits_jobs &= !was_last);
+            if is_freed {
+                // Its wait for the scheduler counts from now.
+                job.eligible = None;
+                job = job.touched(self.now);
+            }
+            self.write(Write::Job(job));
         }
     }
 

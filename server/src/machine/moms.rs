@@ -109,7 +109,9 @@ impl Machine {
         let (has_forgotten, was_restored) = (sent_to != incarnation, sent_to.is_empty());
         let is_stopping = run.stopping().is_some();
         let suspended_at = run.conduct().filter(|_| run.is_suspended()).map(|it| it.serial);
-        let is_rerunnable = self.state.job_of(job)?.is_rerunnable();
+        let may_run_again = self.state.job_of(job)?.is_rerunnable()
+            || run.is_restoring()
+            || run.stopping().is_some_and(|stopping| stopping.requeues);
         if was_restored && known.contains(&id) {
             let mut run = run.clone();
             if let Phase::Active(active) = &mut run.phase {
@@ -138,7 +140,7 @@ impl Machine {
                 comment,
                 lost_nodes: vec![node.into()],
                 // It may well have succeeded, so it must not take its dependents with it.
-                holds_job: was_restored && is_rerunnable,
+                holds_job: was_restored && may_run_again,
                 ..End::default()
             });
         } else if is_ending {

@@ -105,11 +105,11 @@ impl Job {
     }
 
     /// So that they are kept if the shepherd is killed.
-    pub(super) fn write_results_down(&mut self, workplace: &Workplace) {
+    pub(super) fn write_results_down(&mut self, workplace: &Workplace) -> io::Result<()> {
         let paths = self.launch.stage_out.iter().map(|item| copies::local_path(item, &self.launch));
         let in_tmpdir = paths.map(|path| path.starts_with(&self.launch.temporary_directory));
         self.chores.unstaged = in_tmpdir.enumerate().collect();
-        let _ = self.write_down(workplace);
+        self.write_down(workplace)
     }
 
     pub(super) fn write_down(&self, workplace: &Workplace) -> io::Result<()> {

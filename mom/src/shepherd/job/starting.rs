@@ -64,7 +64,7 @@ impl Job {
         self.has_run = !is_refused;
         self.chores.owes_epilogues = true;
         if self.has_run && !self.launch.stage_out.is_empty() {
-            self.write_results_down(workplace);
+            confined = confined.and_then(|()| self.write_results_down(workplace));
         }
         self.has_news |= !is_first;
         let is_restored = checkpoint::is_restored(&self.launch) && !is_refused;

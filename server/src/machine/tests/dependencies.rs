@@ -75,6 +75,12 @@ fn a_job_whose_dependencies_are_lost_to_damage_is_held_by_the_recovery() {
     let mut cluster = Scenario::new();
     cluster.qsub(&[("Hold_Types", "u")]);
     (0..2).for_each(|_| cluster.qsub(&[("depend", "afterok:0")]));
+    // This one has no wait left, and has lost none.
+    cluster.qsub(&[("depend", "on:2")]);
+    cluster.qsub(&[("depend", "beforeok:3")]);
+    cluster.commit();
+    cluster.report(1, run(4, 1, Some(0)));
+    assert_eq!(cluster.exit_status(4), Some(0));
     let settings = vec![Setting::new("depend", "afterany:0")];
     cluster.control("1", control::Action::Alter(control::Alter { settings, ..Default::default() }));
     cluster.commit();

@@ -333,7 +333,8 @@ impl<'a> Line<'a> {
         let attempt = run.map_or(0, |run| run.id.attempt);
         // A job that was run again after an earlier restore has two ends.
         let start = self.field("start").and_then(|time| time.parse::<Timestamp>().ok());
-        let is_of_an_earlier_run = start.zip(run).is_some_and(|(start, run)| start < run.started);
+        let is_of_an_earlier_run =
+            start.zip(run).is_some_and(|(start, run)| run.is_active() && start < run.started);
         let is_news = match self.kind {
             "S" => self.field("start_count").and_then(|n| n.parse().ok()) > Some(attempt),
             kind => matches!(kind, "E" | "D" | "A"),
