@@ -6,7 +6,7 @@ use std::{collections::BTreeSet, fs, process::Command};
 
 use nix::sys::signal::{Signal, kill};
 use torsion_tests::{
-    Cluster, Load, Outcome, Site, User, is_installed, is_root, lacks, leader_of, torsion, wait_for,
+    Cluster, Load, Outcome, Site, User, is_installed, lacks, leader_of, torsion, wait_for,
     wait_until, with_role,
 };
 
@@ -93,7 +93,7 @@ fn each_server_is_killed_in_turn_and_every_acknowledged_job_runs_once() {
 
 #[test]
 fn a_leader_that_is_cut_off_is_replaced_and_does_nothing_more() {
-    if lacks("root, ip and nsenter", is_root() && is_installed("ip") && is_installed("nsenter")) {
+    if Site::is_out_of_reach() {
         return;
     }
     let site = Site::with_three_servers();

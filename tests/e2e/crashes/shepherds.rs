@@ -25,6 +25,13 @@ fn await_record(cluster: &Cluster, says: impl Fn(&Record) -> bool) -> PathBuf {
     })
 }
 
+/// Each copy between n1 and another host then waits at the gate `copy`.
+fn stall_copies(cluster: &Cluster, more_config: &str) {
+    let work = cluster.work().display().to_string();
+    cluster.write("rcp", format!("#!/bin/sh\necho $$ >{work}/copy.began; exec sleep 600"));
+    cluster.configure_node("n1", format!("$rcpcmd {work}/rcp\n{more_config}"));
+}
+
 fn state_of(pid: Pid) -> Option<char> {
     fs::read_to_string(format!("/proc/{pid}/stat")).ok()?.rsplit_once(") ")?.1.chars().next()
 }
@@ -60,9 +67,7 @@ fn a_stopped_shepherd_keeps_no_mom_from_starting() {
 #[test]
 fn a_shepherd_killed_while_it_delivers_has_written_the_exit_status_down() {
     let cluster = Cluster::up(1, 1);
-    let work = cluster.work().display().to_string();
-    cluster.write("rcp", format!("#!/bin/sh\necho $$ >{work}/copy.began; exec sleep 600"));
-    cluster.configure_node("n1", format!("$rcpcmd {work}/rcp"));
+    stall_copies(&cluster, "");
     let job = cluster.qsub("-j oe -o far:/out", "echo precious; exit 3");
     kill(parent_of(cluster.wait_at("copy")), Signal::SIGKILL).unwrap();
     assert_eq!(cluster.finish(&job), Some(3));
@@ -120,11 +125,7 @@ fn a_job_keeps_its_status_if_its_shepherd_is_killed_while_its_processes_linger()
 fn results_that_a_killed_shepherd_has_not_staged_out_are_kept() {
     let cluster = Cluster::up(1, 1);
     let work = cluster.work().display().to_string();
-    cluster.write("rcp", format!("#!/bin/sh\necho $$ >{work}/copy.began; exec sleep 600"));
-    cluster.configure_node(
-        "n1",
-        format!("$rcpcmd {work}/rcp\n$usecp *:{work} {work}\n$tmpdir {work}"),
-    );
+    stall_copies(&cluster, &format!("$usecp *:{work} {work}\n$tmpdir {work}"));
     let script = "echo precious >$TMPDIR/result; echo $TMPDIR/result >$PBS_O_WORKDIR/place";
     let job = cluster.qsub("-W 'stageout=$TMPDIR/result@far:/results'", script);
     kill(shepherd_at(&cluster, "copy"), Signal::SIGKILL).unwrap();
@@ -138,9 +139,7 @@ fn results_that_a_killed_shepherd_has_not_staged_out_are_kept() {
 #[test]
 fn nothing_is_kept_of_a_job_whose_shepherd_is_killed_before_its_script() {
     let cluster = Cluster::up(1, 1);
-    let work = cluster.work().display().to_string();
-    cluster.write("rcp", format!("#!/bin/sh\necho $$ >{work}/copy.began; exec sleep 600"));
-    cluster.configure_node("n1", format!("$rcpcmd {work}/rcp\n$tmpdir {work}"));
+    stall_copies(&cluster, &format!("$tmpdir {}", cluster.work().display()));
     let job =
         cluster.qsub("-W 'stagein=$TMPDIR@far:/in' -W 'stageout=$TMPDIR/out@far:/out'", "true");
     let shepherd = shepherd_at(&cluster, "copy");

@@ -9,12 +9,21 @@ use torsion_proto::{
     tls::{Authority, Credentials, SERVER_NAME},
     wire::replication::{Canvass, Identity, peers_client::PeersClient},
 };
-use torsion_tests::{
-    Cluster, Disk, Site, User, is_installed, is_root, lacks, leader_of, wait_for, wait_until,
-};
+use torsion_tests::{Cluster, Disk, Site, User, leader_of, wait_for, wait_until, with_role};
 
 use super::{SERVERS, elect, file_of, follower, leader, same_accounting, three_servers};
 use crate::durability::stop;
+
+/// Restarts server2 with each of these, under the cluster's directory, on a disk of its own.
+fn give_own_disks<const N: usize>(cluster: &Cluster, directories: [&str; N]) -> [Disk; N] {
+    cluster.kill("server2");
+    let disks = directories.map(|directory| {
+        let image = cluster.work().join(directory.replace('/', "."));
+        Disk::in_place_of(cluster.dir().join(directory), &image)
+    });
+    cluster.restart("server2");
+    disks
+}
 
 #[test]
 fn a_leader_whose_disk_hangs_gives_way() {
@@ -22,15 +31,13 @@ fn a_leader_whose_disk_hangs_gives_way() {
         return;
     }
     let cluster = three_servers(1, 1);
-    cluster.kill("server2");
-    let disk = Disk::in_place_of(cluster.dir().join("server2"), &cluster.work().join("disk"));
-    cluster.restart("server2");
+    let [disk] = give_own_disks(&cluster, ["server2"]);
     for is_idle in [false, true] {
         elect(&cluster, "server2");
         let frozen = disk.freeze();
         if is_idle {
             wait_until("another leader", || {
-                cluster.sh("torsion servers | grep -w leader | grep -v server2").status == 0
+                with_role(&cluster.sh("torsion servers"), "leader").iter().any(|it| it != "server2")
             });
         }
         assert_eq!(cluster.finish(&cluster.qsub("", "exit 4")), Some(4));
@@ -50,12 +57,8 @@ fn a_server_whose_logs_hang_does_not_keep_the_lead_or_take_it() {
     }
     let cluster = three_servers(1, 1);
     cluster.qmgr("set server log_events = 511");
-    cluster.kill("server2");
-    let [logs, accounting] = ["server_logs", "server_priv/accounting"].map(|directory| {
-        let image = cluster.work().join(directory.replace('/', "."));
-        Disk::in_place_of(cluster.dir().join("server2").join(directory), &image)
-    });
-    cluster.restart("server2");
+    let [logs, accounting] =
+        give_own_disks(&cluster, ["server2/server_logs", "server2/server_priv/accounting"]);
     elect(&cluster, "server2");
     let run_a_job = || assert_eq!(cluster.finish(&cluster.qsub("", "exit 4")), Some(4));
     let frozen = logs.freeze();
@@ -79,10 +82,7 @@ fn a_server_that_hangs_passes_its_log_on_when_it_has_the_longest() {
         return;
     }
     let cluster = three_servers(1, 1);
-    cluster.kill("server2");
-    let disk =
-        Disk::in_place_of(cluster.dir().join("server2/server_logs"), &cluster.work().join("disk"));
-    cluster.restart("server2");
+    let [disk] = give_own_disks(&cluster, ["server2/server_logs"]);
     elect(&cluster, "server3");
     let _frozen = disk.freeze();
     wait_until("it to notice", || file_of(&cluster, "server2", "restarts.log").contains("hung"));
@@ -152,7 +152,7 @@ fn qterm_stops_one_server_even_if_its_answer_is_lost() {
 
 #[test]
 fn servers_that_cannot_reach_each_other_say_so_to_a_host_that_reaches_them_all() {
-    if lacks("root, ip and nsenter", is_root() && is_installed("ip") && is_installed("nsenter")) {
+    if Site::is_out_of_reach() {
         return;
     }
     let (site, ann) = (Site::with_three_servers(), User::ann());
