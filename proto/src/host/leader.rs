@@ -119,25 +119,27 @@ impl View {
         let mut silent: Vec<_> = self.servers.iter().filter(is_silent).map(|s| &*s.name).collect();
         silent.sort_unstable();
         let (all, will_last) = (self.servers.len(), since.elapsed() > LASTING);
-        let want = if self.answering.values().any(|it| it.is_elected) {
+        let has_majority = all - silent.len() > all / 2;
+        if self.answering.values().any(|it| it.is_elected) {
             return Some(Code::Busy.because("the new leader is loading the queue"));
-        } else if all - silent.len() <= all / 2 {
-            format!(", and this host cannot reach {}", silent.join(", "))
-        } else if !will_last {
+        }
+        if has_majority && !will_last {
             return Some(Code::Busy.because("the servers are choosing a leader"));
-        } else if silent.is_empty() {
-            " and reach each other, and they have found no leader".into()
-        } else {
-            let why = format!(
-                "no leader among the servers that this host reaches, which are all but {}",
-                silent.join(", ")
-            );
-            return Some(Refusal { will_last, ..Code::Busy.because(why) });
+        }
+        let no_majority = |want: &str| {
+            let needed = all / 2 + 1;
+            format!(
+                "no majority: {needed} of the {all} servers must be up{want}; running jobs go on"
+            )
         };
-        let why = format!(
-            "no majority: {} of the {all} servers must be up{want}; running jobs go on",
-            all / 2 + 1
-        );
+        let names = silent.join(", ");
+        let why = if !has_majority {
+            no_majority(&format!(", and this host cannot reach {names}"))
+        } else if silent.is_empty() {
+            no_majority(" and reach each other, and they have found no leader")
+        } else {
+            format!("no leader among the servers that this host reaches, which are all but {names}")
+        };
         Some(Refusal { will_last, ..Code::Busy.because(why) })
     }
 }

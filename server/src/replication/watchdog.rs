@@ -1,5 +1,6 @@
 //! Heartbeats need no disk, so a server whose disk hangs could lead for ever and do nothing. It
-//! gives the lead away, and takes it no more until the disk answers.
+//! gives the lead away, and stands for election again only when the disk answers or no
+//! other wins.
 
 use std::{
     fs::File,

@@ -312,7 +312,7 @@ impl<'a> Line<'a> {
 
     /// A run that is active in the store, as it is after the end that this tells of.
     fn ended_run(&self, entry: &Entry) -> Option<Run> {
-        let member = self.overtakes(entry).first().filter(|_| self.kind == "E")?;
+        let member = (self.kind == "E").then(|| self.overtakes(entry))?.first()?;
         let run = entry.runs.get(&member).filter(|run| run.is_active())?;
         let end = End {
             exit_status: self.field("Exit_status")?.parse().ok()?,
